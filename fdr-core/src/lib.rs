@@ -1,0 +1,45 @@
+//! What the writer and the reader of an fdr log share: its layouts, its units and its queue.
+//!
+//! `formats.md` in the repository describes the same layouts byte by byte. This crate does no I/O.
+//!
+//! ```
+//! use fdr_core::record::{CallKind, Record, Records, Word};
+//! use fdr_core::{FunctionId, Ticks};
+//!
+//! let words = [Word::timestamp(Ticks(1 << 32)), Word::call(CallKind::Entry, FunctionId(7), Ticks(40), 0)];
+//! let bytes = zerocopy::IntoBytes::as_bytes(&words);
+//! let Some(Ok(Record::Call(call))) = Records::new(bytes).next() else { panic!() };
+//! assert_eq!((call.function, call.ticks), (FunctionId(7), Ticks((1 << 32) + 40)));
+//! ```
+
+pub mod block;
+pub mod buffer;
+pub mod header;
+pub mod names;
+pub mod queue;
+pub mod record;
+pub mod slot;
+pub mod table;
+mod units;
+
+mod primitive {
+    //! The atomics under the queue, swapped for loom's so that the model checks the shipped code.
+    #[cfg(loom)]
+    pub(crate) use loom::sync::atomic::AtomicU64;
+    #[cfg(not(loom))]
+    pub(crate) use std::sync::atomic::AtomicU64;
+}
+
+pub use units::{FunctionId, Nanos, ParseError, TickRate, Ticks, parse_size};
+
+/// The text of a fixed-size field: its bytes up to the first zero.
+pub fn until_nul(field: &[u8]) -> &[u8] {
+    field.split(|&byte| byte == 0).next().unwrap_or(field)
+}
+
+/// A fixed-size field that holds as much of `text` as fits, padded with zeros.
+pub fn nul_padded<const N: usize>(text: &[u8]) -> [u8; N] {
+    let mut field = [0; N];
+    field.iter_mut().zip(text).for_each(|(to, from)| *to = *from);
+    field
+}

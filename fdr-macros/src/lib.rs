@@ -1,0 +1,1 @@
+//! The instrument attribute of the fdr flight data recorder.

@@ -1,0 +1,1 @@
+//! Patches XRay sleds at run time for the fdr flight data recorder.

@@ -1,0 +1,1 @@
+//! Reads fdr logs into calls, counters, coverage and profiles.

@@ -1,0 +1,1 @@
+//! Records function calls into an fdr log.

@@ -1,0 +1,27 @@
+//! The `fdr` command. Each subcommand has a file that parses its arguments and prints.
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+/// A flight data recorder for function calls.
+#[derive(Parser)]
+#[command(name = "fdr", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {}
+
+fn run(cli: Cli) -> anyhow::Result<ExitCode> {
+    match cli.command {}
+}
+
+fn main() -> ExitCode {
+    run(Cli::parse()).unwrap_or_else(|error| {
+        eprintln!("fdr: {error:#}");
+        ExitCode::from(2)
+    })
+}
