@@ -1,5 +1,7 @@
 //! The `fdr` command. Each subcommand has a file that parses its arguments and prints.
 
+mod libs;
+
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
@@ -13,10 +15,14 @@ struct Cli {
 }
 
 #[derive(Subcommand)]
-enum Command {}
+enum Command {
+    Libs(libs::Args),
+}
 
 fn run(cli: Cli) -> anyhow::Result<ExitCode> {
-    match cli.command {}
+    match cli.command {
+        Command::Libs(args) => libs::run(args),
+    }
 }
 
 fn main() -> ExitCode {

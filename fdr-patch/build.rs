@@ -1,0 +1,10 @@
+//! Follows fdr-writer's `cfg(recorder)`, and tells the `fdr` command's build script, which compiles
+//! libfdr, where this crate's source is.
+
+fn main() {
+    println!("cargo::rerun-if-changed=build.rs");
+    println!("cargo::metadata=root={}", std::env::var("CARGO_MANIFEST_DIR").unwrap_or_default());
+    if std::env::var_os("DEP_FDR_WRITER_RECORDER").is_some() {
+        println!("cargo::rustc-cfg=recorder");
+    }
+}

@@ -1,0 +1,4 @@
+#ifndef FDR_H
+#define FDR_H
+
+#endif /* FDR_H */

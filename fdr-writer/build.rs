@@ -1,0 +1,15 @@
+//! Sets `cfg(recorder)` on targets that can record, and tells dependents about it and about where
+//! this crate's source is, so that the `fdr` command's build script can compile libfdr.
+
+fn main() {
+    let var = |name| std::env::var(name).unwrap_or_default();
+    println!("cargo::rerun-if-changed=build.rs");
+    println!("cargo::metadata=root={}", var("CARGO_MANIFEST_DIR"));
+    if var("CARGO_CFG_TARGET_OS") == "linux"
+        && var("CARGO_CFG_TARGET_ARCH") == "x86_64"
+        && var("CARGO_CFG_TARGET_POINTER_WIDTH") == "64"
+    {
+        println!("cargo::rustc-cfg=recorder");
+        println!("cargo::metadata=recorder=1");
+    }
+}

@@ -1,0 +1,247 @@
+//! libfdr, its header and its pkg-config file: embedded in the command by `build.rs`, and written
+//! out when first needed. Also the `fdr libs` subcommand.
+//!
+//! The cache directory is named after the contents, so a file there never changes, and each file
+//! appears by a rename, so nobody sees half of one. Programs load code from it: it is used only if
+//! no other user can write to it.
+
+use std::fs::{self, DirBuilder, Permissions};
+use std::io::Write;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::{env, io};
+
+use anyhow::{Context, Result, bail, ensure};
+
+const SHARED: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/libfdr.so"));
+const ARCHIVE: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/libfdr.a"));
+const HEADER: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/fdr.h"));
+
+/// Pulls the recorder and its constructor out of libfdr.a.
+pub const START: &str = "-Wl,-u,fdr_start";
+/// Lets a recorder inside the executable see libraries come and go.
+pub const EXPORTS: &str =
+    "-Wl,--export-dynamic-symbol=__gmon_start__,--export-dynamic-symbol=dlclose";
+/// What libfdr.a needs from the system. Since glibc 2.34 these are part of libc.
+pub const SYSTEM_LIBS: [&str; 3] = ["-lpthread", "-ldl", "-lm"];
+
+/// A prefix that holds `include/fdr.h`, `lib/libfdr.{so,a}` and `lib/pkgconfig/fdr.pc`.
+pub struct Libs {
+    prefix: PathBuf,
+}
+
+impl Libs {
+    /// Finds the files in the user's cache, and writes those that are missing.
+    pub fn unpack() -> Result<Libs> {
+        ensure_supported()?;
+        let mut refusals = String::new();
+        for cache in caches() {
+            match Libs::unpack_in(&cache) {
+                Ok(libs) => return Ok(libs),
+                Err(error) => refusals += &format!("\n  {}: {error:#}", cache.display()),
+            }
+        }
+        bail!("found no place for libfdr; set XDG_CACHE_HOME to a directory of yours{refusals}")
+    }
+
+    fn unpack_in(cache: &Path) -> Result<Libs> {
+        ensure!(is_plain(cache), "LD_PRELOAD and the linker cannot take this path");
+        claim(cache)?;
+        let libs = Libs {
+            prefix: cache.join(concat!(env!("CARGO_PKG_VERSION"), "-", env!("LIBFDR_HASH"))),
+        };
+        // Cleaners of temporary directories remove single files, so look at each.
+        libs.write(|path, bytes| fs::metadata(path).is_ok_and(|m| m.len() == bytes.len() as u64))?;
+        Ok(libs)
+    }
+
+    fn install(prefix: &Path) -> Result<Libs> {
+        ensure_supported()?;
+        let libs = Libs { prefix: std::path::absolute(prefix)? };
+        libs.write(|_, _| false)?;
+        Ok(libs)
+    }
+
+    /// The path of libfdr.so.
+    pub fn shared(&self) -> PathBuf {
+        self.lib_dir().join("libfdr.so")
+    }
+
+    /// The path of libfdr.a.
+    pub fn archive(&self) -> PathBuf {
+        self.lib_dir().join("libfdr.a")
+    }
+
+    /// The directory of fdr.h.
+    pub fn include_dir(&self) -> PathBuf {
+        self.prefix.join("include")
+    }
+
+    /// The directory of both libraries.
+    pub fn lib_dir(&self) -> PathBuf {
+        self.prefix.join("lib")
+    }
+
+    fn pkg_config_dir(&self) -> PathBuf {
+        self.lib_dir().join("pkgconfig")
+    }
+
+    fn write(&self, is_current: impl Fn(&Path, &[u8]) -> bool) -> Result<()> {
+        let pkg_config = self.pkg_config();
+        for (path, bytes) in [
+            (self.shared(), SHARED),
+            (self.archive(), ARCHIVE),
+            (self.include_dir().join("fdr.h"), HEADER),
+            (self.pkg_config_dir().join("fdr.pc"), pkg_config.as_bytes()),
+        ] {
+            if !is_current(&path, bytes) {
+                replace(&path, bytes)
+                    .with_context(|| format!("cannot write {}", path.display()))?;
+            }
+        }
+        Ok(())
+    }
+
+    fn pkg_config(&self) -> String {
+        format!(
+            "prefix={prefix}\n\
+             includedir=${{prefix}}/include\n\
+             libdir=${{prefix}}/lib\n\n\
+             Name: fdr\n\
+             Description: {description}\n\
+             Version: {version}\n\
+             Cflags: -I${{includedir}}\n\
+             Libs: -L${{libdir}} -Wl,-rpath,${{libdir}} -lfdr\n\
+             Libs.private: {START} {EXPORTS} {system}\n",
+            prefix = self.prefix.display().to_string().replace(' ', "\\ "),
+            description = env!("CARGO_PKG_DESCRIPTION"),
+            version = env!("CARGO_PKG_VERSION"),
+            system = SYSTEM_LIBS.join(" "),
+        )
+    }
+}
+
+fn ensure_supported() -> Result<()> {
+    ensure!(cfg!(recorder), "fdr records only on x86-64 Linux; here it can only read logs");
+    Ok(())
+}
+
+fn user() -> u32 {
+    // SAFETY: geteuid has no preconditions.
+    unsafe { libc::geteuid() }
+}
+
+/// The directories that may hold the cache, best first.
+fn caches() -> impl Iterator<Item = PathBuf> {
+    let var = |name| env::var_os(name).map(PathBuf::from);
+    let own = [var("XDG_CACHE_HOME"), var("HOME").map(|home| home.join(".cache"))];
+    let shared = var("TMPDIR").into_iter().chain(["/var/tmp", "/tmp", "/dev/shm"].map(Into::into));
+    let own = own.into_iter().flatten().map(|dir| dir.join("fdr"));
+    own.chain(shared.map(|dir| dir.join(format!("fdr-{}", user())))).filter(|dir| dir.is_absolute())
+}
+
+/// Whether the path means itself in `LD_PRELOAD`, an rpath, `-Wl,` and a pkg-config file.
+fn is_plain(path: &Path) -> bool {
+    let plain = |c: char| c.is_alphanumeric() || "/._-+@=~".contains(c);
+    path.to_str().is_some_and(|path| path.chars().all(plain))
+}
+
+/// Makes `cache` if need be, and checks that it is ours alone and that code can run from it.
+fn claim(cache: &Path) -> Result<()> {
+    const STICKY: u32 = 0o1000;
+    // Under sudo, HOME may be another user's.
+    let above = cache.ancestors().skip(1).find_map(|dir| fs::metadata(dir).ok());
+    let above = above.context("cannot be reached")?;
+    let guarded = match above.mode() & STICKY {
+        0 => [0, user()].contains(&above.uid()) && above.mode() & 0o002 == 0,
+        _ => true,
+    };
+    ensure!(guarded, "another user can write to the directory above");
+    make_dirs(cache)?;
+    let own = fs::symlink_metadata(cache)?;
+    ensure!(own.is_dir(), "is a symbolic link");
+    ensure!(own.uid() == user() && own.mode() & 0o022 == 0, "another user can write to it");
+    ensure!(!is_noexec(cache), "its file system is mounted noexec");
+    Ok(())
+}
+
+#[cfg(target_os = "linux")]
+fn is_noexec(dir: &Path) -> bool {
+    let Ok(dir) = std::ffi::CString::new(dir.as_os_str().as_bytes()) else { return false };
+    let mut status = std::mem::MaybeUninit::uninit();
+    // SAFETY: `dir` ends in NUL, and statvfs has filled `status` when it returns 0.
+    unsafe {
+        libc::statvfs(dir.as_ptr(), status.as_mut_ptr()) == 0
+            && status.assume_init().f_flag & libc::ST_NOEXEC != 0
+    }
+}
+
+#[cfg(not(target_os = "linux"))]
+fn is_noexec(_: &Path) -> bool {
+    false
+}
+
+fn make_dirs(dir: &Path) -> io::Result<()> {
+    DirBuilder::new().recursive(true).mode(0o755).create(dir)
+}
+
+/// Puts a new file at `path`. A running program keeps the old one that it has mapped.
+fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
+    let dir = path.parent().unwrap_or(path);
+    make_dirs(dir)?;
+    let mut file = tempfile::NamedTempFile::new_in(dir)?;
+    file.write_all(bytes)?;
+    file.as_file().set_permissions(Permissions::from_mode(0o644))?;
+    file.persist(path)?;
+    Ok(())
+}
+
+/// Say where libfdr and fdr.h are, or install them
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  LD_PRELOAD=$(fdr libs --shared) FDR_OPTIONS=... ./server
+  PKG_CONFIG_PATH=$(fdr libs --pkg-config-dir) pkg-config --cflags --libs fdr
+  fdr libs --install /usr/local")]
+pub struct Args {
+    /// Copy the files to PREFIX/include and PREFIX/lib, and print those paths
+    #[arg(long, value_name = "PREFIX")]
+    install: Option<PathBuf>,
+    /// Print only the path of libfdr.so
+    #[arg(long, group = "one")]
+    shared: bool,
+    /// Print only the path of libfdr.a
+    #[arg(long, group = "one")]
+    archive: bool,
+    /// Print only the directory of fdr.h
+    #[arg(long, group = "one")]
+    include_dir: bool,
+    /// Print only the directory of the libraries
+    #[arg(long, group = "one")]
+    lib_dir: bool,
+    /// Print only the directory of fdr.pc
+    #[arg(long, group = "one")]
+    pkg_config_dir: bool,
+}
+
+/// Runs `fdr libs`.
+pub fn run(args: Args) -> Result<ExitCode> {
+    let libs = args.install.as_deref().map_or_else(Libs::unpack, Libs::install)?;
+    let rows = [
+        (args.shared, "shared", libs.shared()),
+        (args.archive, "archive", libs.archive()),
+        (args.include_dir, "include-dir", libs.include_dir()),
+        (args.lib_dir, "lib-dir", libs.lib_dir()),
+        (args.pkg_config_dir, "pkg-config-dir", libs.pkg_config_dir()),
+    ];
+    let mut out = io::stdout().lock();
+    if let Some((_, _, path)) = rows.iter().find(|(chosen, ..)| *chosen) {
+        out.write_all(&[path.as_os_str().as_bytes(), b"\n"].concat())?;
+    } else {
+        for (_, label, path) in &rows {
+            writeln!(out, "{label:<15} {}", path.display())?;
+        }
+    }
+    Ok(ExitCode::SUCCESS)
+}

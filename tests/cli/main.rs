@@ -1,0 +1,4 @@
+//! Tests that run the `fdr` command as a user does. One module per topic.
+
+mod libs;
+mod support;
