@@ -16,7 +16,7 @@ use std::{env, fs};
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
-const EMBEDDED: [&str; 3] = ["libfdr.so", "libfdr.a", "fdr.h"];
+const EMBEDDED: [&str; 4] = ["libfdr.so", "libfdr.a", "libfdr_events.a", "fdr.h"];
 
 const MANIFEST: &str = r#"[package]
 name = "libfdr"
@@ -53,6 +53,7 @@ fn main() -> Result<()> {
     if env::var_os("DEP_FDR_WRITER_RECORDER").is_some() {
         println!("cargo::rustc-cfg=recorder");
         build(&out)?;
+        build_event_stubs(&out)?;
     } else {
         EMBEDDED.iter().try_for_each(|name| fs::write(out.join(name), ""))?;
     }
@@ -170,7 +171,6 @@ fn cargo(dir: &Path, subcommand: &str) -> Result<Command> {
 /// Reduces the archive to the one object that LTO made. The other members are Rust's compiler
 /// builtins, which would displace a static C program's own `fmod` or `sqrt`.
 fn slim_archive(archive: &Path, out: &Path) -> Result<()> {
-    let tool = |var, default| Command::new(env::var_os(var).unwrap_or(OsString::from(default)));
     let listing = String::from_utf8(tool("AR", "ar").arg("t").arg(archive).output()?.stdout)?;
     let ours: Vec<_> = listing.lines().filter(|member| member.starts_with("fdr")).collect();
     let [member] = ours[..] else {
@@ -181,8 +181,29 @@ fn slim_archive(archive: &Path, out: &Path) -> Result<()> {
     // Bitcode from rustc's LLVM would stop the older LLVM of a linker plugin.
     let strip = ["--strip-debug", "--remove-section=.llvmbc", "--remove-section=.llvmcmd", "fdr.o"];
     run(tool("OBJCOPY", "objcopy").current_dir(out).args(strip))?;
-    fs::write(out.join("libfdr.a"), "!<arch>\n")?;
-    run(tool("AR", "ar").current_dir(out).args(["crsD", "libfdr.a", "fdr.o"]))
+    make_archive(out, "libfdr.a", "fdr.o")
+}
+
+/// Assembles the stubs that `fdr cc` offers to every link. In an archive, they go only into the
+/// programs that call them.
+fn build_event_stubs(out: &Path) -> Result<()> {
+    const STUBS: &str = "src/cc/event_stubs.s";
+    println!("cargo::rerun-if-changed={STUBS}");
+    let stubs = fs::read_to_string(STUBS)?;
+    let source = format!("#![no_std] core::arch::global_asm!({stubs:?}, options(att_syntax));");
+    fs::write(out.join("events.rs"), source)?;
+    let flags = ["--crate-type=lib", "--emit=obj", "-Cembed-bitcode=no", "events.rs", "--target"];
+    run(tool("RUSTC", "rustc").current_dir(out).args(flags).arg(env::var("TARGET")?))?;
+    make_archive(out, "libfdr_events.a", "events.o")
+}
+
+fn make_archive(dir: &Path, archive: &str, object: &str) -> Result<()> {
+    fs::write(dir.join(archive), "!<arch>\n")?;
+    run(tool("AR", "ar").current_dir(dir).args(["crsD", archive, object]))
+}
+
+fn tool(var: &str, default: &str) -> Command {
+    Command::new(env::var_os(var).unwrap_or(OsString::from(default)))
 }
 
 fn run(command: &mut Command) -> Result<()> {

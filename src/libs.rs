@@ -6,6 +6,7 @@
 //! no other user can write to it.
 
 use std::fs::{self, DirBuilder, Permissions};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::io::Write;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
@@ -17,6 +18,7 @@ use anyhow::{Context, Result, bail, ensure};
 
 const SHARED: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/libfdr.so"));
 const ARCHIVE: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/libfdr.a"));
+const EVENT_STUBS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/libfdr_events.a"));
 const HEADER: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/fdr.h"));
 
 /// Pulls the recorder and its constructor out of libfdr.a.
@@ -53,7 +55,7 @@ impl Libs {
             prefix: cache.join(concat!(env!("CARGO_PKG_VERSION"), "-", env!("LIBFDR_HASH"))),
         };
         // Cleaners of temporary directories remove single files, so look at each.
-        libs.write(|path, bytes| fs::metadata(path).is_ok_and(|m| m.len() == bytes.len() as u64))?;
+        libs.write(is_whole)?;
         Ok(libs)
     }
 
@@ -72,6 +74,21 @@ impl Libs {
     /// The path of libfdr.a.
     pub fn archive(&self) -> PathBuf {
         self.lib_dir().join("libfdr.a")
+    }
+
+    /// The path of the archive that defines what clang's event builtins call.
+    pub fn event_stubs(&self) -> PathBuf {
+        self.lib_dir().join("libfdr_events.a")
+    }
+
+    /// Keeps a generated file in the cache, under a path that depends on its contents.
+    pub fn keep(&self, name: &str, bytes: &[u8]) -> Result<PathBuf> {
+        let hash = BuildHasherDefault::<DefaultHasher>::new().hash_one(bytes);
+        let path = self.prefix.join(format!("libexec/{hash:016x}/{name}"));
+        if !is_whole(&path, bytes) {
+            replace(&path, bytes)?;
+        }
+        Ok(path)
     }
 
     /// The directory of fdr.h.
@@ -93,12 +110,12 @@ impl Libs {
         for (path, bytes) in [
             (self.shared(), SHARED),
             (self.archive(), ARCHIVE),
+            (self.event_stubs(), EVENT_STUBS),
             (self.include_dir().join("fdr.h"), HEADER),
             (self.pkg_config_dir().join("fdr.pc"), pkg_config.as_bytes()),
         ] {
             if !is_current(&path, bytes) {
-                replace(&path, bytes)
-                    .with_context(|| format!("cannot write {}", path.display()))?;
+                replace(&path, bytes)?;
             }
         }
         Ok(())
@@ -187,15 +204,23 @@ fn make_dirs(dir: &Path) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o755).create(dir)
 }
 
+fn is_whole(path: &Path, bytes: &[u8]) -> bool {
+    fs::metadata(path).is_ok_and(|file| file.len() == bytes.len() as u64)
+}
+
 /// Puts a new file at `path`. A running program keeps the old one that it has mapped.
-fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
+fn replace(path: &Path, bytes: &[u8]) -> Result<()> {
     let dir = path.parent().unwrap_or(path);
-    make_dirs(dir)?;
-    let mut file = tempfile::NamedTempFile::new_in(dir)?;
-    file.write_all(bytes)?;
-    file.as_file().set_permissions(Permissions::from_mode(0o644))?;
-    file.persist(path)?;
-    Ok(())
+    let mode = if bytes.starts_with(b"#!") { 0o755 } else { 0o644 };
+    let write = || -> io::Result<()> {
+        make_dirs(dir)?;
+        let mut file = tempfile::NamedTempFile::new_in(dir)?;
+        file.write_all(bytes)?;
+        file.as_file().set_permissions(Permissions::from_mode(mode))?;
+        // Closed first: a script that is open for writing cannot be run.
+        Ok(file.into_temp_path().persist(path)?)
+    };
+    write().with_context(|| format!("cannot write {}", path.display()))
 }
 
 /// Say where libfdr and fdr.h are, or install them

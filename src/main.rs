@@ -1,5 +1,6 @@
 //! The `fdr` command. Each subcommand has a file that parses its arguments and prints.
 
+mod cc;
 mod libs;
 
 use std::process::ExitCode;
@@ -16,11 +17,13 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    Cc(cc::Args),
     Libs(libs::Args),
 }
 
 fn run(cli: Cli) -> anyhow::Result<ExitCode> {
     match cli.command {
+        Command::Cc(args) => cc::run(args),
         Command::Libs(args) => libs::run(args),
     }
 }
