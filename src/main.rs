@@ -1,7 +1,13 @@
 //! The `fdr` command. Each subcommand has a file that parses its arguments and prints.
 
 mod cc;
+mod convert;
+mod coverage;
+mod info;
 mod libs;
+mod merge;
+mod report;
+mod view;
 
 use std::process::ExitCode;
 
@@ -18,12 +24,22 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     Cc(cc::Args),
+    Report(report::Args),
+    Coverage(coverage::Args),
+    Info(info::Args),
+    Convert(convert::Args),
+    Merge(merge::Args),
     Libs(libs::Args),
 }
 
 fn run(cli: Cli) -> anyhow::Result<ExitCode> {
     match cli.command {
         Command::Cc(args) => cc::run(args),
+        Command::Report(args) => report::run(args),
+        Command::Coverage(args) => coverage::run(args),
+        Command::Info(args) => info::run(args),
+        Command::Convert(args) => convert::run(args),
+        Command::Merge(args) => merge::run(args),
         Command::Libs(args) => libs::run(args),
     }
 }

@@ -1,0 +1,154 @@
+//! What a view does not show, in words for the user.
+
+use std::fmt;
+
+use fdr_core::header::Mode;
+
+use crate::Log;
+use crate::text::{count, duration, time};
+
+/// A reason why a view may differ from what the program did.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Caveat {
+    /// What it is about.
+    pub kind: CaveatKind,
+    /// One sentence. It may quote the traced program, so a terminal needs it
+    /// [made printable](crate::text::printable).
+    pub message: String,
+}
+
+/// What a [`Caveat`] is about.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum CaveatKind {
+    /// Bytes of the file were skipped.
+    Damaged,
+    /// The file ends too soon.
+    Cut,
+    /// Its program is running or was killed.
+    Live,
+    /// The recorder left a message.
+    Notice,
+    /// Events, counts or snapshots could not be recorded.
+    Lost,
+    /// The ring has wrapped.
+    Overwritten,
+    /// Short calls were taken back, functions were off, or the reader's filters leave something out.
+    Filtered,
+    /// The log stands for a part of the run.
+    Window,
+    /// The log has counts only.
+    NoTimes,
+    /// A binary is gone or has changed, so source lines are missing.
+    Symbols,
+}
+
+impl Caveat {
+    pub(crate) fn new(kind: CaveatKind, message: impl Into<String>) -> Self {
+        Caveat { kind, message: message.into() }
+    }
+}
+
+impl fmt::Display for Caveat {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)
+    }
+}
+
+/// The caveats that follow from a log's totals, windows and filters.
+pub(crate) fn describe(log: &Log) -> Vec<Caveat> {
+    use CaveatKind::*;
+    let (mut caveats, missing, recordings) = (Vec::new(), log.missing(), log.recordings());
+    let mut say = |kind, message: String| caveats.push(Caveat { kind, message });
+    let covered = log.span().map_or("nothing".into(), |span| {
+        let length = fdr_core::Nanos(span.end().0 - span.start().0);
+        format!("{} (from {} to {})", duration(length), time(*span.start()), time(*span.end()))
+    });
+    if recordings.iter().any(|recording| recording.mode == Mode::Count) {
+        say(NoTimes, "--mode count recorded no times; --mode ring or stream does".into());
+    }
+    if missing.overwritten_events > 0 {
+        let lost = count(missing.overwritten_events, "earlier event");
+        let cure = "record with --mode stream or a larger --size for the whole run";
+        let scope = format!("times cover {covered}{}", latest_start(log));
+        say(Overwritten, format!("the ring overwrote {lost}: {scope}, counts cover all; {cure}"));
+    }
+    if recordings.iter().any(|recording| !recording.windows.is_empty()) {
+        let windows: usize = recordings.iter().map(|recording| recording.windows.len()).sum();
+        let scope =
+            if windows > 1 { format!("{windows} windows within {covered}") } else { covered };
+        let counts = "counts run from the start or the last clearing";
+        say(Window, format!("this is a snapshot or a round: times cover {scope}; {counts}"));
+    }
+    if missing.lost_events > 0 {
+        say(Lost, format!("{} could not be recorded", count(missing.lost_events, "event")));
+    }
+    if missing.uncounted_calls > 0 {
+        let calls = count(missing.uncounted_calls, "call");
+        say(Lost, format!("{calls} reached no counter, so all counts are lower bounds"));
+    }
+    if recordings.iter().any(|one| !one.has_counters && !one.slots.is_empty()) {
+        say(
+            Lost,
+            "counters are missing, so counts come from the records and are lower bounds".into(),
+        );
+    }
+    if missing.skipped_triggers > 0 {
+        say(Lost, format!("{} got no snapshot", count(missing.skipped_triggers, "trigger")));
+    }
+    let gaps = log.threads().iter().filter(|thread| thread.strands.len() > 1).count();
+    if gaps > 0 && gaps_are_unexplained(log) {
+        say(Lost, format!("records are missing inside {}", count(gaps as u64, "thread")));
+    }
+    if missing.filtered_events > 0 {
+        let limit = recordings.iter().map(|recording| recording.min_duration).max();
+        let (events, limit) = (count(missing.filtered_events, "event"), limit.unwrap_or_default());
+        let effect = "they are counted, and their time goes to their callers";
+        say(
+            Filtered,
+            format!("{events} of calls under {} were filtered; {effect}", duration(limit)),
+        );
+    }
+    let off = log.functions().iter().filter(|function| !function.exact).count();
+    if off > 0 && recordings.iter().all(|recording| recording.counted && recording.has_counters) {
+        let effect = "such counts are lower bounds, and the time goes to the callers";
+        say(
+            Filtered,
+            format!("tracing was off at some time for {}: {effect}", count(off as u64, "function")),
+        );
+    }
+    let options = &log.options;
+    if options.narrows_records() {
+        let kept = format!(
+            "{} on {}",
+            count(log.events(), "event"),
+            count(log.threads().len() as u64, "thread")
+        );
+        say(Filtered, format!("the filters keep {kept}; `calls` still counts the whole run"));
+    }
+    for glob in &options.functions {
+        if !log.functions().iter().any(|function| glob.matches(function.name())) {
+            say(Filtered, format!("no function matches `{glob}`; `fdr coverage` lists them all"));
+        }
+    }
+    caveats
+}
+
+/// A busy thread loses its history sooner than a quiet one, whose old records widen the span.
+fn latest_start(log: &Log) -> String {
+    let Some(span) = log.span() else { return String::new() };
+    let broken = log.threads().iter().filter(|thread| !thread.is_whole);
+    let whole_from = broken.map(|thread| log.threads.strands[thread.strands.end - 1].start).max();
+    let late = span.start().0 + (span.end().0 - span.start().0) / 10;
+    let note = |start| format!(" with gaps before {}", time(fdr_core::Nanos(start)));
+    whole_from.filter(|&start| start > late).map_or(String::new(), note)
+}
+
+/// Whether nothing else that is reported explains a gap in a thread's buffers.
+fn gaps_are_unexplained(log: &Log) -> bool {
+    let explained = |one: &crate::Recording| {
+        !one.has_all_ends || one.missing.overwritten_events > 0 || !one.windows.is_empty()
+    };
+    !log.recordings().iter().any(explained)
+}

@@ -1,0 +1,59 @@
+//! Why a log cannot be read or an export written. Damage inside a log is a [`Caveat`](crate::Caveat).
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+/// The result of reading or exporting.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// A failure, worded for the user with its cause and its cure.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each message says what its variant and fields mean")]
+pub enum Error {
+    #[error("cannot read {}: {cause}", path.display())]
+    Read { path: PathBuf, cause: io::Error },
+    #[error("{} does not exist; `fdr record -o LOG -- PROGRAM` makes a log", path.display())]
+    Missing { path: PathBuf },
+    #[error("{} is not an fdr log: {found}; `fdr record -o LOG -- PROGRAM` makes one", path.display())]
+    NotALog { path: PathBuf, found: &'static str },
+    #[error("{} holds no *.fdr file; name the logs themselves", path.display())]
+    EmptyDirectory { path: PathBuf },
+    #[error("{} has format version {version}, and this fdr reads version 1; upgrade fdr", path.display())]
+    Version { path: PathBuf, version: u32 },
+    #[error("{} changed while it was read; try again, or read a copy", path.display())]
+    Changed { path: PathBuf },
+    #[error("cannot write a temporary file: {cause}; set TMPDIR to a directory with room")]
+    Temporary { cause: io::Error },
+    #[error(
+        "thread {tid} is more than {limit} calls deep, which is the most that fdr reads; \
+         leave the thread out, or record with --skip for the recursive function"
+    )]
+    TooDeep { tid: u32, limit: usize },
+    #[error(
+        "the log has no times, since it was recorded with --mode count; \
+         `fdr report` and `fdr coverage` show its counts, and --mode ring or stream records times"
+    )]
+    NoTimes,
+    #[error(
+        "the log holds no recorded call that the filters let through, so there is nothing to draw"
+    )]
+    NoCalls,
+    /// The output of an export failed.
+    #[error(transparent)]
+    Write(#[from] io::Error),
+}
+
+impl Error {
+    pub(crate) fn reading(path: &Path) -> impl Fn(io::Error) -> Self {
+        move |cause| match cause.kind() {
+            io::ErrorKind::NotFound => Error::Missing { path: path.to_owned() },
+            io::ErrorKind::UnexpectedEof => Error::Changed { path: path.to_owned() },
+            _ => Error::Read { path: path.to_owned(), cause },
+        }
+    }
+
+    pub(crate) fn temporary(cause: io::Error) -> Self {
+        Error::Temporary { cause }
+    }
+}

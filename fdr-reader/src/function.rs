@@ -1,0 +1,230 @@
+//! The log's functions and the files that hold them, each once however many recordings have it.
+
+use std::hash::{Hash, Hasher};
+use std::path::PathBuf;
+use std::sync::{Arc, OnceLock};
+
+use rustc_hash::FxHashMap;
+
+/// A function's place in [`Log::functions`](crate::Log::functions).
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct FunctionIndex(pub(crate) u32);
+
+impl FunctionIndex {
+    /// The place, from 0.
+    #[inline]
+    pub fn get(self) -> usize {
+        self.0 as usize
+    }
+}
+
+/// How an object's functions were instrumented.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ObjectKind {
+    /// XRay sleds.
+    Sleds,
+    /// `#[instrument]` and its kin.
+    Macro,
+    /// `-finstrument-functions`, and anything else.
+    #[default]
+    Hooks,
+}
+
+impl ObjectKind {
+    /// The name that views use.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Sleds => "sleds",
+            Self::Macro => "macro",
+            Self::Hooks => "hooks",
+        }
+    }
+}
+
+/// An executable or a library, or the macro functions in one.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Object {
+    /// Where it was when it was recorded.
+    pub path: PathBuf,
+    /// Its GNU build id, or nothing.
+    pub build_id: Vec<u8>,
+    /// How it was instrumented.
+    pub kind: ObjectKind,
+    pub(crate) size: u64,
+    pub(crate) modified: u64,
+}
+
+impl Object {
+    /// The last part of its path.
+    pub fn file_name(&self) -> std::borrow::Cow<'_, str> {
+        self.path.file_name().unwrap_or_default().to_string_lossy()
+    }
+
+    fn identity(&self) -> impl Eq + Hash {
+        let file = self.build_id.is_empty().then_some((&*self.path, self.size, self.modified));
+        (self.kind, &self.build_id, file)
+    }
+}
+
+/// Objects are equal if they are one build, wherever it lay.
+impl PartialEq for Object {
+    fn eq(&self, other: &Self) -> bool {
+        self.identity() == other.identity()
+    }
+}
+
+impl Eq for Object {}
+
+impl Hash for Object {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.identity().hash(state);
+    }
+}
+
+/// A place in the source.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
+pub struct Location {
+    /// The file, as the compiler named it.
+    pub file: Arc<str>,
+    /// The line, from 1, or 0 if unknown.
+    pub line: u32,
+}
+
+/// An instrumented function, called or not.
+#[derive(Debug)]
+pub struct Function {
+    pub(crate) index: FunctionIndex,
+    pub(crate) object: Arc<Object>,
+    /// Its place among its object's functions.
+    pub(crate) ordinal: u32,
+    pub(crate) address: u64,
+    pub(crate) symbol: Box<str>,
+    pub(crate) name: OnceLock<Box<str>>,
+    pub(crate) location: Option<Location>,
+    pub(crate) arguments: Box<str>,
+    pub(crate) calls: u64,
+    pub(crate) exact: bool,
+    pub(crate) is_async: bool,
+    pub(crate) selected: bool,
+}
+
+impl Function {
+    pub(crate) fn new(object: Arc<Object>, ordinal: u32, symbol: Box<str>) -> Self {
+        Function {
+            index: FunctionIndex(0),
+            object,
+            ordinal,
+            address: 0,
+            symbol,
+            name: OnceLock::new(),
+            location: None,
+            arguments: Box::default(),
+            calls: 0,
+            exact: true,
+            is_async: false,
+            selected: true,
+        }
+    }
+
+    /// Its place in the log's functions.
+    pub fn index(&self) -> FunctionIndex {
+        self.index
+    }
+
+    /// Its demangled name, or `file+0xADDRESS` if it has none. Other functions may have the same;
+    /// [`Log::label`](crate::Log::label) tells them apart.
+    pub fn name(&self) -> &str {
+        self.name.get_or_init(|| match &*self.symbol {
+            "" => format!("{}+{:#x}", self.object.file_name(), self.address).into(),
+            symbol => fdr_core::names::demangle(symbol).into(),
+        })
+    }
+
+    /// Its symbol, still mangled, or nothing.
+    pub fn symbol(&self) -> &str {
+        &self.symbol
+    }
+
+    /// The file that holds it.
+    pub fn object(&self) -> &Object {
+        &self.object
+    }
+
+    /// Its place among its object's functions, from 0. For sleds, XRay's id is one more.
+    pub fn ordinal(&self) -> u32 {
+        self.ordinal
+    }
+
+    /// Its address in that file, or 0 for a macro function.
+    pub fn address(&self) -> u64 {
+        self.address
+    }
+
+    /// The names of its recorded arguments, where the log has them.
+    pub fn arguments(&self) -> impl Iterator<Item = &str> {
+        self.arguments.split(',').map(str::trim).filter(|name| !name.is_empty())
+    }
+
+    /// Its calls over the whole run, whether or not their records are in the log.
+    pub fn calls(&self) -> u64 {
+        self.calls
+    }
+
+    /// False if [`Function::calls`] is a lower bound.
+    pub fn is_exact(&self) -> bool {
+        self.exact
+    }
+
+    /// Whether its frames are polls and its calls are tasks.
+    pub fn is_async(&self) -> bool {
+        self.is_async
+    }
+
+    /// Whether [`Options::functions`](crate::Options::functions) keeps it.
+    pub fn is_selected(&self) -> bool {
+        self.selected
+    }
+}
+
+/// Gathers the functions of all recordings.
+#[derive(Default)]
+pub(crate) struct Catalog {
+    pub functions: Vec<Function>,
+    objects: FxHashMap<Arc<Object>, usize>,
+    /// By object and ordinal.
+    known: FxHashMap<(usize, u32), FunctionIndex>,
+}
+
+impl Catalog {
+    /// The shared copy of `object`, and its number.
+    pub fn object(&mut self, object: Object) -> (Arc<Object>, usize) {
+        let next = self.objects.len();
+        let entry = self.objects.entry(Arc::new(object));
+        (entry.key().clone(), *entry.or_insert(next))
+    }
+
+    /// Adds `function` of the object with this number, unless it is there.
+    pub fn add(&mut self, object: usize, function: Function) -> FunctionIndex {
+        let key = (object, function.ordinal);
+        let same = |known: &&FunctionIndex| {
+            let known = &self.functions[known.get()];
+            known.address == function.address
+                && (known.symbol == function.symbol || known.address != 0)
+        };
+        if let Some(&index) = self.known.get(&key).filter(same) {
+            // One build may run stripped on one host and whole on another.
+            let known = &mut self.functions[index.get()];
+            if known.symbol.is_empty() {
+                known.symbol = function.symbol;
+            }
+            return index;
+        }
+        let index = FunctionIndex(self.functions.len() as u32);
+        self.functions.push(Function { index, ..function });
+        self.known.insert(key, index);
+        index
+    }
+}

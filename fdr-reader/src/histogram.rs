@@ -1,0 +1,96 @@
+//! Histograms of durations, true to 1%, for very many functions at once.
+//!
+//! Each power of two has 64 buckets, so the middle of one is within 0.8% of all that it holds. A
+//! function's durations span few powers of two, and only those get a page of buckets.
+
+use std::collections::BTreeMap;
+
+use bytemuck::{Pod, Zeroable};
+
+const BITS: u32 = 6;
+const BUCKETS: usize = 1 << BITS;
+const OCTAVES: usize = 64 - BITS as usize + 2;
+
+/// One function's pages, by power of two: each a place in [`Pages`] plus one, or zero.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(transparent)]
+pub(crate) struct Histogram([[u32; OCTAVES / 2]; 2]);
+
+/// The buckets of one worker's histograms.
+#[derive(Default)]
+pub(crate) struct Pages {
+    pages: Vec<[u32; BUCKETS]>,
+    /// The page and the bucket, for each time that a bucket wrapped.
+    carries: Vec<(u32, usize)>,
+}
+
+impl Pages {
+    #[inline]
+    pub fn record(&mut self, histogram: &mut Histogram, value: u64) {
+        let octave = (u64::BITS - BITS).saturating_sub(value.leading_zeros());
+        let bucket = (value >> octave.saturating_sub(1)) as usize % BUCKETS;
+        let page = &mut histogram.0.as_flattened_mut()[octave as usize];
+        if *page == 0 {
+            *page = self.add_page();
+        }
+        let count = &mut self.pages[*page as usize - 1][bucket];
+        *count = count.wrapping_add(1);
+        if *count == 0 {
+            self.carries.push((*page, bucket));
+        }
+    }
+
+    #[cold]
+    fn add_page(&mut self) -> u32 {
+        self.pages.push([0; BUCKETS]);
+        self.pages.len() as u32
+    }
+
+    /// Adds a histogram's counts to `into`, under the middle of each bucket.
+    pub fn spill(&self, histogram: &Histogram, into: &mut Distribution) {
+        let used = histogram.0.as_flattened().iter().enumerate().filter(|(_, page)| **page != 0);
+        for (octave, &page) in used {
+            let counts = self.pages[page as usize - 1].iter().map(|&count| u64::from(count));
+            let carries = self.carries.iter().filter(|at| at.0 == page).map(|at| (at.1, 1 << 32));
+            for (bucket, count) in counts.enumerate().chain(carries).filter(|at| at.1 > 0) {
+                let middle = match octave.checked_sub(1) {
+                    None => bucket as u64,
+                    Some(shift) => (((BUCKETS + bucket) as u64) << shift) + (1 << shift) / 2,
+                };
+                *into.0.entry(middle).or_default() += count;
+            }
+        }
+    }
+}
+
+/// How often each duration occurred.
+#[derive(Default)]
+pub(crate) struct Distribution(BTreeMap<u64, u64>);
+
+impl Distribution {
+    /// Of `n` sorted durations, the one at index `n * percent / 100`, as `llvm-xray account` picks it.
+    pub fn percentile(&self, percent: u64) -> Option<u64> {
+        let (rank, mut seen) = (self.0.values().sum::<u64>() * percent / 100, 0);
+        self.0.iter().find_map(|(value, count)| {
+            seen += count;
+            (seen > rank).then_some(*value)
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_size_of_value_comes_back_within_one_percent() {
+        let edges = (0..63).flat_map(|bit| [(1 << bit) - 1, 1 << bit, 3 << bit >> 1]);
+        for value in edges.chain(0..300) {
+            let (mut pages, mut histogram) = (Pages::default(), Histogram::zeroed());
+            let mut distribution = Distribution::default();
+            pages.record(&mut histogram, value);
+            pages.spill(&histogram, &mut distribution);
+            assert!(distribution.percentile(50).unwrap().abs_diff(value) <= value / 100, "{value}");
+        }
+    }
+}

@@ -1,0 +1,53 @@
+//! Which part of a log to look at. Filters are fixed when it is opened, so that all views agree.
+
+use std::sync::Arc;
+
+use fdr_core::Nanos;
+use fdr_core::names::Glob;
+
+use crate::Thread;
+
+/// Told how many bytes of how many a pass over the log has done. Any thread may call it.
+pub type Progress = Arc<dyn Fn(u64, u64) + Send + Sync>;
+
+/// How to open a log. The default shows all of it.
+///
+/// Filters narrow the records. [`Function::calls`](crate::Function::calls) comes from the counters,
+/// which know no thread or time.
+#[derive(Clone, Default)]
+#[non_exhaustive]
+pub struct Options {
+    /// Keeps the functions that match any of these. Trees and walks keep what they call, too.
+    pub functions: Vec<Glob>,
+    /// Keeps the threads whose id or name matches any of these.
+    pub threads: Vec<Glob>,
+    /// Keeps the processes whose id or program's file name matches any of these.
+    pub processes: Vec<Glob>,
+    /// Leaves out the time before this, counted from [`Log::start_time`](crate::Log::start_time).
+    pub from: Option<Nanos>,
+    /// Leaves out the time after this.
+    pub until: Option<Nanos>,
+    /// Where to look for `.build-id/xx/yyyy.debug`, besides `/usr/lib/debug`.
+    pub debug_dirs: Vec<std::path::PathBuf>,
+    /// Follows each pass over the log.
+    pub progress: Option<Progress>,
+}
+
+impl Options {
+    pub(crate) fn keeps_function(&self, name: &str) -> bool {
+        any_match(&self.functions, &[name])
+    }
+
+    pub(crate) fn keeps_thread(&self, thread: &Thread) -> bool {
+        any_match(&self.threads, &[&thread.tid.to_string(), &thread.name])
+            && any_match(&self.processes, &[&thread.pid.to_string(), thread.program_name()])
+    }
+
+    pub(crate) fn narrows_records(&self) -> bool {
+        !self.threads.is_empty() || !self.processes.is_empty() || self.from.or(self.until).is_some()
+    }
+}
+
+fn any_match(globs: &[Glob], names: &[&str]) -> bool {
+    globs.is_empty() || globs.iter().any(|glob| names.iter().any(|name| glob.matches(name)))
+}

@@ -1,0 +1,142 @@
+//! The first pass over the records, which opening a log makes.
+//!
+//! It verifies every buffer, finds the calls that each strand begins inside, and saves the machine
+//! now and then. Later passes start from those saved states, in parallel and with whole stacks.
+
+use std::collections::BTreeSet;
+use std::ops::Range;
+
+use fdr_core::Nanos;
+use rustc_hash::FxHashMap;
+
+use crate::file::{Files, Place, Space};
+use crate::machine::Machine;
+use crate::machine::words::FIRST_RECORD;
+use crate::pipeline::{self, Meter};
+use crate::reduce::{Reducer, Residue};
+use crate::thread::Threads;
+use crate::{Ending, Error, Options, Recording, Result};
+
+/// The deepest stack that is read.
+pub(crate) const MAX_DEPTH: usize = 1 << 21;
+/// The least bytes in a run, but for a strand's last.
+const RUN_BYTES: usize = 1 << 20;
+/// A run is at least this many times the size of the machine saved after it.
+const RUN_FACTOR: usize = 256;
+
+/// Buffers of one strand that can be replayed on their own.
+#[derive(Debug)]
+pub(crate) struct Run {
+    pub strand: usize,
+    pub buffers: Range<usize>,
+    /// The machine before them, and how many ancestors had ended. A strand's first run has none.
+    pub saved: Option<(Machine, usize)>,
+    /// The events in them that lie inside a window.
+    pub events: u64,
+}
+
+/// What the survey found. Unless `damaged` and `unknown` are empty, it must be made again.
+#[derive(Default)]
+pub(crate) struct Survey {
+    pub runs: Vec<Run>,
+    pub damaged: Vec<Place>,
+    /// Recordings, and the function ids that their tables lack.
+    pub unknown: BTreeSet<(usize, u32)>,
+    /// Buffers that end inside a record.
+    pub overruns: usize,
+}
+
+impl Survey {
+    pub fn make(
+        files: &Files,
+        recordings: &[Recording],
+        threads: &mut Threads,
+        options: &Options,
+    ) -> Result<Self> {
+        let Threads { all, strands, buffers } = threads;
+        let bounds: Vec<_> = (strands.iter())
+            .map(|strand| {
+                (strand.buffers.end, all[strand.thread].recording, all[strand.thread].pid)
+            })
+            .collect();
+        let locate = |buffer: usize| {
+            let strand = bounds.partition_point(|(end, ..)| *end <= buffer);
+            (strand, recordings[bounds[strand].1].context(bounds[strand].2))
+        };
+        let reduce = |batch: &Range<usize>, (space, reducer): &mut (Space, Reducer)| {
+            let one = |index: usize| {
+                let (buffer, context) = (&buffers[index], locate(index).1);
+                let start = context.clock.at(buffer.ticks);
+                let words = files.load(buffer, true, space)?;
+                Ok(words.map(|words| reducer.reduce(context, &words[FIRST_RECORD..], start)))
+            };
+            batch.clone().map(one).collect::<Result<Vec<Option<Residue>>>>()
+        };
+
+        let meter = Meter::new(options.progress.as_ref(), buffers);
+        let (mut survey, mut current, mut run_bytes) = (Survey::default(), None, 0);
+        pipeline::in_order(&pipeline::batches(buffers), reduce, |batch, residues| {
+            for (index, residue) in batch.clone().zip(residues) {
+                let (number, context) = locate(index);
+                let (strand, buffer) = (&mut strands[number], &buffers[index]);
+                let (first, thread) = (index == strand.buffers.start, &mut all[strand.thread]);
+                let machine = current
+                    .get_or_insert_with(|| Machine::start(context, strand.start, &[], &mut ()));
+                if first || run_bytes >= RUN_BYTES.max(machine.weight() * RUN_FACTOR) {
+                    let saved = (!first).then(|| (machine.clone(), strand.ancestors.len()));
+                    survey.runs.push(Run {
+                        strand: number,
+                        buffers: index..index,
+                        saved,
+                        events: 0,
+                    });
+                    run_bytes = 0;
+                }
+                survey.damaged.extend(residue.is_none().then_some(buffer.place));
+                let residue = residue.unwrap_or_default();
+                residue.apply(context, machine);
+                strand.ancestors.extend(machine.take_orphans());
+                if machine.depth() + strand.ancestors.len() > MAX_DEPTH {
+                    return Err(Error::TooDeep { tid: thread.tid, limit: MAX_DEPTH });
+                }
+                survey.note(thread.recording, &residue);
+                run_bytes += buffer.size as usize;
+                strand.end = machine.now();
+                thread.events += residue.events;
+                (thread.end, thread.has_ended) = (Nanos(strand.end), residue.thread_ended);
+                current.take_if(|_| index + 1 == strand.buffers.end);
+            }
+            meter.add(&buffers[batch.clone()]);
+            Ok(())
+        })?;
+        end_threads(recordings, threads);
+        Ok(survey)
+    }
+
+    fn note(&mut self, recording: usize, residue: &Residue) {
+        self.unknown.extend(residue.unknown.iter().map(|&id| (recording, id)));
+        self.overruns += usize::from(residue.overrun);
+        if let Some(run) = self.runs.last_mut() {
+            run.buffers.end += 1;
+            run.events += residue.events;
+        }
+    }
+}
+
+/// A thread that is blocked in a call stays in it for as long as its process shows signs of life.
+fn end_threads(recordings: &[Recording], threads: &mut Threads) {
+    let process = |thread: &crate::Thread| (thread.recording, thread.pid, thread.program_number);
+    let mut last_seen = FxHashMap::default();
+    for thread in &threads.all {
+        let end = last_seen.entry(process(thread)).or_insert(0);
+        *end = thread.end.0.max(*end);
+    }
+    for thread in &threads.all {
+        let last = &mut threads.strands[thread.strands.end - 1];
+        if thread.has_ended {
+            last.ending = Ending::Unwound;
+        } else if recordings[thread.recording].has_all_ends {
+            last.end = last_seen[&process(thread)];
+        }
+    }
+}

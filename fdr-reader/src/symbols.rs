@@ -1,0 +1,212 @@
+//! What the log leaves to the binary: source lines, and the names of stripped functions.
+//!
+//! A file is used only if it is the very build that was recorded: by build id, or without one by size
+//! and modification time.
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use addr2line::gimli;
+use memmap2::Mmap;
+use object::{Object as _, ObjectSection, ObjectSymbol, SymbolKind};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use crate::{Caveat, CaveatKind, Function, FunctionIndex, Location, Log, Object, Options, text};
+
+/// Where each function is in the source, as far as that is known.
+#[derive(Debug, Default)]
+pub struct Locations {
+    found: FxHashMap<FunctionIndex, Location>,
+    caveats: Vec<Caveat>,
+}
+
+impl Locations {
+    /// A function's file and line.
+    pub fn get(&self, function: FunctionIndex) -> Option<&Location> {
+        self.found.get(&function)
+    }
+
+    /// Why some objects have no lines.
+    pub fn caveats(&self) -> &[Caveat] {
+        &self.caveats
+    }
+
+    fn of<'a>(functions: impl Iterator<Item = &'a Function>, options: &Options) -> Self {
+        let (mut locations, mut wanted) = (Locations::default(), Vec::new());
+        for function in functions {
+            match &function.location {
+                Some(known) => drop(locations.found.insert(function.index, known.clone())),
+                None => wanted.extend((function.address != 0).then_some(function)),
+            }
+        }
+        for own in by_object(wanted) {
+            let object = own[0].object();
+            let files = matching_files(object, options);
+            if !files.iter().any(|file| locations.read_lines(file, &own).is_some()) {
+                let why = if !files.is_empty() {
+                    "has no debug information; build it with -g, or give --debug-dir"
+                } else if object.path.exists() {
+                    "has changed since the recording; restore that build, or give --debug-dir"
+                } else {
+                    "is gone; put it back, or give --debug-dir"
+                };
+                let message = format!("no source lines: {} {why}", object.path.display());
+                locations.caveats.push(Caveat::new(CaveatKind::Symbols, message));
+            }
+        }
+        locations
+    }
+
+    /// Gives `None` if the file has a line for none of the functions.
+    fn read_lines(&mut self, file: &[u8], functions: &[&Function]) -> Option<()> {
+        let file = object::File::parse(file).ok()?;
+        let load = |id: gimli::SectionId| {
+            let section = file.section_by_name(id.name());
+            section.map_or(Ok(Cow::default()), |section| section.uncompressed_data())
+        };
+        let sections = gimli::DwarfSections::load(load).ok()?;
+        let dwarf = sections.borrow(|bytes| gimli::EndianSlice::new(bytes, gimli::LittleEndian));
+        let context = addr2line::Context::from_dwarf(dwarf).ok()?;
+        let (before, mut names) = (self.found.len(), FxHashMap::<&str, Arc<str>>::default());
+        for function in functions {
+            if let Ok(Some(at)) = context.find_location(function.address)
+                && let Some(name) = at.file
+            {
+                let file = names.entry(name).or_insert_with(|| tidy(name)).clone();
+                self.found.insert(function.index, Location { file, line: at.line.unwrap_or(0) });
+            }
+        }
+        (self.found.len() > before).then_some(())
+    }
+}
+
+/// A path without its `.` and `..`, so that a header has one name in all compilation units.
+fn tidy(path: &str) -> Arc<str> {
+    let mut tidy = PathBuf::new();
+    for part in Path::new(path).components() {
+        if part == std::path::Component::ParentDir && tidy.file_name().is_some() {
+            tidy.pop();
+        } else {
+            tidy.push(part);
+        }
+    }
+    tidy.to_string_lossy().into()
+}
+
+fn by_object(functions: Vec<&Function>) -> Vec<Vec<&Function>> {
+    let mut groups = FxHashMap::<_, Vec<_>>::default();
+    functions
+        .into_iter()
+        .for_each(|one| groups.entry(Arc::as_ptr(&one.object)).or_default().push(one));
+    let mut groups: Vec<_> = groups.into_values().collect();
+    groups.sort_by_key(|group| group[0].index);
+    groups
+}
+
+/// The binary and its separate debug files, where they are of the recorded build.
+fn matching_files(object: &Object, options: &Options) -> Vec<Mmap> {
+    let open = |path: PathBuf| {
+        // A path from a log may name a pipe or a device, on which `open` would wait.
+        let found = path.metadata().ok().filter(|found| found.is_file())?;
+        // SAFETY: linkers replace a binary and do not write into it. If another program does, parsing
+        // sees changed bytes or the process gets SIGBUS, as with any tool that maps its input.
+        let map = unsafe { Mmap::map(&File::open(path).ok()?) }.ok()?;
+        let same = if object.build_id.is_empty() {
+            let modified =
+                i128::from(found.mtime()) * 1_000_000_000 + i128::from(found.mtime_nsec());
+            found.len() == object.size && modified == i128::from(object.modified)
+        } else {
+            object::File::parse(&*map).ok()?.build_id().ok()? == Some(&object.build_id)
+        };
+        same.then_some(map)
+    };
+    let mut files: Vec<_> = open(object.path.clone()).into_iter().collect();
+    let Some((first, rest)) = object.build_id.split_first() else { return files };
+    let link = files.first().and_then(|binary| {
+        let (name, _) = object::File::parse(&**binary).ok()?.gnu_debuglink().ok()??;
+        Some(String::from_utf8_lossy(name).into_owned())
+    });
+    let name = object.file_name().into_owned();
+    let by_id = format!(".build-id/{first:02x}/{}.debug", text::hex(rest));
+    let names = [Some(by_id), link, Some(format!("{name}.debug")), Some(name)];
+    let beside = object.path.parent().unwrap_or(Path::new("/"));
+    let usual = [beside.to_owned(), beside.join(".debug"), "/usr/lib/debug".into()];
+    for directory in options.debug_dirs.iter().chain(&usual) {
+        let paths = names.iter().flatten().map(|name| directory.join(name));
+        files.extend(paths.filter(|path| *path != object.path).filter_map(open));
+    }
+    files
+}
+
+/// Gives symbols to the functions that have none, from a debug file or an unstripped copy.
+pub(crate) fn name_stripped(functions: &mut [Function], options: &Options) {
+    let nameless = functions.iter().filter(|one| one.symbol.is_empty() && one.address != 0);
+    let mut named = Vec::new();
+    for own in by_object(nameless.collect()) {
+        let mut wanted: FxHashMap<_, _> = own.iter().map(|one| (one.address, one.index)).collect();
+        for file in matching_files(own[0].object(), options) {
+            let Ok(file) = object::File::parse(&*file) else { continue };
+            for symbol in file.symbols().filter(|symbol| symbol.kind() == SymbolKind::Text) {
+                if let Ok(name) = symbol.name()
+                    && let Some(index) = wanted.remove(&symbol.address())
+                {
+                    named.push((index, Box::from(name)));
+                }
+            }
+        }
+    }
+    named.into_iter().for_each(|(index, symbol)| functions[index.get()].symbol = symbol);
+}
+
+impl Log {
+    /// The source location of every function. The first call reads the binaries' DWARF.
+    pub fn locations(&self) -> &Locations {
+        self.locations.get_or_init(|| Locations::of(self.functions.iter(), &self.options))
+    }
+
+    /// A function's name, with its file added where another function that ran has the same symbol:
+    /// `init (parser.c)`.
+    pub fn label(&self, function: FunctionIndex) -> &str {
+        let labels = self.labels.get_or_init(|| self.tell_apart());
+        labels.get(&function).map_or_else(|| self.function(function).name(), String::as_str)
+    }
+
+    fn tell_apart(&self) -> FxHashMap<FunctionIndex, String> {
+        let mut namesakes = BTreeMap::<&str, Vec<&Function>>::new();
+        for function in self.functions.iter().filter(|one| one.calls > 0 && !one.symbol.is_empty())
+        {
+            namesakes.entry(&function.symbol).or_default().push(function);
+        }
+        namesakes.retain(|_, group| group.len() > 1);
+        let all = || namesakes.values().flatten().copied();
+        let locations = std::cell::LazyCell::new(|| Locations::of(all(), &self.options));
+        let source = |function: &Function| {
+            let at = locations.get(function.index)?;
+            Some((at.file.rsplit('/').next()?.to_owned(), at.line))
+        };
+        type Way<'a> = &'a dyn Fn(&Function) -> Option<String>;
+        let ways: [Way<'_>; 6] = [
+            &|one| Some(one.object.file_name().into()),
+            &|one| Some(source(one)?.0),
+            &|one| source(one).map(|(file, line)| format!("{file}:{line}")),
+            &|one| Some(format!("build {}", text::hex(one.object.build_id.get(..4)?))),
+            &|one| Some(format!("{}+{:#x}", one.object.file_name(), one.address)),
+            &|one| Some(format!("#{}", one.index.0)),
+        ];
+        let mut labels = FxHashMap::default();
+        for group in namesakes.values() {
+            let distinct = ways.iter().find_map(|way| {
+                let tags: Vec<_> = group.iter().map(|one| way(one)).collect::<Option<_>>()?;
+                (tags.iter().collect::<FxHashSet<_>>().len() == tags.len()).then_some(tags)
+            });
+            for (function, tag) in group.iter().zip(distinct.unwrap_or_default()) {
+                labels.insert(function.index, format!("{} ({tag})", function.name()));
+            }
+        }
+        labels
+    }
+}

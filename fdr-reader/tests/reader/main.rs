@@ -1,0 +1,4 @@
+//! The reader, on logs built record by record.
+
+mod stacks;
+mod support;

@@ -1,0 +1,220 @@
+//! `fdr info`: what a log holds and lacks.
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use fdr_reader::text::{self, count, duration, number, printable, time};
+use fdr_reader::{Log, Nanos, Recording, Thread};
+use serde_json::{Value, json};
+
+use crate::view::input::{Functions, Logs, Scope};
+use crate::view::{self, Format, table};
+
+/// The names that a line about a switch spells out.
+const NAMED_FUNCTIONS: usize = 5;
+
+/// Describe a log, or say what is instrumented in a binary
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  fdr info run.fdr
+  fdr info snapshots/ --format json
+  fdr info ./server")]
+pub struct Args {
+    #[command(flatten)]
+    logs: Logs,
+    /// How to print; csv lists the threads
+    #[arg(long, value_enum, default_value_t)]
+    format: Format,
+    /// Show only N threads, switches and triggers; 0 shows all [default: 40 on a terminal, else all]
+    #[arg(long, value_name = "N")]
+    top: Option<usize>,
+}
+
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let log = args.logs.open(&Functions::default(), &Scope::default())?;
+    let top = view::top(args.top, args.format == Format::Table, None);
+    let recordings = log.recordings().iter().enumerate();
+    let threads_of = |index| {
+        let start = log.threads().partition_point(|thread| thread.recording < index);
+        &log.threads()[start..log.threads().partition_point(|thread| thread.recording <= index)]
+    };
+    view::output::write(None, |out| {
+        match args.format {
+            Format::Table => {
+                for (index, recording) in recordings {
+                    describe(&log, recording, threads_of(index), top, out)?;
+                }
+                let ran = log.functions().iter().filter(|function| function.calls() > 0).count();
+                let all = count(log.functions().len() as u64, "instrumented function");
+                let (events, buffers) =
+                    (count(log.events(), "event"), count(log.buffers() as u64, "buffer"));
+                writeln!(out, "{events} in {buffers}; {} of {all} ran", number(ran as u64))?;
+            }
+            Format::Csv => {
+                let columns = "host,program,pid,tid,thread,events,start_ns,end_ns,whole,ended";
+                table::csv(out, columns, log.threads().iter().take(top).map(thread_fields))?;
+            }
+            Format::Json => {
+                let sizes = json!({ "buffers": log.buffers(), "functions": log.functions().len() });
+                let rows = recordings.map(|(index, one)| fields(&log, one, threads_of(index), top));
+                table::json(
+                    out,
+                    &view::joined(view::summary(&log, &[]), sizes),
+                    "recordings",
+                    rows,
+                )?;
+            }
+        }
+        Ok(())
+    })?;
+    view::warn(log.caveats());
+    Ok(ExitCode::SUCCESS)
+}
+
+fn thread_fields(thread: &Thread) -> Value {
+    let figures = json!({
+        "events": thread.events,
+        "start_ns": thread.start.0,
+        "end_ns": thread.end.0,
+        "whole": thread.is_whole,
+        "ended": thread.has_ended,
+    });
+    view::joined(view::thread_fields(thread), figures)
+}
+
+fn fields(log: &Log, recording: &Recording, threads: &[Thread], top: usize) -> Value {
+    let windows = recording.windows.iter().map(|window| {
+        let end = Some(window.end().0).filter(|&end| end != u64::MAX);
+        json!({ "start_ns": window.start().0, "end_ns": end })
+    });
+    let objects = recording.objects.iter().map(|object| {
+        let (path, build_id) = (object.path.to_string_lossy(), text::hex(&object.build_id));
+        json!({ "path": path, "kind": object.kind.name(), "build_id": build_id })
+    });
+    let switches = recording.switches.iter().take(top).map(|switch| {
+        json!({
+            "time_ns": switch.time.0,
+            "pid": switch.pid,
+            "on": switch.on,
+            "cause": switch.cause.name(),
+            "functions": Value::from_iter(switch.functions.iter().map(|&one| log.label(one))),
+        })
+    });
+    let triggers = recording.triggers.iter().take(top).map(|trigger| {
+        json!({
+            "start_ns": trigger.start.0,
+            "end_ns": trigger.end.0,
+            "pid": trigger.pid,
+            "tid": threads.iter().find(|one| one.number == trigger.thread).map(|one| one.tid),
+            "cause": trigger.cause.name(),
+            "function": trigger.function.map(|function| log.label(function)),
+        })
+    });
+    json!({
+        "id": text::hex(&recording.id),
+        "paths": Value::from_iter(recording.paths.iter().map(|path| path.to_string_lossy())),
+        "host": &*recording.host,
+        "mode": recording.mode.name(),
+        "live": recording.is_live,
+        "started": text::date(recording.start_time),
+        "ticks_per_second": recording.rate.ticks_per_second(),
+        "min_duration_ns": recording.min_duration.0,
+        "uncounted_calls": recording.missing.uncounted_calls,
+        "skipped_triggers": recording.missing.skipped_triggers,
+        "windows": Value::from_iter(windows),
+        "programs": Value::from_iter(recording.programs.values().map(|path| path.to_string_lossy())),
+        "objects": Value::from_iter(objects),
+        "threads": Value::from_iter(threads.iter().take(top).map(thread_fields)),
+        "switches": Value::from_iter(switches),
+        "triggers": Value::from_iter(triggers),
+    })
+}
+
+fn describe(
+    log: &Log,
+    recording: &Recording,
+    threads: &[Thread],
+    top: usize,
+    out: &mut dyn Write,
+) -> io::Result<()> {
+    let mut list = |key: &str, values: &mut dyn Iterator<Item = String>| {
+        let values: Vec<_> = values.collect();
+        values
+            .iter()
+            .take(top)
+            .try_for_each(|value| writeln!(out, "{key:<10} {}", printable(value)))?;
+        view::rest(out, values.len(), top)
+    };
+    list("log", &mut recording.paths.iter().map(|path| path.display().to_string()))?;
+    let (missing, layout) = (recording.missing, if recording.is_live { "live" } else { "closed" });
+    let megahertz = recording.rate.ticks_per_second() as f64 / 1e6;
+    let [lost, overwritten, filtered] =
+        [missing.lost_events, missing.overwritten_events, missing.filtered_events].map(number);
+    let kept = number(threads.iter().map(|thread| thread.events).sum());
+    for (key, value) in [
+        ("recording", text::hex(&recording.id)),
+        ("started", format!("{} on {}", text::date(recording.start_time), recording.host)),
+        ("mode", format!("{}, {layout}, clock at {megahertz:.1} MHz", recording.mode.name())),
+        (
+            "events",
+            format!("{kept} kept, {lost} lost, {overwritten} overwritten, {filtered} filtered"),
+        ),
+    ] {
+        list(key, &mut [value].into_iter())?;
+    }
+    list(
+        "window",
+        &mut recording.windows.iter().map(|window| match *window.end() {
+            Nanos(u64::MAX) => format!("from {}", time(*window.start())),
+            end => format!("from {} to {}", time(*window.start()), time(end)),
+        }),
+    )?;
+    let programs: std::collections::BTreeSet<_> = recording.programs.values().collect();
+    list("program", &mut programs.iter().map(|path| path.display().to_string()))?;
+    list(
+        "object",
+        &mut recording.objects.iter().map(|object| {
+            let id = if object.build_id.is_empty() {
+                "none".into()
+            } else {
+                text::hex(&object.build_id)
+            };
+            format!("{} ({}, build id {id})", object.path.display(), object.kind.name())
+        }),
+    )?;
+    list(
+        "switch",
+        &mut recording.switches.iter().map(|switch| {
+            let names = switch.functions.iter().take(NAMED_FUNCTIONS).map(|&one| log.label(one));
+            let more = (switch.functions.len() > NAMED_FUNCTIONS).then_some("...");
+            let names = names.chain(more).collect::<Vec<_>>().join(", ");
+            let (at, state) = (time(switch.time), if switch.on { "on" } else { "off" });
+            let (functions, by) =
+                (count(switch.functions.len() as u64, "function"), switch.cause.name());
+            format!("{at}: {functions} {state} in process {} ({by}): {names}", switch.pid)
+        }),
+    )?;
+    list(
+        "trigger",
+        &mut recording.triggers.iter().map(|trigger| {
+            let name = trigger.function.map_or(String::new(), |one| format!(" {}", log.label(one)));
+            let length = duration(Nanos(trigger.end.0 - trigger.start.0));
+            let (at, cause) = (time(trigger.end), trigger.cause.name());
+            format!("{at}: {cause}{name} after {length} in process {}", trigger.pid)
+        }),
+    )?;
+    writeln!(out)?;
+    if !threads.is_empty() {
+        let rows = threads.iter().take(top).map(|thread| {
+            let state = if thread.is_whole { "" } else { " [records missing]" };
+            let name = format!("{} ({}){state}", thread.name, thread.program_name());
+            let (pid, tid) = (thread.pid.to_string(), thread.tid.to_string());
+            [pid, tid, number(thread.events), time(thread.start), time(thread.end), name]
+        });
+        table::aligned(out, ["process", "thread", "events", "from", "to", "name"], rows)?;
+        view::rest(out, threads.len(), top)?;
+        writeln!(out)?;
+    }
+    Ok(())
+}

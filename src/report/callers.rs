@@ -1,0 +1,70 @@
+//! The report of who calls some functions, and what they call.
+
+use std::io::Write;
+
+use fdr_reader::text::{duration, number, share};
+use fdr_reader::{Caveat, Edge, Log, Neighbours, Result};
+use serde_json::{Value, json};
+
+use crate::view::{self, Format, table};
+
+const COLUMNS: &str = "function,relation,name,label,recorded_calls,total_ns";
+
+pub fn print(log: &Log, format: Format, top: usize, out: &mut dyn Write) -> Result<Vec<Caveat>> {
+    let all = log.neighbours()?;
+    let fields = |edge: &Edge| {
+        let unnamed = || json!({ "name": null, "label": null });
+        let name = edge.function.map_or_else(unnamed, |other| view::function_fields(log, other));
+        view::joined(name, json!({ "recorded_calls": edge.calls, "total_ns": edge.total.0 }))
+    };
+    let listed = |edges: &[Edge]| edges.iter().take(top).map(fields).collect::<Vec<Value>>();
+    match format {
+        Format::Csv => {
+            let rows = all.iter().flat_map(|one| sides(one).map(|side| (one, side)));
+            let rows = rows.flat_map(|(one, (relation, edges))| {
+                let head = json!({ "function": log.label(one.function), "relation": relation });
+                listed(edges).into_iter().map(move |edge| view::joined(head.clone(), edge))
+            });
+            table::csv(out, COLUMNS, rows)?;
+        }
+        Format::Json => {
+            let rows = all.iter().map(|one| {
+                let figures = json!({
+                    "total_ns": one.total.0,
+                    "self_ns": one.self_time.0,
+                    "callers": listed(&one.callers),
+                    "callees": listed(&one.callees),
+                });
+                view::joined(view::function_fields(log, one.function), figures)
+            });
+            table::json(out, &view::summary(log, &[]), "functions", rows)?;
+        }
+        Format::Table if all.is_empty() => writeln!(out, "No calls: {}.", view::why_empty(log))?,
+        Format::Table => all.iter().try_for_each(|one| print_one(log, one, top, out))?,
+    }
+    Ok(Vec::new())
+}
+
+fn sides(one: &Neighbours) -> [(&'static str, &[Edge]); 2] {
+    [("caller", &one.callers), ("callee", &one.callees)]
+}
+
+fn print_one(log: &Log, one: &Neighbours, top: usize, out: &mut dyn Write) -> std::io::Result<()> {
+    let name = fdr_reader::text::printable(log.label(one.function));
+    writeln!(out, "{name}: {} in all, {} self\n", duration(one.total), duration(one.self_time))?;
+    for (relation, edges) in sides(one).into_iter().filter(|(_, edges)| !edges.is_empty()) {
+        let rows = edges.iter().take(top).map(|edge| {
+            let name = edge.function.map_or("(no traced caller)", |other| log.label(other));
+            [
+                number(edge.calls),
+                duration(edge.total),
+                share(edge.total.0, one.total.0),
+                name.into(),
+            ]
+        });
+        table::aligned(out, ["calls", "total", "share", relation], rows)?;
+        view::rest(out, edges.len(), top)?;
+        writeln!(out)?;
+    }
+    Ok(())
+}

@@ -1,0 +1,58 @@
+//! The report with a row for each distinct stack.
+
+use std::io::Write;
+
+use fdr_reader::text::{duration, number, share};
+use fdr_reader::{Caveat, Log, Node, Result};
+use serde_json::json;
+
+use crate::view::{self, Format, table};
+
+const COLUMNS: &str = "id,parent,depth,name,label,recorded_calls,inferred_calls,total_ns,self_ns";
+
+pub fn print(
+    log: &Log,
+    format: Format,
+    top: usize,
+    depth: Option<usize>,
+    out: &mut dyn Write,
+) -> Result<Vec<Caveat>> {
+    let tree = log.call_tree()?;
+    let caveats = Vec::from_iter(tree.caveat());
+    let mut shown: Vec<(usize, &Node)> = tree.nodes.iter().enumerate().collect();
+    shown.retain(|(_, node)| depth.is_none_or(|levels| node.depth < levels));
+    let all = shown.len();
+    // A caller's total is never below its callee's and it comes first, so the heaviest form a tree.
+    shown.sort_by_key(|(_, node)| std::cmp::Reverse(node.total));
+    shown.truncate(top);
+    shown.sort_by_key(|(id, _)| *id);
+
+    let rows = shown.iter().map(|(id, node)| {
+        let place = json!({ "id": id, "parent": node.parent, "depth": node.depth });
+        let figures = json!({
+            "recorded_calls": node.calls,
+            "inferred_calls": node.inferred_calls,
+            "total_ns": node.total.0,
+            "self_ns": node.self_time.0,
+        });
+        view::joined(view::joined(place, view::function_fields(log, node.function)), figures)
+    });
+    match format {
+        Format::Csv => table::csv(out, COLUMNS, rows)?,
+        Format::Json => table::json(out, &view::summary(log, &caveats), "nodes", rows)?,
+        Format::Table if all == 0 => writeln!(out, "No calls: {}.", view::why_empty(log))?,
+        Format::Table => {
+            let whole = tree.total().0;
+            let rows = shown.iter().map(|(_, node)| {
+                let mark = if node.inferred_calls > 0 { " [inferred]" } else { "" };
+                let name =
+                    format!("{}{}{mark}", view::indent(node.depth), log.label(node.function));
+                let (total, own) = (duration(node.total), duration(node.self_time));
+                [number(node.calls), total, share(node.total.0, whole), own, name]
+            });
+            table::aligned(out, ["calls", "total", "total%", "self", "function"], rows)?;
+            view::rest(out, all, top)?;
+        }
+    }
+    Ok(caveats)
+}

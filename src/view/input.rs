@@ -1,0 +1,100 @@
+//! The arguments that name logs and narrow them.
+
+use std::io::IsTerminal;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use fdr_reader::{Glob, Log, Nanos, Options, Progress};
+use indicatif::{ProgressBar, ProgressStyle};
+
+/// Work that is over sooner than this shows no progress bar.
+const QUIET: Duration = Duration::from_millis(400);
+
+/// The logs that a subcommand reads as one.
+#[derive(clap::Args)]
+pub struct Logs {
+    /// Logs, or directories of *.fdr files; several add up
+    #[arg(value_name = "LOG", required = true)]
+    pub paths: Vec<PathBuf>,
+    #[command(flatten)]
+    pub names: Names,
+}
+
+/// Where names and lines come from, beyond the log.
+#[derive(clap::Args)]
+pub struct Names {
+    /// Look here too for debug files, by build id or by name
+    #[arg(long, value_name = "DIR", help_heading = "Names")]
+    debug_dir: Vec<PathBuf>,
+}
+
+/// A filter of functions.
+#[derive(clap::Args, Default)]
+pub struct Functions {
+    /// Only functions that match; stacks then start at them
+    #[arg(long, value_name = "GLOB", help_heading = "Filters")]
+    pub function: Vec<String>,
+}
+
+/// Filters of records.
+#[derive(clap::Args, Default)]
+pub struct Scope {
+    /// Only threads with this id or name
+    #[arg(long, value_name = "GLOB", help_heading = "Filters")]
+    thread: Vec<String>,
+    /// Only processes with this id or program name
+    #[arg(long, value_name = "GLOB", help_heading = "Filters")]
+    process: Vec<String>,
+    /// Only from this long after the recording began, as in 1.5s
+    #[arg(long, value_name = "TIME", help_heading = "Filters")]
+    from: Option<Nanos>,
+    /// Only until this long after the recording began
+    #[arg(long, value_name = "TIME", help_heading = "Filters")]
+    until: Option<Nanos>,
+}
+
+impl Logs {
+    pub fn open(&self, functions: &Functions, scope: &Scope) -> Result<Log> {
+        self.names.open(&self.paths, functions, scope)
+    }
+
+    /// Refuses an output that would replace one of the logs.
+    pub fn protect(&self, output: Option<&Path>) -> Result<()> {
+        let Some(output) = output.and_then(|path| path.canonicalize().ok()) else { return Ok(()) };
+        let is_log = self.paths.iter().any(|path| path.canonicalize().is_ok_and(|to| to == output));
+        ensure!(!is_log, "{} is the log being read; give -o another name", output.display());
+        Ok(())
+    }
+}
+
+impl Names {
+    pub fn open(&self, paths: &[PathBuf], functions: &Functions, scope: &Scope) -> Result<Log> {
+        let ordered = scope.from.zip(scope.until).is_none_or(|(from, until)| from <= until);
+        ensure!(ordered, "--from is after --until; both count from the start of the recording");
+        let globs = |patterns: &[String]| patterns.iter().map(|text| Glob::new(text)).collect();
+        let mut options = Options::default();
+        options.functions = globs(&functions.function);
+        (options.threads, options.processes) = (globs(&scope.thread), globs(&scope.process));
+        (options.from, options.until) = (scope.from, scope.until);
+        options.debug_dirs.clone_from(&self.debug_dir);
+        options.progress = std::io::stderr().is_terminal().then(progress_bar);
+        Ok(Log::open_with(paths, &options)?)
+    }
+}
+
+/// A bar for each pass over the log, which is gone again when the pass ends.
+fn progress_bar() -> Progress {
+    let (began, bar) = (Instant::now(), std::sync::Mutex::new(None::<ProgressBar>));
+    Arc::new(move |done, total| {
+        let Ok(mut bar) = bar.lock() else { return };
+        if done >= total {
+            bar.take().into_iter().for_each(|bar| bar.finish_and_clear());
+        } else if began.elapsed() > QUIET {
+            let style = ProgressStyle::with_template("reading {wide_bar} {bytes}/{total_bytes}");
+            let new = || ProgressBar::new(total).with_style(style.expect("the template is valid"));
+            bar.get_or_insert_with(new).set_position(done);
+        }
+    })
+}

@@ -1,0 +1,78 @@
+//! Rows as aligned text, CSV or JSON. Whatever a row holds stays text.
+
+use std::io::{self, Write};
+
+use fdr_reader::text;
+use serde_json::Value;
+
+/// Writes columns that are aligned to the right, and a last one that runs free.
+pub fn aligned<const N: usize>(
+    out: &mut dyn Write,
+    headings: [&str; N],
+    rows: impl IntoIterator<Item = [String; N]>,
+) -> io::Result<()> {
+    let rows: Vec<_> = rows.into_iter().collect();
+    // A column with nothing in it is left out.
+    let widths: [usize; N] = std::array::from_fn(|column| {
+        let widest = rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(1);
+        if widest == 0 { 0 } else { widest.max(headings[column].len()) }
+    });
+    for row in [headings.map(String::from)].iter().chain(&rows) {
+        let Some((last, cells)) = row.split_last() else { break };
+        for (cell, width) in cells.iter().zip(widths).filter(|(_, width)| *width > 0) {
+            write!(out, "{:>width$}  ", text::printable(cell))?;
+        }
+        writeln!(out, "{}", text::printable(last))?;
+    }
+    Ok(())
+}
+
+/// Writes the fields called `columns`, which are separated by commas, of each row.
+pub fn csv(
+    out: &mut dyn Write,
+    columns: &str,
+    rows: impl IntoIterator<Item = Value>,
+) -> io::Result<()> {
+    writeln!(out, "{columns}")?;
+    for row in rows {
+        let cells = columns.split(',').map(|column| match &row[column] {
+            Value::Null => String::new(),
+            Value::String(string) => text::csv(string),
+            plain @ (Value::Number(_) | Value::Bool(_)) => plain.to_string(),
+            nested => text::csv(&nested.to_string()),
+        });
+        writeln!(out, "{}", cells.collect::<Vec<_>>().join(","))?;
+    }
+    Ok(())
+}
+
+/// Writes the object `head` with one more field, `key`: an array of the rows, one to a line.
+pub fn json(
+    out: &mut dyn Write,
+    head: &Value,
+    key: &str,
+    rows: impl IntoIterator<Item = Value>,
+) -> io::Result<()> {
+    writeln!(out, "{{")?;
+    for (name, value) in head.as_object().into_iter().flatten() {
+        writeln!(out, "  \"{name}\": {},", inert(value))?;
+    }
+    write!(out, "  \"{key}\": [")?;
+    for (index, row) in rows.into_iter().enumerate() {
+        write!(out, "{}\n    {}", if index == 0 { "" } else { "," }, inert(&row))?;
+    }
+    writeln!(out, "\n  ]\n}}")
+}
+
+/// JSON that does nothing in a terminal or inside a `<script>`.
+fn inert(value: &Value) -> String {
+    let json = value.to_string().replace("</", "<\\/").replace("<!", "\\u003c!");
+    if text::printable(&json).len() == json.len() {
+        return json;
+    }
+    let escape = |c: char| match c.to_string() {
+        plain if text::printable(&plain) == plain => plain,
+        _ => format!("\\u{:04x}", u32::from(c)),
+    };
+    json.chars().map(escape).collect()
+}
