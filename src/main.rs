@@ -1,5 +1,6 @@
 //! The `fdr` command. Each subcommand has a file that parses its arguments and prints.
 
+mod cargo;
 mod cc;
 mod convert;
 mod coverage;
@@ -24,6 +25,7 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     Cc(cc::Args),
+    Cargo(cargo::Args),
     Report(report::Args),
     Coverage(coverage::Args),
     Info(info::Args),
@@ -35,6 +37,7 @@ enum Command {
 fn run(cli: Cli) -> anyhow::Result<ExitCode> {
     match cli.command {
         Command::Cc(args) => cc::run(args),
+        Command::Cargo(args) => cargo::run(args),
         Command::Report(args) => report::run(args),
         Command::Coverage(args) => coverage::run(args),
         Command::Info(args) => info::run(args),

@@ -171,7 +171,7 @@ fn deserves_sleds(function: &[Line], min_instructions: u32) -> bool {
         own.filter_map(Line::mnemonic)
     };
     let naked = function.iter().any(|line| line.inline)
-        && own().next_back() == Some("ud2")
+        && own().any(|mnemonic| mnemonic == "ud2")
         && own().all(|mnemonic| ["endbr64", "nop", "ud2"].contains(&mnemonic));
     let interrupt = own().any(|mnemonic| ["iretq", "uiret"].contains(&mnemonic));
     !naked && !interrupt && own().count() >= min_instructions as usize
