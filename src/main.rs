@@ -4,10 +4,13 @@ mod cargo;
 mod cc;
 mod convert;
 mod coverage;
+mod diff;
 mod info;
 mod libs;
 mod merge;
 mod report;
+mod slowest;
+mod tail;
 mod view;
 
 use std::process::ExitCode;
@@ -27,6 +30,9 @@ enum Command {
     Cc(cc::Args),
     Cargo(cargo::Args),
     Report(report::Args),
+    Tail(tail::Args),
+    Slowest(slowest::Args),
+    Diff(diff::Args),
     Coverage(coverage::Args),
     Info(info::Args),
     Convert(convert::Args),
@@ -39,6 +45,9 @@ fn run(cli: Cli) -> anyhow::Result<ExitCode> {
         Command::Cc(args) => cc::run(args),
         Command::Cargo(args) => cargo::run(args),
         Command::Report(args) => report::run(args),
+        Command::Tail(args) => tail::run(args),
+        Command::Slowest(args) => slowest::run(args),
+        Command::Diff(args) => diff::run(args),
         Command::Coverage(args) => coverage::run(args),
         Command::Info(args) => info::run(args),
         Command::Convert(args) => convert::run(args),

@@ -1,6 +1,7 @@
 //! What the subcommands that read logs share: their arguments, and how they print.
 
 pub mod input;
+pub mod outline;
 pub mod output;
 pub mod table;
 

@@ -6,7 +6,7 @@
 use fdr_core::record::{EndReason, MetaKind, Word};
 
 use crate::machine::words::{self, Bases, Meta};
-use crate::machine::{Context, Hit, Machine, Mark, Slot};
+use crate::machine::{Context, Hit, Machine, Mark, NEAR, Slot};
 
 /// A `ceiling` under which nothing nests.
 const NO_CEILING: u64 = 1 << 63;
@@ -76,7 +76,7 @@ impl Reducer {
         &mut self,
         context: Context<'_>,
         mut words: &[u64],
-        mut now: u64,
+        start: u64,
     ) -> Residue {
         let (mut residue, mut bases, mut events) = (Residue::default(), Bases::default(), 0);
         let blank = |time| Token {
@@ -88,7 +88,7 @@ impl Reducer {
         let counts = |time| u64::from(STRIKE || Mark::covers(context.marks, time));
         let mut tokens = std::mem::take(&mut self.0);
         tokens.clear();
-        let mut top = blank(now);
+        let (mut top, mut now) = (blank(start), 0);
         while let [word, rest @ ..] = words {
             let word = u64::from_le(*word);
             if word & 3 == Word::META {
@@ -124,7 +124,7 @@ impl Reducer {
             let (sp, kind) = (bases.stack_pointer(word), word as u8 & 3);
             let (mut ceiling, mut plain) = (sp, false);
             if kind == ENTRY {
-                plain = STRIKE && slot.nests(top.ceiling, sp);
+                plain = STRIKE && slot.nests(top.ceiling, sp, NEAR);
             } else if top.kind != ENTRY || top.hit.slot != slot || !slot.pairs(top.hit.sp, sp) {
                 ceiling = NO_CEILING;
             } else if top.plain {
@@ -147,15 +147,21 @@ impl Reducer {
 }
 
 impl Residue {
-    /// Takes `machine` past the buffer.
-    pub fn apply(&self, context: Context<'_>, machine: &mut Machine) {
+    /// Takes `machine` past the buffer, or gives how many words at its end it must still be fed.
+    ///
+    /// That happens where the thread has several stacks, and calls that looked plain may not be.
+    pub fn apply(&self, context: Context<'_>, machine: &mut Machine) -> Option<usize> {
         for (token, notes) in &self.tokens {
             if token.kind == NO_CALL {
-                machine.advance(context, token.hit.time, &mut ());
+                machine.pass_marks(context, token.hit.time, &mut ());
             } else {
                 machine.step(context, token.kind.into(), token.hit, notes, &mut ());
             }
+            if token.skipped > 0 && !machine.is_calm_under(token.ceiling) {
+                return Some(token.after as usize);
+            }
             machine.skip(token.skipped, token.until);
         }
+        None
     }
 }

@@ -19,10 +19,11 @@ use crate::{Ending, Error, Options, Recording, Result};
 
 /// The deepest stack that is read.
 pub(crate) const MAX_DEPTH: usize = 1 << 21;
-/// The least bytes in a run, but for a strand's last.
-const RUN_BYTES: usize = 1 << 20;
-/// A run is at least this many times the size of the machine saved after it.
-const RUN_FACTOR: usize = 256;
+/// The usual bytes in a run. A small log has shorter ones, so that it has `MIN_RUNS`.
+const RUN_BYTES: usize = 2 << 20;
+const MIN_RUNS: usize = 64;
+/// About the most memory in saved machines. Where stacks are deep, runs get longer instead.
+const SAVED_BYTES: usize = 8 << 20;
 
 /// Buffers of one strand that can be replayed on their own.
 #[derive(Debug)]
@@ -73,7 +74,9 @@ impl Survey {
             batch.clone().map(one).collect::<Result<Vec<Option<Residue>>>>()
         };
 
-        let meter = Meter::new(options.progress.as_ref(), buffers);
+        let total: usize = buffers.iter().map(|buffer| buffer.size as usize).sum();
+        let least = RUN_BYTES.min(total / MIN_RUNS);
+        let (meter, mut space) = (Meter::new(options.progress.as_ref(), buffers), Space::default());
         let (mut survey, mut current, mut run_bytes) = (Survey::default(), None, 0);
         pipeline::in_order(&pipeline::batches(buffers), reduce, |batch, residues| {
             for (index, residue) in batch.clone().zip(residues) {
@@ -82,7 +85,7 @@ impl Survey {
                 let (first, thread) = (index == strand.buffers.start, &mut all[strand.thread]);
                 let machine = current
                     .get_or_insert_with(|| Machine::start(context, strand.start, &[], &mut ()));
-                if first || run_bytes >= RUN_BYTES.max(machine.weight() * RUN_FACTOR) {
+                if first || run_bytes >= least.max(machine.weight() * (total / SAVED_BYTES + 1)) {
                     let saved = (!first).then(|| (machine.clone(), strand.ancestors.len()));
                     survey.runs.push(Run {
                         strand: number,
@@ -94,7 +97,13 @@ impl Survey {
                 }
                 survey.damaged.extend(residue.is_none().then_some(buffer.place));
                 let residue = residue.unwrap_or_default();
-                residue.apply(context, machine);
+                if let Some(rest) = residue.apply(context, machine) {
+                    machine.feed_rest(
+                        context,
+                        &files.reload(buffer, &mut space)?[FIRST_RECORD..],
+                        rest,
+                    );
+                }
                 strand.ancestors.extend(machine.take_orphans());
                 if machine.depth() + strand.ancestors.len() > MAX_DEPTH {
                     return Err(Error::TooDeep { tid: thread.tid, limit: MAX_DEPTH });

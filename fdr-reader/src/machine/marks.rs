@@ -51,7 +51,7 @@ impl Machine {
     }
 
     #[cold]
-    pub(super) fn pass_marks(&mut self, context: Context<'_>, time: u64, sink: &mut impl Sink) {
+    pub fn pass_marks(&mut self, context: Context<'_>, time: u64, sink: &mut impl Sink) {
         while let Some(mark) = context.marks.get(self.next_mark).filter(|mark| mark.time <= time) {
             self.aim(context, self.next_mark + 1);
             match &mark.kind {
@@ -73,6 +73,7 @@ impl Machine {
     /// Forgets the times of all that is open, and shows it to the sink as inferred.
     fn open_window(&mut self, sink: &mut impl Sink) {
         (self.live, self.origin) = (true, self.now);
+        self.parked.values_mut().for_each(|parked| parked.unseen = true);
         let parked = self.parked.values_mut().flat_map(|parked| &mut parked.frames);
         for frame in self.frames.iter_mut().chain(parked) {
             (frame.since, frame.children) = (self.now, 0);

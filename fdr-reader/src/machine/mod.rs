@@ -27,7 +27,7 @@ use words::{Bases, Clock, Meta, NEVER};
 use crate::FunctionIndex;
 use crate::step::{Call, Ending, Event, Outcome, Sink, Slice, Task};
 
-/// A callee at most this far below its caller is on the same stack, whatever else is near.
+/// A callee less than twice this far below its caller is on the same stack, whatever else is near.
 pub(crate) const NEAR: u64 = 2 << 10;
 
 /// What a function id stands for: a [`FunctionIndex`] above four flags.
@@ -67,10 +67,10 @@ impl Slot {
         u64::from(self.0 & Self::SLED)
     }
 
-    /// Whether an entry at `sp` is beyond doubt a callee of the frame at `above`.
+    /// Whether an entry at `sp` lies under the frame at `above`, by less than `reach`.
     #[inline]
-    pub fn nests(self, above: u64, sp: u64) -> bool {
-        above.wrapping_sub(sp).wrapping_sub(self.gap()) < NEAR
+    pub fn nests(self, above: u64, sp: u64, reach: u64) -> bool {
+        above.wrapping_sub(sp).wrapping_sub(self.gap()) < reach
     }
 
     /// Whether an exit at `sp` is beyond doubt that of this function's entry at `entered`.
@@ -180,8 +180,27 @@ impl Machine {
     }
 
     /// Runs over one buffer's records.
-    pub fn feed(&mut self, context: Context<'_>, mut words: &[u64], sink: &mut impl Sink) {
-        let mut bases = Bases::default();
+    pub fn feed(&mut self, context: Context<'_>, words: &[u64], sink: &mut impl Sink) {
+        self.feed_from(context, Bases::default(), words, sink);
+    }
+
+    /// Runs over the last `len` words of a buffer's records.
+    pub fn feed_rest(&mut self, context: Context<'_>, words: &[u64], len: usize) {
+        let (mut bases, mut rest) = (Bases::default(), words);
+        while rest.len() > len {
+            let meta = Meta::first(rest).inspect(|meta| bases.apply(meta));
+            rest = &rest[meta.map_or(1, |meta| meta.words)..];
+        }
+        self.feed_from(context, bases, rest, &mut ());
+    }
+
+    fn feed_from(
+        &mut self,
+        context: Context<'_>,
+        mut bases: Bases,
+        mut words: &[u64],
+        sink: &mut impl Sink,
+    ) {
         while let [word, rest @ ..] = words {
             let word = u64::from_le(*word);
             if word & 3 == Word::META {
@@ -244,7 +263,7 @@ impl Machine {
     #[inline(always)]
     fn enter(&mut self, hit: Hit, after: &[u64], sink: &mut impl Sink) {
         let mut flags = hit.slot.0 & Slot::INEXACT;
-        let plain = |top: &Frame| top.sp != hit.sp && hit.slot.nests(top.sp, hit.sp);
+        let plain = |top: &Frame| top.sp != hit.sp && hit.slot.nests(top.sp, hit.sp, 2 * NEAR);
         if !self.frames.last().is_some_and(plain) && !self.settle(hit, sink) {
             flags |= Frame::ROOT;
             self.roots.push(self.frames.len());
@@ -280,7 +299,7 @@ impl Machine {
         let [_, stack @ ..] = &self.frames[..] else { return };
         let Some((frame, callers)) = stack.split_last() else { return };
         let mut slice = Slice::of(frame, end, frame.children);
-        if ending == Ending::SwitchedOff && !callers.is_empty() {
+        if ending == Ending::SwitchedOff && stack.len() > self.floor {
             (slice.total.0, slice.self_time.0) = (slice.total.0 - slice.self_time.0, 0);
         }
         if self.live {
@@ -306,7 +325,11 @@ impl Machine {
     #[inline(never)]
     fn metadata(&mut self, context: Context<'_>, meta: &Meta<'_>, sink: &mut impl Sink) {
         let clock = context.clock;
-        if meta.kind == MetaKind::EVENT
+        if meta.kind == MetaKind::NEW_BUFFER
+            && let Some(ticks) = meta.payload.first_chunk()
+        {
+            self.pass_marks(context, clock.at(u64::from_le_bytes(*ticks)), sink);
+        } else if meta.kind == MetaKind::EVENT
             && let Some((ticks, bytes)) = meta.payload.split_first_chunk()
         {
             let time = Nanos(self.advance(context, clock.at(u64::from_le_bytes(*ticks)), sink));
@@ -338,7 +361,7 @@ impl Machine {
     }
 
     /// Moves to `time`, unless that is in the past, and gives the time now.
-    pub fn advance(&mut self, context: Context<'_>, time: u64, sink: &mut impl Sink) -> u64 {
+    fn advance(&mut self, context: Context<'_>, time: u64, sink: &mut impl Sink) -> u64 {
         self.pass_marks(context, time, sink);
         self.now = self.now.max(time);
         self.now

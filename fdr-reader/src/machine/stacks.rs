@@ -9,7 +9,7 @@
 use std::ops::Range;
 
 use super::frame::Earlier;
-use super::{Frame, Hit, Machine, Slot};
+use super::{Frame, Hit, Machine, NEAR, Slot};
 use crate::step::{Call, Ending, Sink, Slice};
 
 /// An event at least this far from a segment is no part of it.
@@ -28,6 +28,8 @@ pub(super) struct Parked {
     pub left_at: u64,
     /// It was resumed before, so it is a coroutine and not the remains of unwinding.
     pub coroutine: bool,
+    /// It was left before the window, which therefore has nothing to say of its calls.
+    pub unseen: bool,
 }
 
 impl Parked {
@@ -38,9 +40,8 @@ impl Parked {
 
     /// Ends its calls at the time when it was left.
     pub fn report(&self, ending: Ending, sink: &mut impl Sink) {
-        for (depth, frame) in self.frames.iter().enumerate().rev() {
-            let end = self.left_at.max(frame.since);
-            let slice = Slice { end: fdr_core::Nanos(end), ..Slice::default() };
+        for (depth, frame) in self.frames.iter().enumerate().rev().filter(|_| !self.unseen) {
+            let slice = Slice { end: fdr_core::Nanos(self.left_at), ..Slice::default() };
             sink.call(&Call {
                 is_parked: true,
                 ..Call::of(frame, &self.frames[..depth], slice, ending)
@@ -88,6 +89,15 @@ impl Machine {
     fn nearest_parked(&self, sp: u64) -> Option<(u64, u64)> {
         let around = [self.parked.range(sp..).next(), self.parked.range(..sp).next_back()];
         around.into_iter().flatten().map(|(key, parked)| (distance(&parked.frames, sp), *key)).min()
+    }
+
+    /// Whether whole calls less than [`NEAR`] under `ceiling` would leave every frame as it is.
+    pub fn is_calm_under(&self, ceiling: u64) -> bool {
+        let top = self.frames[self.frames.len() - 1].sp;
+        let alone = self.roots.is_empty() && self.parked.is_empty();
+        let crowded = self.frames.iter().nth_back(MAX_INLINED / 2).is_some_and(|at| at.sp == top);
+        let inferred = self.frames.len() == self.floor;
+        top == 0 || (alone || top.wrapping_sub(ceiling) < NEAR) && (inferred || !crowded)
     }
 
     /// Leaves on top the caller of an entry at `hit`. Gives false if the entry starts a segment.
@@ -228,7 +238,8 @@ impl Machine {
             (root..self.frames.len()).filter_map(|_| self.suspend_top(sink)).collect();
         frames.reverse();
         let evicted = (self.parked.len() >= MAX_PARKED).then(|| self.parked.pop_first()).flatten();
-        let replaced = self.parked.insert(key, Parked { frames, left_at: self.now, coroutine });
+        let replaced =
+            self.parked.insert(key, Parked { frames, left_at: self.now, coroutine, unseen: false });
         for gone in replaced.into_iter().chain(evicted.map(|(_, parked)| parked)) {
             self.abandon(&gone, sink);
         }
@@ -247,6 +258,7 @@ impl Machine {
             self.return_to(root, root, sink);
         }
         let start = self.frames.len();
+        self.now = time;
         parked.frames[0].flags |= Frame::ROOT | Frame::COROUTINE;
         parked.frames.into_iter().for_each(|frame| self.resume_frame(frame, time, sink));
         start..self.frames.len()

@@ -1,4 +1,7 @@
 //! The reader, on logs built record by record.
 
+mod files;
+mod properties;
 mod stacks;
 mod support;
+mod views;

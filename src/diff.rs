@@ -1,0 +1,197 @@
+//! `fdr diff`: what changed between two runs.
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::bail;
+use fdr_reader::text::{count, duration};
+use fdr_reader::{Change, Figures, Log, Metric, Nanos};
+use serde_json::{Value, json};
+
+use crate::view::input::{Functions, Names, Scope};
+use crate::view::{self, Format, table};
+
+const COLUMNS: &str = "name,change_percent,over_threshold,calls_before,calls_after,exact_before,\
+    exact_after,total_ns_before,total_ns_after,self_ns_before,self_ns_after,p50_ns_before,\
+    p50_ns_after,p99_ns_before,p99_ns_after";
+
+/// Show what changed in calls and time between two logs
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  fdr diff before.fdr after.fdr
+  fdr diff before.fdr after.fdr --by calls --threshold 0%
+  fdr diff main/ branch/ --function handle_request --by p99 --threshold 20%")]
+pub struct Args {
+    /// The earlier log, or a directory of logs
+    #[arg(value_name = "A")]
+    before: PathBuf,
+    /// The later one
+    #[arg(value_name = "B")]
+    after: PathBuf,
+    /// The figure to sort and judge by [default: total; calls if a log has no times]
+    #[arg(long, visible_alias = "sort", value_enum)]
+    by: Option<By>,
+    /// Exit with status 1 if that figure grew by more than this for any function
+    #[arg(long, value_name = "PERCENT", value_parser = view::percent)]
+    threshold: Option<f64>,
+    /// Let a time pass the threshold if it grew by less than this over all calls
+    #[arg(long, value_name = "TIME", default_value = "1ms", requires = "threshold")]
+    noise: Nanos,
+    /// Show only the first N rows; 0 shows all [default: 40 on a terminal, else all]
+    #[arg(long, value_name = "N")]
+    top: Option<usize>,
+    /// How to print
+    #[arg(long, value_enum, default_value_t)]
+    format: Format,
+    #[command(flatten)]
+    names: Names,
+    #[command(flatten)]
+    functions: Functions,
+    #[command(flatten)]
+    scope: Scope,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum By {
+    Calls,
+    Total,
+    #[value(name = "self")]
+    SelfTime,
+    P50,
+    P99,
+}
+
+impl By {
+    fn metric(self) -> (Metric, &'static str) {
+        match self {
+            By::Calls => (Metric::Calls, "calls"),
+            By::Total => (Metric::Total, "total"),
+            By::SelfTime => (Metric::SelfTime, "self"),
+            By::P50 => (Metric::P50, "p50"),
+            By::P99 => (Metric::P99, "p99"),
+        }
+    }
+}
+
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let open = |path| args.names.open(std::slice::from_ref(path), &args.functions, &args.scope);
+    let logs = [(&args.before, open(&args.before)?), (&args.after, open(&args.after)?)];
+    let timed = logs.iter().all(|(_, log)| log.has_times());
+    let (metric, figure) = args.by.unwrap_or(if timed { By::Total } else { By::Calls }).metric();
+    let mut changes = fdr_reader::diff(&logs[0].1, &logs[1].1)?;
+    let notes = notes(&logs, metric, figure, args.threshold.is_some())?;
+    if args.threshold.is_some() && changes.iter().all(|change| change.pair(metric).is_none()) {
+        bail!(
+            "no function's {figure} can be compared; check the filters, and that both logs traced it"
+        );
+    }
+
+    let over =
+        |one: &Change| args.threshold.is_some_and(|most| one.exceeds(metric, most, args.noise));
+    let size = |one: &Change| one.pair(metric).map_or(0, |(before, after)| before.abs_diff(after));
+    changes.sort_by_key(|one| std::cmp::Reverse((over(one), size(one))));
+    let failed = changes.iter().filter(|one| over(one)).count() as u64;
+    let top = view::top(args.top, args.format == Format::Table, None);
+    view::output::write(None, |out| {
+        let rows = changes.iter().take(top).map(|one| fields(one, metric, over(one)));
+        match args.format {
+            Format::Csv => table::csv(out, COLUMNS, rows)?,
+            Format::Json => {
+                let [before, after] = logs.each_ref().map(|(_, log)| view::summary(log, &[]));
+                let head = json!({ "by": figure, "over_threshold": failed, "before": before, "after": after });
+                table::json(out, &head, "functions", rows)?;
+            }
+            Format::Table => {
+                let changed = |one: &&Change| size(one) > 0 || one.before.calls != one.after.calls;
+                let rows: Vec<_> =
+                    changes.iter().filter(changed).map(|one| (one, over(one))).collect();
+                print_table(&rows, (metric, figure), top, out)?;
+            }
+        }
+        Ok(())
+    })?;
+    notes.iter().for_each(|note| view::say(note));
+    let Some(most) = args.threshold.filter(|_| failed > 0) else { return Ok(ExitCode::SUCCESS) };
+    view::say(&format!("{figure} grew by more than {most}% for {}", count(failed, "function")));
+    Ok(ExitCode::FAILURE)
+}
+
+/// Each log's caveats. A figure that covers only a part of a run cannot be `judged`.
+fn notes(
+    logs: &[(&PathBuf, Log)],
+    metric: Metric,
+    figure: &str,
+    judged: bool,
+) -> anyhow::Result<Vec<String>> {
+    let mut notes = Vec::new();
+    for (path, log) in logs {
+        notes.extend(log.caveats().iter().map(|caveat| format!("{}: {caveat}", path.display())));
+        if !metric.is_whole_in(log) {
+            let cure = match metric {
+                Metric::Calls => "record again",
+                _ if log.has_times() => "use --by p50, p99 or calls, or record with --mode stream",
+                _ => "use --by calls",
+            };
+            let fault = format!("{} has no `{figure}` for its whole run; {cure}", path.display());
+            anyhow::ensure!(!judged && (log.has_times() || metric == Metric::Calls), fault);
+            notes.push(fault);
+        }
+    }
+    Ok(notes)
+}
+
+fn fields(change: &Change, metric: Metric, over: bool) -> Value {
+    let mut row = json!({ "name": change.name, "change_percent": change.percent(metric), "over_threshold": over });
+    for (side, figures) in [("before", change.before), ("after", change.after)] {
+        row[format!("exact_{side}")] = (!figures.is_inexact).into();
+        for by in <By as clap::ValueEnum>::value_variants() {
+            let (metric, name) = by.metric();
+            let unit = if metric == Metric::Calls { "" } else { "_ns" };
+            row[format!("{name}{unit}_{side}")] = figures.get(metric).into();
+        }
+    }
+    row
+}
+
+fn print_table(
+    rows: &[(&Change, bool)],
+    (metric, figure): (Metric, &str),
+    top: usize,
+    out: &mut dyn Write,
+) -> io::Result<()> {
+    if rows.is_empty() {
+        return writeln!(out, "No change.");
+    }
+    let cells = rows.iter().take(top).map(|&(change, over)| {
+        let calls = |side: Figures| view::calls(side.calls, !side.is_inexact);
+        let percent = |metric| match change.percent(metric) {
+            None => "?".into(),
+            Some(f64::INFINITY) => "new".into(),
+            Some(0.0) => "=".into(),
+            Some(percent) => format!("{percent:+.1}%"),
+        };
+        let timed = |cell: String| if metric == Metric::Calls { String::new() } else { cell };
+        let time =
+            |side: Figures| timed(side.get(metric).map_or("-".into(), |ns| duration(Nanos(ns))));
+        let (before, after) = (change.before, change.after);
+        let name = format!("{}{}", change.name, if over { " [over threshold]" } else { "" });
+        [
+            calls(before),
+            calls(after),
+            percent(Metric::Calls),
+            time(before),
+            time(after),
+            timed(percent(metric)),
+            name,
+        ]
+    });
+    let (before, after) = (format!("{figure} A"), format!("{figure} B"));
+    table::aligned(
+        out,
+        ["calls A", "calls B", "change", &before, &after, "change", "function"],
+        cells,
+    )?;
+    view::rest(out, rows.len(), top)
+}

@@ -1,0 +1,149 @@
+//! `fdr slowest`: the slowest calls of a function, and what each did.
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use fdr_reader::text::{count, duration, printable, time};
+use fdr_reader::{Item, Line, Log, Outcome, SlowCall};
+use serde_json::{Value, json};
+
+use crate::view::input::{Functions, Logs, Scope};
+use crate::view::{self, Format, outline, table};
+
+/// Show the slowest calls of a function, each with all that it called
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  fdr slowest run.fdr handle_request
+  fdr slowest snapshots/ 'Server::handle*' --top 50
+  fdr slowest run.fdr '*' --thread 'worker*' --format json")]
+pub struct Args {
+    #[command(flatten)]
+    logs: Logs,
+    /// The function; * and ? stand for any text and any character
+    #[arg(value_name = "GLOB")]
+    glob: String,
+    /// How many calls to show
+    #[arg(long, value_name = "N", default_value_t = 10, value_parser = clap::value_parser!(u32).range(1..=100_000))]
+    top: u32,
+    /// Give the N longest calls under each a line, and sum up the rest [default: 40 on a terminal, else 100000]
+    #[arg(long, value_name = "N", value_parser = outline::calls_limit)]
+    calls: Option<usize>,
+    /// How to print
+    #[arg(long, value_enum, default_value_t)]
+    format: Format,
+    /// Write to this file, not to stdout
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+    #[command(flatten)]
+    scope: Scope,
+}
+
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let path = args.output.as_deref();
+    args.logs.protect(path)?;
+    let log = args.logs.open(&Functions { function: vec![args.glob.clone()] }, &args.scope)?;
+    let slowest = log.slowest(args.top as usize)?;
+    let selected = || log.functions().iter().filter(|function| function.is_selected());
+    let glob = printable(&args.glob);
+    anyhow::ensure!(
+        selected().next().is_some(),
+        "no function matches `{glob}`; `fdr report` shows their names"
+    );
+    let default = || view::top(None, args.format == Format::Table, path).min(outline::MAX_CALLS);
+    let limit = args.calls.unwrap_or_else(default).max(1);
+
+    view::output::write(path, |out| {
+        let mut failure = Ok(());
+        let mut calls = (1..).zip(&slowest).map_while(|(rank, call)| {
+            let lines = log.subtree(call, limit).map_err(|error| failure = Err(error)).ok()?;
+            Some((rank, call, lines))
+        });
+        match args.format {
+            Format::Table if slowest.is_empty() => {
+                let counted = selected().map(|one| one.calls()).fold(0, u64::saturating_add);
+                writeln!(
+                    out,
+                    "No recorded call of `{glob}`; the counters have {}.",
+                    count(counted, "call")
+                )?;
+            }
+            Format::Table => {
+                calls.try_for_each(|(rank, call, lines)| print(&log, rank, call, &lines, out))?
+            }
+            Format::Csv => {
+                let rows = calls.flat_map(|(rank, call, lines)| {
+                    let (log, pid) = (&log, log.threads()[call.thread].pid);
+                    let row = move |line| {
+                        view::joined(
+                            json!({ "rank": rank, "pid": pid }),
+                            outline::fields(log, &line),
+                        )
+                    };
+                    lines.into_iter().map(row)
+                });
+                table::csv(out, &format!("rank,pid,tid,{}", outline::COLUMNS), rows)?;
+            }
+            Format::Json => {
+                let rows = calls.map(|(_, call, lines)| fields(&log, call, &lines));
+                table::json(out, &view::summary(&log, &[]), "calls", rows)?;
+            }
+        }
+        failure
+    })?;
+    view::warn(log.caveats());
+    Ok(ExitCode::SUCCESS)
+}
+
+fn was_dropped(call: &SlowCall) -> bool {
+    call.task.is_some_and(|task| task.outcome == Outcome::Dropped)
+}
+
+fn fields(log: &Log, call: &SlowCall, lines: &[Line]) -> Value {
+    let figures = json!({
+        "start_ns": call.start.0,
+        "duration_ns": call.duration.0,
+        "ending": if was_dropped(call) { "dropped" } else { call.ending.name() },
+        "inferred": call.is_inferred,
+        "busy_ns": call.task.map(|task| task.busy.0),
+        "polls": call.task.map(|task| task.polls),
+        "depth": call.depth,
+        "callers": Value::from_iter(call.callers.iter().map(|&caller| log.label(caller))),
+        "subtree": Value::from_iter(lines.iter().map(|line| outline::fields(log, line))),
+    });
+    let thread = view::thread_fields(&log.threads()[call.thread]);
+    view::joined(view::joined(view::function_fields(log, call.function), thread), figures)
+}
+
+fn print(
+    log: &Log,
+    rank: u32,
+    call: &SlowCall,
+    lines: &[Line],
+    out: &mut dyn Write,
+) -> io::Result<()> {
+    let exact = call.task.is_some() || call.ending.is_exact() && !call.is_inferred;
+    let took = format!("{}{}", if exact { "" } else { "at least " }, duration(call.duration));
+    let ended = if was_dropped(call) { Some("dropped") } else { outline::remark(call.ending) };
+    let ended = ended.map_or(String::new(), |how| format!(" [{how}]"));
+    let (name, thread) =
+        (printable(log.label(call.function)), outline::heading(&log.threads()[call.thread]));
+    writeln!(out, "{rank}. {name} took {took}{ended} from {} on {thread}", time(call.start))?;
+    if let Some(task) = call.task {
+        writeln!(out, "   busy for {} in {}", duration(task.busy), count(task.polls, "poll"))?;
+    }
+    if !call.callers.is_empty() {
+        let more = (call.depth > call.callers.len()).then_some("...");
+        let callers: Vec<_> =
+            more.into_iter().chain(call.callers.iter().map(|&one| log.label(one))).collect();
+        writeln!(out, "   under {}", printable(&callers.join(" > ")))?;
+    }
+    if !lines.is_empty() {
+        outline::print(log, lines, out)?;
+    }
+    if lines.iter().any(|line| matches!(line.item, Item::Omitted { .. })) {
+        writeln!(out, "(shorter calls are summed up; --calls N gives more of them a line)")?;
+    }
+    writeln!(out)
+}

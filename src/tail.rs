@@ -1,0 +1,131 @@
+//! `fdr tail`: where each thread was, and what it did last.
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use fdr_reader::text::time;
+use fdr_reader::{Log, Nanos, Tail, Thread};
+use serde_json::{Value, json};
+
+use crate::view::input::{Functions, Logs, Scope};
+use crate::view::{self, Format, outline, table};
+
+/// Show each thread's open stack and last calls
+///
+/// Run this after a crash or a hang. The thread that was active last comes first.
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  fdr tail crash.fdr
+  fdr tail crash.fdr --last 1ms --thread 'worker*'
+  fdr tail running.fdr --calls 0")]
+pub struct Args {
+    #[command(flatten)]
+    logs: Logs,
+    /// Show the calls in this much time before each thread's last event
+    #[arg(long, value_name = "TIME")]
+    last: Option<Nanos>,
+    /// Show at most N ended calls for each thread [default: 20, or 100000 with --last]
+    #[arg(long, value_name = "N", value_parser = outline::calls_limit)]
+    calls: Option<usize>,
+    /// Show only the first N threads; 0 shows all [default: 40 on a terminal, else all]
+    #[arg(long, value_name = "N")]
+    top: Option<usize>,
+    /// How to print
+    #[arg(long, value_enum, default_value_t)]
+    format: Format,
+    /// Write to this file, not to stdout
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+    #[command(flatten)]
+    functions: Functions,
+    #[command(flatten)]
+    scope: Scope,
+}
+
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let path = args.output.as_deref();
+    args.logs.protect(path)?;
+    let log = args.logs.open(&args.functions, &args.scope)?;
+    anyhow::ensure!(log.has_times(), fdr_reader::Error::NoTimes);
+    let calls = args.calls.unwrap_or(if args.last.is_some() { outline::MAX_CALLS } else { 20 });
+    let top = view::top(args.top, args.format == Format::Table, path);
+    let mut threads: Vec<&Thread> = log.threads().iter().collect();
+    threads.sort_by_key(|thread| (thread.has_ended, std::cmp::Reverse(thread.end)));
+
+    view::output::write(path, |out| {
+        let mut failure = Ok(());
+        let tails = threads.iter().map_while(|&thread| {
+            let tail = log.tail(thread, args.last, calls);
+            tail.map(|tail| (thread, tail)).map_err(|error| failure = Err(error)).ok()
+        });
+        let tails = tails.filter(|(_, tail)| !tail.lines.is_empty() || calls == 0);
+        let mut tails = tails.take(top).peekable();
+        match args.format {
+            Format::Table if tails.peek().is_none() => {
+                writeln!(out, "No calls: {}.", view::why_empty(&log))?
+            }
+            Format::Table => {
+                tails.try_for_each(|(thread, tail)| {
+                    print(&log, thread, &tail, args.last.is_some(), out)
+                })?;
+                view::rest(out, threads.len(), top)?;
+            }
+            Format::Csv => {
+                let rows = tails.flat_map(|(thread, tail)| {
+                    let log = &log;
+                    let row = move |line| {
+                        view::joined(view::thread_fields(thread), outline::fields(log, &line))
+                    };
+                    tail.lines.into_iter().map(row)
+                });
+                table::csv(out, &format!("host,pid,tid,thread,{}", outline::COLUMNS), rows)?;
+            }
+            Format::Json => {
+                let rows = tails.map(|(thread, tail)| fields(&log, thread, &tail));
+                table::json(out, &view::summary(&log, &[]), "threads", rows)?;
+            }
+        }
+        failure
+    })?;
+    view::warn(log.caveats());
+    Ok(ExitCode::SUCCESS)
+}
+
+fn fields(log: &Log, thread: &Thread, tail: &Tail) -> Value {
+    let figures = json!({
+        "end_ns": thread.end.0,
+        "ended": thread.has_ended,
+        "cut": tail.is_cut,
+        "may_lack_callers": tail.may_lack_callers,
+        "calls": Value::from_iter(tail.lines.iter().map(|line| outline::fields(log, line))),
+    });
+    view::joined(view::thread_fields(thread), figures)
+}
+
+fn print(
+    log: &Log,
+    thread: &Thread,
+    tail: &Tail,
+    by_time: bool,
+    out: &mut dyn Write,
+) -> io::Result<()> {
+    let state = if thread.has_ended { "ended" } else { "last event" };
+    writeln!(out, "{}, {state} at {}", outline::heading(thread), time(thread.end))?;
+    if tail.may_lack_callers {
+        writeln!(
+            out,
+            "(its earlier records are gone, so outer calls that never ended are unknown)"
+        )?;
+    }
+    if tail.is_cut && by_time {
+        writeln!(out, "(that time holds more calls than --calls; these are the last)")?;
+    }
+    if tail.lines.is_empty() {
+        writeln!(out, "(no open call)")?;
+    } else {
+        outline::print(log, &tail.lines, out)?;
+    }
+    writeln!(out)
+}
