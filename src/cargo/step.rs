@@ -37,9 +37,8 @@ impl Environment {
             self.0.push(("LD_PRELOAD".into(), others));
         }
         // A build script that uses the macro would record itself.
-        let names = env::vars_os().map(|(name, _)| name);
-        self.0.extend(names.filter(|name| name.as_bytes().starts_with(b"FDR_")).map(|n| (n, None)));
-        !ours.is_empty()
+        self.0.extend(["FDR_LOG", "FDR_OPTIONS"].map(|name| (name.into(), None)));
+        !ours.is_empty() || env::var_os("FDR_LOG").is_some_and(|ticket| !ticket.is_empty())
     }
 
     /// Puts [`Step::Rustc`] before the user's `wrapper`.
