@@ -4,7 +4,7 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use fdr_reader::text::time;
+use fdr_reader::text::{duration, time};
 use fdr_reader::{Log, Nanos, Tail, Thread};
 use serde_json::{Value, json};
 
@@ -112,7 +112,9 @@ fn print(
     out: &mut dyn Write,
 ) -> io::Result<()> {
     let state = if thread.has_ended { "ended" } else { "last event" };
-    writeln!(out, "{}, {state} at {}", outline::heading(thread), time(thread.end))?;
+    let ago = (log.start_time() + thread.end.into()).elapsed().ok().filter(|_| log.is_running());
+    let ago = ago.map_or(String::new(), |ago| format!(", {} ago", duration(ago.into())));
+    writeln!(out, "{}, {state} at {}{ago}", outline::heading(thread), time(thread.end))?;
     if tail.may_lack_callers {
         writeln!(
             out,

@@ -25,7 +25,7 @@ pub(crate) struct Pages {
 }
 
 impl Pages {
-    #[inline]
+    #[inline(always)]
     pub fn record(&mut self, histogram: &mut Histogram, value: u64) {
         let octave = (u64::BITS - BITS).saturating_sub(value.leading_zeros());
         let bucket = (value >> octave.saturating_sub(1)) as usize % BUCKETS;
@@ -36,8 +36,13 @@ impl Pages {
         let count = &mut self.pages[*page as usize - 1][bucket];
         *count = count.wrapping_add(1);
         if *count == 0 {
-            self.carries.push((*page, bucket));
+            self.carry(*page, bucket);
         }
+    }
+
+    #[cold]
+    fn carry(&mut self, page: u32, bucket: usize) {
+        self.carries.push((page, bucket));
     }
 
     #[cold]

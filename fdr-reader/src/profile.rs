@@ -108,60 +108,72 @@ struct Worker {
     tasks: FxHashMap<FunctionIndex, Tasks>,
 }
 
-impl Worker {
+impl Tally {
     #[inline(always)]
-    fn measure(&mut self, function: FunctionIndex, duration: u64) {
-        let tally = &mut self.tallies[function.get()];
-        (tally.not_min, tally.max) = (tally.not_min.max(!duration), tally.max.max(duration));
-        self.pages.record(&mut tally.histogram, duration);
+    fn measure(&mut self, pages: &mut Pages, duration: u64) {
+        if duration < !self.not_min || duration > self.max {
+            std::hint::cold_path();
+            (self.not_min, self.max) = (self.not_min.max(!duration), self.max.max(duration));
+        }
+        pages.record(&mut self.histogram, duration);
     }
 
-    #[inline(never)]
-    fn unusual(&mut self, frame: &Frame, ending: Ending, duration: Nanos) {
-        let tally = &mut self.tallies[frame.function.get()];
-        tally.recorded += u64::from(frame.is_counted());
-        tally.inferred += u64::from(frame.is_inferred());
-        tally.open += u64::from(ending == Ending::Open);
-        tally.unwound += u64::from(matches!(ending, Ending::Unwound | Ending::Panicked));
-        if ending.is_exact() && !frame.is_inferred() && frame.poll().is_none() {
-            self.measure(frame.function, duration.0);
+    /// Sums wrap only after centuries, so only in a log that makes no sense.
+    #[inline(always)]
+    fn leave(&mut self, total: u64, own: u64) {
+        self.active -= 1;
+        self.own = self.own.wrapping_add(own);
+        if self.active == 0 {
+            self.total = self.total.wrapping_add(total);
         }
     }
 }
 
 impl Sink for Worker {
+    const TAKES_PLAIN: bool = true;
+
+    #[inline(always)]
+    fn plain_entry(&mut self, function: FunctionIndex) {
+        self.tallies[function.get()].active += 1;
+    }
+
+    #[inline(always)]
+    fn plain_exit(&mut self, function: FunctionIndex, total: u64, own: u64) {
+        let tally = &mut self.tallies[function.get()];
+        tally.recorded += 1;
+        tally.leave(total, own);
+        tally.measure(&mut self.pages, total);
+    }
+
     fn restore(&mut self, stack: &[Frame]) {
-        stack.iter().for_each(|frame| self.tallies[frame.function.get()].active += 1);
+        stack.iter().for_each(|frame| self.plain_entry(frame.function));
     }
 
     fn release(&mut self, stack: &[Frame]) {
         stack.iter().for_each(|frame| self.tallies[frame.function.get()].active -= 1);
     }
 
-    #[inline(always)]
+    #[inline]
     fn push(&mut self, stack: &[Frame]) {
+        stack.last().into_iter().for_each(|frame| self.plain_entry(frame.function));
+    }
+
+    #[inline]
+    fn pop(&mut self, stack: &[Frame], slice: Slice) {
         if let Some(frame) = stack.last() {
-            self.tallies[frame.function.get()].active += 1;
+            self.tallies[frame.function.get()].leave(slice.total.0, slice.self_time.0);
         }
     }
 
-    #[inline(always)]
-    fn pop(&mut self, stack: &[Frame], slice: Slice) {
-        let Some(frame) = stack.last() else { return };
-        let tally = &mut self.tallies[frame.function.get()];
-        tally.active -= 1;
-        tally.own = tally.own.saturating_add(slice.self_time.0);
-        tally.total = tally.total.saturating_add(if tally.active == 0 { slice.total.0 } else { 0 });
-    }
-
-    #[inline(always)]
+    #[inline]
     fn call(&mut self, call: &Call<'_>) {
-        let returned = matches!(call.ending, Ending::Returned | Ending::TailCall);
-        if returned && call.frame.detail.is_none() && !call.frame.is_inferred() {
-            self.tallies[call.frame.function.get()].recorded += 1;
-            self.measure(call.frame.function, call.total.0);
-        } else {
-            self.unusual(call.frame, call.ending, call.duration());
+        let (frame, tally) = (call.frame, &mut self.tallies[call.frame.function.get()]);
+        tally.recorded += u64::from(frame.is_counted());
+        tally.inferred += u64::from(frame.is_inferred());
+        tally.open += u64::from(call.ending == Ending::Open);
+        tally.unwound += u64::from(matches!(call.ending, Ending::Unwound | Ending::Panicked));
+        if call.is_exact() && frame.poll().is_none() {
+            tally.measure(&mut self.pages, call.duration().0);
         }
     }
 
@@ -170,7 +182,7 @@ impl Sink for Worker {
         let one =
             Tasks { ended: 1, dropped: dropped.into(), wall, busy: task.busy, polls: task.polls };
         self.tasks.entry(task.function).or_default().add(&one);
-        self.measure(task.function, wall.0);
+        self.tallies[task.function.get()].measure(&mut self.pages, wall.0);
     }
 }
 

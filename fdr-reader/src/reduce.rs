@@ -49,7 +49,13 @@ pub(crate) struct Residue {
 
 /// Space that one worker reuses.
 #[derive(Default)]
-pub(crate) struct Reducer(Vec<Token>);
+pub(crate) struct Reducer {
+    /// Room for a token for each word.
+    tokens: Vec<Token>,
+    /// How many are in use.
+    len: usize,
+    spans: Vec<u32>,
+}
 
 impl Reducer {
     /// Reduces the records of a buffer that began at `start`.
@@ -66,7 +72,8 @@ impl Reducer {
             let len = Meta::leading(after).map(|meta| meta.words).sum();
             after[..if token.kind == ENTRY { len } else { 0 }].into()
         };
-        residue.tokens = self.0.iter().map(|token| (*token, notes(token))).collect();
+        residue.tokens =
+            self.tokens[..self.len].iter().map(|token| (*token, notes(token))).collect();
         residue.unknown.sort_unstable();
         residue.unknown.dedup();
         residue
@@ -78,71 +85,154 @@ impl Reducer {
         mut words: &[u64],
         start: u64,
     ) -> Residue {
-        let (mut residue, mut bases, mut events) = (Residue::default(), Bases::default(), 0);
+        let (mut residue, mut scan) = (Residue::default(), Scan::default());
         let blank = |time| Token {
             hit: Hit { time, ..Hit::default() },
             ceiling: NO_CEILING,
             kind: NO_CALL,
             ..Token::default()
         };
-        let counts = |time| u64::from(STRIKE || Mark::covers(context.marks, time));
-        let mut tokens = std::mem::take(&mut self.0);
-        tokens.clear();
-        let (mut top, mut now) = (blank(start), 0);
-        while let [word, rest @ ..] = words {
-            let word = u64::from_le(*word);
-            if word & 3 == Word::META {
-                let Some(meta) = Meta::first(words) else {
+        self.tokens.resize(self.tokens.len().max(words.len() + 1), Token::default());
+        self.spans.resize(self.tokens.len(), 0);
+        self.tokens[0] = blank(start);
+        loop {
+            let before = words.len();
+            let (calls, ends) =
+                words.split_at(pair_up::<STRIKE>(context.slots, words, &mut self.spans));
+            scan.calls::<STRIKE>(context, &mut self.tokens, calls, &self.spans, ends.len());
+            words = ends;
+            residue.events += (before - words.len()) as u64;
+            let Some(&word) = words.first() else { break };
+            let Some(meta) = Meta::first(words) else {
+                if u64::from_le(word) & 3 == Word::META {
                     residue.overrun = true;
                     break;
-                };
-                words = &words[meta.words..];
-                bases.apply(&meta);
-                if meta.kind == MetaKind::END_OF_BUFFER {
-                    residue.thread_ended = meta.value == u64::from(EndReason::THREAD_ENDED.0);
-                } else if meta.kind == MetaKind::EVENT
-                    && let Some(ticks) = meta.payload.first_chunk()
-                {
-                    now = now.max(context.clock.at(u64::from_le_bytes(*ticks)));
-                    events += counts(now);
-                    if !STRIKE {
-                        tokens.push(std::mem::replace(&mut top, blank(now)));
-                    }
-                    top.until = now;
                 }
+                let id = words::function_id(u64::from_le(word));
+                let known = context.slots.get(id).is_some_and(|slot| slot.has(Slot::KNOWN));
+                residue.unknown.extend((!known).then_some(id as u32));
+                words = &words[1..];
                 continue;
+            };
+            words = &words[meta.words..];
+            scan.bases.apply(&meta);
+            if meta.kind == MetaKind::END_OF_BUFFER {
+                residue.thread_ended = meta.value == u64::from(EndReason::THREAD_ENDED.0);
+            } else if meta.kind == MetaKind::EVENT
+                && let Some(ticks) = meta.payload.first_chunk()
+            {
+                scan.now = scan.now.max(context.clock.at(u64::from_le_bytes(*ticks)));
+                residue.events += 1;
+                if !STRIKE {
+                    scan.top += 1;
+                    self.tokens[scan.top] = blank(scan.now);
+                }
+                self.tokens[scan.top].until = scan.now;
             }
-            words = rest;
-            let id = words::function_id(word);
-            let slot = context.slots.get(id).copied().unwrap_or_default();
-            if !slot.has(Slot::SHOWN) {
-                residue.unknown.extend((!slot.has(Slot::KNOWN)).then_some(id as u32));
-                continue;
+        }
+        if !STRIKE {
+            let outside = |token: &&Token| !Mark::covers(context.marks, token.hit.time);
+            residue.events -= self.tokens[1..=scan.top].iter().filter(outside).count() as u64;
+        }
+        self.len = scan.top + 1;
+        Residue { end: scan.now, ..residue }
+    }
+}
+
+/// Where a reduction stands.
+#[derive(Clone, Copy, Default)]
+struct Scan {
+    bases: Bases,
+    now: u64,
+    /// The place of the last token.
+    top: usize,
+}
+
+/// Counts the call records of shown functions that start `words`.
+///
+/// For each entry among them, `spans` gets the distance to its exit if all in between nests plainly,
+/// and otherwise 0. This loop sees every event, so it works on the records as they are.
+#[inline(never)]
+fn pair_up<const STRIKE: bool>(slots: &[Slot], words: &[u64], spans: &mut [u32]) -> usize {
+    const STACK_SHIFT: u32 = fdr_core::FunctionId::BITS;
+    // The open entries form a list: each one's span holds the place of the one before it, plus one.
+    let (mut open, mut open_tag, mut time, spans) = (0, 0, 0, &mut spans[..words.len()]);
+    let abandon = |spans: &mut [u32], open: &mut usize| {
+        while *open != 0 {
+            *open = std::mem::take(&mut spans[*open - 1]) as usize;
+        }
+    };
+    let is_shown = |word| slots.get(words::function_id(word)).is_some_and(|at| at.has(Slot::SHOWN));
+    let mut index = 0;
+    while let Some(word) = words.get(index).map(|&word| u64::from_le(word)) {
+        let (tag, in_order) = ((word >> 32) as u32, word as u32 | 3 >= time);
+        time = word as u32;
+        if word & 1 == 1 && tag == open_tag && open != 0 && in_order {
+            let entry = open - 1;
+            open = std::mem::replace(&mut spans[entry], (index - entry) as u32) as usize;
+            open_tag = (u64::from_le(words[open.saturating_sub(1)]) >> 32) as u32;
+        } else if word & 3 == Word::META || !is_shown(word) {
+            break;
+        } else if word & 1 == 0 {
+            let below = (open_tag >> STACK_SHIFT).wrapping_sub(tag >> STACK_SHIFT);
+            if below.wrapping_sub(1) >= (NEAR / 8) as u32 - 1 || !in_order || !STRIKE {
+                abandon(spans, &mut open);
             }
+            spans[index] = open as u32;
+            (open, open_tag) = (index + 1, tag);
+        } else {
+            abandon(spans, &mut open);
+        }
+        index += 1;
+    }
+    abandon(spans, &mut open);
+    index
+}
+
+impl Scan {
+    /// Takes call records that [`pair_up`] has seen, and that `beyond` more words follow.
+    #[inline(never)]
+    fn calls<const STRIKE: bool>(
+        &mut self,
+        context: Context<'_>,
+        tokens: &mut [Token],
+        words: &[u64],
+        spans: &[u32],
+        beyond: usize,
+    ) {
+        let (Scan { bases, mut now, mut top }, mut index) = (*self, 0);
+        while let Some(word) = words.get(index).map(|&word| u64::from_le(word)) {
+            let (slot, kind) = (context.slots[words::function_id(word)], word as u8 & 3);
+            let span = spans[index] as usize;
+            index += 1;
             now = now.max(context.clock.at(bases.ticks(word)));
-            events += counts(now);
-            let (sp, kind) = (bases.stack_pointer(word), word as u8 & 3);
+            let (sp, last) = (bases.stack_pointer(word), &tokens[top]);
             let (mut ceiling, mut plain) = (sp, false);
             if kind == ENTRY {
-                plain = STRIKE && slot.nests(top.ceiling, sp, NEAR);
-            } else if top.kind != ENTRY || top.hit.slot != slot || !slot.pairs(top.hit.sp, sp) {
+                plain = STRIKE && slot.nests(last.ceiling, sp, NEAR);
+                if plain && span > 0 {
+                    let (began, exit) = (now, u64::from_le(words[index - 1 + span]));
+                    (now, index) = (now.max(context.clock.at(bases.ticks(exit))), index + span);
+                    (tokens[top].skipped, tokens[top].until) =
+                        (tokens[top].skipped + now - began, now);
+                    continue;
+                }
+            } else if last.kind != ENTRY || last.hit.slot != slot || !slot.pairs(last.hit.sp, sp) {
                 ceiling = NO_CEILING;
-            } else if top.plain {
-                let length = now - top.hit.time;
-                top = tokens.pop().unwrap_or(top);
-                (top.skipped, top.until) = (top.skipped + length, now);
+            } else if last.plain {
+                let length = now - last.hit.time;
+                top -= 1;
+                (tokens[top].skipped, tokens[top].until) = (tokens[top].skipped + length, now);
                 continue;
             } else {
                 // This call has found its caller, so later ones at its depth will find the same.
-                ceiling = top.hit.sp.wrapping_add(slot.gap());
+                ceiling = last.hit.sp.wrapping_add(slot.gap());
             }
-            tokens.push(top);
-            let (hit, after) = (Hit { time: now, sp, slot }, rest.len() as u32);
-            top = Token { hit, ceiling, skipped: 0, until: now, after, kind, plain };
+            top += 1;
+            let (hit, after) = (Hit { time: now, sp, slot }, (words.len() - index + beyond) as u32);
+            tokens[top] = Token { hit, ceiling, skipped: 0, until: now, after, kind, plain };
         }
-        tokens.push(top);
-        self.0 = tokens;
-        Residue { events, end: now, ..residue }
+        (self.now, self.top) = (now, top);
     }
 }
 

@@ -160,6 +160,13 @@ pub enum Outcome {
 
 /// Takes what a machine finds. In each `stack`, the last frame is the one meant.
 pub(crate) trait Sink {
+    /// Whether the next two methods may stand in for the others where a call is ordinary.
+    const TAKES_PLAIN: bool = false;
+    /// In place of `push`.
+    fn plain_entry(&mut self, _function: FunctionIndex) {}
+    /// In place of `call` and `pop`.
+    fn plain_exit(&mut self, _function: FunctionIndex, _total: u64, _own: u64) {}
+
     /// A run of buffers begins with these frames open. An earlier run pushed them.
     fn restore(&mut self, _stack: &[Frame]) {}
     /// A run of buffers ends with these frames open. A later run pops them.
@@ -172,4 +179,6 @@ pub(crate) trait Sink {
     fn task(&mut self, _task: &Task) {}
 }
 
-impl Sink for () {}
+impl Sink for () {
+    const TAKES_PLAIN: bool = true;
+}

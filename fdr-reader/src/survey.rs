@@ -140,12 +140,17 @@ fn end_threads(recordings: &[Recording], threads: &mut Threads) {
         let end = last_seen.entry(process(thread)).or_insert(0);
         *end = thread.end.0.max(*end);
     }
+    let mut latest = vec![0; recordings.len()];
+    last_seen.iter().for_each(|((index, ..), end)| latest[*index] = latest[*index].max(*end));
     for thread in &threads.all {
         let last = &mut threads.strands[thread.strands.end - 1];
         if thread.has_ended {
             last.ending = Ending::Unwound;
         } else if recordings[thread.recording].has_all_ends {
-            last.end = last_seen[&process(thread)];
+            // A snapshot of a program that hangs has no event in its window, but must show the stacks.
+            let window = recordings[thread.recording].windows.last();
+            let silent = window.map(|at| at.start().0).filter(|&at| at > latest[thread.recording]);
+            last.end = silent.unwrap_or(last_seen[&process(thread)]);
         }
     }
 }

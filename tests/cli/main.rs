@@ -1,4 +1,5 @@
 //! Tests that run the `fdr` command as a user does. One module per topic.
 
 mod libs;
+mod reading;
 mod support;

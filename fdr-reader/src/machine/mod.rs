@@ -11,6 +11,7 @@
 
 mod frame;
 mod marks;
+mod plain;
 mod stacks;
 pub(crate) mod words;
 
@@ -194,14 +195,21 @@ impl Machine {
         self.feed_from(context, bases, rest, &mut ());
     }
 
-    fn feed_from(
+    fn feed_from<S: Sink>(
         &mut self,
         context: Context<'_>,
         mut bases: Bases,
         mut words: &[u64],
-        sink: &mut impl Sink,
+        sink: &mut S,
     ) {
-        while let [word, rest @ ..] = words {
+        let mut plain = plain::PlainStack::default();
+        loop {
+            if S::TAKES_PLAIN
+                && !words.iter().take(2).any(|&word| u64::from_le(word) & 3 == Word::META)
+            {
+                words = self.run_plain(&context, bases, words, &mut plain, sink);
+            }
+            let [word, rest @ ..] = words else { return };
             let word = u64::from_le(*word);
             if word & 3 == Word::META {
                 let Some(meta) = Meta::first(words) else { return };

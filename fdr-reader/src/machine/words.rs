@@ -35,9 +35,33 @@ impl Clock {
         self.offset + self.length((ticks & !3).saturating_sub(self.start))
     }
 
+    /// The same clock for call records whose high half is that of `ticks`, if it runs fast enough.
+    pub fn near(self, ticks: u64) -> Option<NearClock> {
+        let product = (i128::from(ticks) - i128::from(self.start)) * i128::from(self.scale);
+        let whole = self.offset.wrapping_add((product >> 32) as u64);
+        let fraction = u64::from(product as u32);
+        (self.scale <= 1 << 32).then_some(NearClock { whole, fraction, scale: self.scale })
+    }
+
     #[inline]
     pub fn length(self, ticks: u64) -> u64 {
         ((u128::from(ticks) * u128::from(self.scale)) >> 32) as u64 & (NEVER / 2 - 1)
+    }
+}
+
+/// A [`Clock`] that needs only 64-bit arithmetic. Before the recording's start it gives nonsense.
+#[derive(Clone, Copy)]
+pub(crate) struct NearClock {
+    whole: u64,
+    fraction: u64,
+    scale: u64,
+}
+
+impl NearClock {
+    /// The time of a call record.
+    #[inline]
+    pub fn at(self, word: u64) -> u64 {
+        self.whole.wrapping_add(((word & 0xffff_fffc) * self.scale + self.fraction) >> 32)
     }
 }
 

@@ -119,6 +119,13 @@ fn snapshots_show_only_their_windows() {
 }
 
 #[test]
+fn a_snapshot_of_a_hang_has_the_stack() {
+    let late = Header { window_start: 9000.into(), window_end: 9900.into(), ..header(1) };
+    let log = open(recording(late, "+main@0 +wait@32"));
+    assert_eq!(calls(&log), ["?main;wait 0 open", "?main 0 open"]);
+}
+
+#[test]
 fn runs_of_one_build_add_up_and_other_builds_stay_apart() {
     let same = [recording(header(1), CALLS), recording(header(2), CALLS)].concat();
     assert_eq!(folded(&open(same.clone())), ["main 600", "main;f 400"]);
