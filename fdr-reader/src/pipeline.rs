@@ -7,6 +7,8 @@ use crate::{Progress, Result};
 
 /// The bytes of buffers that a worker takes at a time.
 const BATCH_BYTES: u64 = 512 << 10;
+/// More workers than this would only hold memory, waiting for the one thread that takes their work.
+const MAX_WORKERS: usize = 16;
 /// Finished batches that may wait for each worker.
 pub(crate) const WAITING: usize = 3;
 
@@ -32,7 +34,7 @@ pub(crate) fn in_order<Job: Sync, State: Default, Done: Send>(
     if let [job] = jobs {
         return take(job, work(job, &mut State::default())?);
     }
-    let workers = rayon::current_num_threads().min(jobs.len());
+    let workers = rayon::current_num_threads().min(jobs.len()).min(MAX_WORKERS);
     // These threads block on their channels, which those of rayon's pool must not do.
     std::thread::scope(|scope| {
         let start = |first| {

@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use fdr_reader::text::{self, count, duration, number, time};
-use fdr_reader::{Argument, Ending, FunctionIndex, Item, Line, Log, Thread};
+use fdr_reader::{Argument, Ending, FunctionIndex, Item, Line, Log, Nanos, Thread};
 use serde_json::{Value, json};
 
 use super::{indent, joined, table};
@@ -13,6 +13,8 @@ pub const COLUMNS: &str = "depth,kind,name,start_ns,duration_ns,self_ns,ending,i
 
 /// The lines that stay at each end of a long descent, such as a deep recursion.
 const DESCENT_ENDS: usize = 30;
+/// The most rows that sum up the shorter calls under one call.
+const OMITTED_ROWS: usize = 2;
 /// The bytes of an event that a table shows.
 const EVENT_BYTES: usize = 120;
 
@@ -26,6 +28,28 @@ pub fn heading(thread: &Thread) -> String {
 /// Prints the lines, with the middle of each long descent left out.
 pub fn print(log: &Log, lines: &[Line], out: &mut dyn Write) -> io::Result<()> {
     let mut rows = Vec::new();
+    let omitted = |line: &Line| matches!(line.item, Item::Omitted { .. });
+    for stretch in
+        lines.chunk_by(|a, b| omitted(a) == omitted(b) && (!omitted(a) || a.depth == b.depth))
+    {
+        if omitted(&stretch[0]) && stretch.len() > OMITTED_ROWS {
+            let (named, rest) = stretch.split_at(OMITTED_ROWS - 1);
+            rows.extend(named.iter().map(|line| row(log, line)));
+            let sum = duration(Nanos(rest.iter().map(|line| line.duration.0).sum()));
+            let note = format!(
+                "{}[shorter calls of {} more functions]",
+                indent(rest[0].depth),
+                rest.len()
+            );
+            rows.push([String::new(), sum, String::new(), note]);
+        } else {
+            add_rows(log, stretch, &mut rows);
+        }
+    }
+    table::aligned(out, ["start", "duration", "self", "call"], rows)
+}
+
+fn add_rows(log: &Log, lines: &[Line], rows: &mut Vec<[String; 4]>) {
     for descent in lines.chunk_by(|a, b| b.depth == a.depth + 1) {
         let hidden = descent.len().saturating_sub(2 * DESCENT_ENDS + 1);
         let (front, rest) = descent.split_at(if hidden > 0 { DESCENT_ENDS } else { 0 });
@@ -37,7 +61,6 @@ pub fn print(log: &Log, lines: &[Line], out: &mut dyn Write) -> io::Result<()> {
         }
         rows.extend(rest[hidden..].iter().map(|line| row(log, line)));
     }
-    table::aligned(out, ["start", "duration", "self", "call"], rows)
 }
 
 fn row(log: &Log, line: &Line) -> [String; 4] {

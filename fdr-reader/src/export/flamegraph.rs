@@ -1,5 +1,6 @@
 //! An interactive flame graph in one SVG file, drawn by inferno.
 
+use std::collections::BTreeSet;
 use std::io::{self, Write};
 
 use inferno::flamegraph::{self, Options, TextTruncateDirection};
@@ -8,6 +9,8 @@ use crate::{Caveat, Error, Log, Result, text};
 
 /// Frames under this share of the whole are not drawn, which bounds the size of the file.
 const LEAST_SHARE: u64 = 20_000;
+/// About what fits across a window.
+const SUBTITLE_CHARS: usize = 135;
 
 /// Writes a flame graph. Its widths are nanoseconds, and the log's caveats stand in its subtitle.
 pub fn flamegraph(log: &Log, out: &mut dyn Write) -> Result<Vec<Caveat>> {
@@ -21,15 +24,20 @@ pub fn flamegraph(log: &Log, out: &mut dyn Write) -> Result<Vec<Caveat>> {
     let mut stacks = Vec::new();
     super::folded::write_stacks(log, &tree, tree.total().0 / LEAST_SHARE, &mut stacks)?;
 
-    let program = log.threads().first().map_or("", |thread| thread.program_name());
+    let programs: BTreeSet<_> = log.threads().iter().map(|thread| thread.program_name()).collect();
+    let program = programs.first().filter(|name| programs.len() == 1 && !name.is_empty());
+    let program = program.map_or(String::new(), |name| format!("{}: ", text::printable(name)));
     let caveats: Vec<_> = tree.caveat().into_iter().collect();
     // The cure that follows a semicolon is for the terminal; the picture has room for the fact.
     let facts =
         log.caveats().iter().chain(&caveats).filter_map(|one| one.message.split(';').next());
-    let facts = text::printable(&facts.collect::<Vec<_>>().join("; ")).into_owned();
+    let mut facts = text::printable(&facts.collect::<Vec<_>>().join("; ")).into_owned();
+    if let Some((end, _)) = facts.char_indices().nth(SUBTITLE_CHARS) {
+        facts.replace_range(end.., "... (more in `fdr info`)");
+    }
     let mut options = Options::default();
     let total = text::duration(tree.total());
-    options.title = format!("{}: {total} in traced calls", text::printable(program));
+    options.title = format!("{program}{total} in traced calls");
     options.subtitle = Some(facts).filter(|facts| !facts.is_empty());
     options.count_name = "ns".into();
     options.deterministic = true;
