@@ -37,9 +37,19 @@ fn without_parameters(name: &str) -> Option<&str> {
 
 /// The readable form of a Rust or C++ symbol, without Rust's hash or a C++ return type.
 ///
-/// Any other symbol comes back as it is.
+/// Any other symbol comes back as it is. A compiler's whole copy of a function, such as
+/// `parse.constprop.0`, gets the function's name; a piece of one, such as `parse.part.0`, does not.
 #[cfg(feature = "demangle")]
-pub fn demangle(symbol: &str) -> std::borrow::Cow<'_, str> {
+pub fn demangle(mut symbol: &str) -> std::borrow::Cow<'_, str> {
+    const COPIES: [&str; 6] = ["isra", "constprop", "lto_priv", "llvm", "specialized", "__uniq"];
+    while let Some((name, _)) = (symbol
+        .rsplit_once('.')
+        .filter(|(_, number)| number.bytes().all(|byte| byte.is_ascii_digit())))
+    .and_then(|(rest, _)| rest.rsplit_once('.'))
+    .filter(|(_, suffix)| COPIES.contains(suffix))
+    {
+        symbol = name;
+    }
     // Rust's older scheme borrows C++'s, so only its hash tells them apart.
     let rust = symbol.starts_with("_R") || symbol.contains("17h");
     if let Some(name) = rust.then(|| rustc_demangle::try_demangle(symbol).ok()).flatten() {
@@ -71,5 +81,7 @@ mod tests {
         assert_eq!(demangle("_ZN2db3getEi"), "db::get(int)");
         assert_eq!(demangle("_ZN3app6Server3run17h0123456789abcdefE"), "app::Server::run");
         assert_eq!(demangle("i"), "i");
+        assert_eq!(demangle("parse.constprop.0.isra.12"), "parse");
+        assert_eq!(demangle("parse.part.0.isra.0"), "parse.part.0");
     }
 }

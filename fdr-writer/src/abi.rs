@@ -1,0 +1,256 @@
+//! The interface between the copies of this crate in one process.
+//!
+//! A Rust program holds one copy, and libfdr, preloaded by `fdr record`, holds another. To give one
+//! call tree, only one copy may run the recorder: the *host*. libfdr exports its [`Runtime`] as
+//! `fdr_runtime_v1`; a copy that finds that symbol uses it, and any other is its own host.
+//!
+//! The copies may come from different compilers and releases, so everything here is `repr(C)`, no
+//! allocation crosses it, and nothing in it may change: a later release adds `fdr_runtime_v2`.
+
+#![cfg_attr(not(recorder), allow(dead_code))]
+
+use std::ffi::c_void;
+use std::io::{self, Write};
+use std::marker::PhantomData;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::sync::atomic::{AtomicPtr, AtomicU32};
+
+use fdr_core::record::TaskEnd;
+
+use crate::{Error, ErrorKind};
+
+/// A borrowed run of bytes.
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub struct Bytes<'a> {
+    start: *const u8,
+    len: usize,
+    borrow: PhantomData<&'a [u8]>,
+}
+
+// SAFETY: this is a `&[u8]` with a fixed layout.
+unsafe impl Sync for Bytes<'_> {}
+
+impl<'a> Bytes<'a> {
+    /// Borrows `bytes`.
+    pub const fn new(bytes: &'a [u8]) -> Self {
+        Bytes { start: bytes.as_ptr(), len: bytes.len(), borrow: PhantomData }
+    }
+
+    /// The bytes.
+    pub fn get(self) -> &'a [u8] {
+        // SAFETY: `new` took these two from a slice that lives for `'a`.
+        unsafe { std::slice::from_raw_parts(self.start, self.len) }
+    }
+}
+
+/// A function or scope marked in Rust source.
+#[derive(Debug)]
+#[repr(C)]
+pub struct Site {
+    /// The site word: zero while the site is off. The host stores it.
+    pub word: AtomicU32,
+    /// Flags of [`fdr_core::table::Function`].
+    pub flags: u32,
+    /// The line of the source.
+    pub line: u32,
+    /// Gives the name.
+    pub name: extern "C" fn() -> Bytes<'static>,
+    /// The source file.
+    pub file: Bytes<'static>,
+    /// The names of the recorded arguments, separated by commas.
+    pub arguments: Bytes<'static>,
+    /// A longer call triggers a snapshot. Zero for none.
+    pub slow_nanos: u64,
+}
+
+/// The code that sites call, by the convention of `arch::call_hook`. The host stores both before it
+/// turns a site on.
+#[derive(Debug)]
+#[repr(C)]
+pub struct Hooks {
+    /// Counts and records an entry.
+    pub entry: AtomicPtr<c_void>,
+    /// Records an exit.
+    pub exit: AtomicPtr<c_void>,
+}
+
+/// An entry or an exit that needs more than the [`Hooks`] can do.
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub struct Call<'a> {
+    /// The site word.
+    pub word: u32,
+    /// A [`CallKind`](fdr_core::record::CallKind), with [`Call::COUNTED`] and [`Call::POLL`].
+    pub what: u32,
+    /// The stack pointer of the function.
+    pub stack: u64,
+    /// Whole metadata records to follow the call record, at most 256 bytes.
+    pub extra: Bytes<'a>,
+}
+
+impl Call<'_> {
+    /// The entry must not add to the function's counter.
+    pub const COUNTED: u32 = 4;
+    /// This is a poll of a task, whose [`Runtime::end_task`] is what a slow trigger measures.
+    pub const POLL: u32 = 8;
+}
+
+/// A writer on the other side of the interface.
+#[repr(C)]
+pub struct Output<'a> {
+    context: *mut c_void,
+    write: unsafe extern "C" fn(*mut c_void, Bytes<'_>) -> bool,
+    borrow: PhantomData<&'a mut ()>,
+}
+
+impl Output<'_> {
+    /// Lends `writer` to `user`. An error of the writer comes back as it is, and its panic goes on.
+    pub(crate) fn lend<T>(
+        writer: &mut dyn Write,
+        user: impl FnOnce(Output<'_>) -> T,
+    ) -> io::Result<T> {
+        type Lent<'w> = (&'w mut dyn Write, std::thread::Result<io::Result<()>>);
+        unsafe extern "C" fn write(context: *mut c_void, bytes: Bytes<'_>) -> bool {
+            // SAFETY: `context` is the `lent` below, which the `Output` borrows exclusively.
+            let (writer, outcome) = unsafe { &mut *context.cast::<Lent<'_>>() };
+            if matches!(outcome, Ok(Ok(()))) {
+                *outcome = catch_unwind(AssertUnwindSafe(|| writer.write_all(bytes.get())));
+            }
+            matches!(outcome, Ok(Ok(())))
+        }
+        let mut lent: Lent<'_> = (writer, Ok(Ok(())));
+        let value = user(Output { context: (&raw mut lent).cast(), write, borrow: PhantomData });
+        lent.1.unwrap_or_else(|panic| resume_unwind(panic)).map(|()| value)
+    }
+}
+
+impl Write for Output<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        // SAFETY: `lend` paired the function with its context.
+        let written = unsafe { (self.write)(self.context, Bytes::new(bytes)) };
+        written.then_some(bytes.len()).ok_or_else(|| io::Error::other("the writer failed"))
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+/// Which recording a request is about.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(transparent)]
+pub struct Handle(pub u64);
+
+impl Handle {
+    /// Whichever is running.
+    pub const RUNNING: Handle = Handle(0);
+}
+
+/// The part of a recording that a snapshot holds.
+#[derive(Clone, Copy, Debug, Default)]
+#[repr(C)]
+pub struct Selection {
+    /// Nothing from before this reading of the clock.
+    pub since_ticks: u64,
+    /// Unless zero, nothing older than this.
+    pub last_nanos: u64,
+    /// Only the calling thread.
+    pub this_thread: bool,
+}
+
+/// What a copy asks of the host, off the recording path.
+#[repr(C, u32)]
+pub enum Request<'a> {
+    /// Adds sites, and starts recording if the environment says so.
+    AddSites(&'static Hooks, *const Site, usize),
+    /// Forgets the sites that were added with these hooks, before their library is unloaded.
+    RemoveSites(&'static Hooks),
+    /// Starts a recording with these options. Answers its handle.
+    Init(Bytes<'a>),
+    /// Stops recording.
+    Finalize(Handle),
+    /// Ends the recording, writing it out unless that was done, and frees the handle.
+    Close(Handle),
+    /// Writes the log to its output.
+    Dump(Handle),
+    /// Writes part or all of the log to a path.
+    Save(Handle, Selection, Bytes<'a>),
+    /// Writes part or all of the log to a writer.
+    Write(Handle, Selection, Output<'a>),
+    /// Replies with the output's path, if it has one.
+    Path,
+    /// Changes the output.
+    SetOutput(Bytes<'a>),
+    /// Expands the output's pattern anew.
+    Reset,
+    /// Clears counters and records.
+    Clear,
+    /// Answers [`Request::RECORDING`], [`Request::CONTINUOUS`] and [`Request::ON_PANIC`].
+    Status,
+    /// Turns the functions that match a glob on or off. Answers their number.
+    Switch(Bytes<'a>, bool),
+    /// Turns the function at an address on or off.
+    SwitchAt(usize, bool),
+    /// Looks for objects that were loaded or unloaded.
+    Rescan,
+}
+
+impl Request<'_> {
+    /// A recording is running.
+    pub const RECORDING: u64 = 1;
+    /// It goes straight into its file.
+    pub const CONTINUOUS: u64 = 2;
+    /// A panic triggers a snapshot.
+    pub const ON_PANIC: u64 = 4;
+}
+
+/// The outcome of a request.
+#[repr(C)]
+pub struct Answer {
+    /// Zero, or an [`ErrorKind`] whose message is in the reply.
+    pub error: u32,
+    /// What the request says.
+    pub value: u64,
+}
+
+/// The host's functions. All but `request` are on the recording path: they never lock, allocate,
+/// panic or change `errno`, and they do nothing while no recording runs.
+#[repr(C)]
+pub struct Runtime {
+    /// Records an entry or an exit. Gives its ticks, or zero in `count` mode or if the site is off.
+    pub call: extern "C" fn(&Call<'_>) -> u64,
+    /// Records a custom event, given an Event record's value and its bytes.
+    pub event: extern "C" fn(u64, Bytes<'_>),
+    /// Gives a task number that is unique in the recording.
+    pub new_task: extern "C" fn() -> u64,
+    /// Records the end of a task, given its site word and its number. Fills in the function.
+    pub end_task: extern "C" fn(u32, u64, &TaskEnd),
+    /// Names the calling thread.
+    pub name_thread: extern "C" fn(Bytes<'_>),
+    /// Says that the calling thread has panicked.
+    pub panicked: extern "C" fn(),
+    /// Reads the recording's clock. Zero in `count` mode.
+    pub now: extern "C" fn() -> u64,
+    /// Serves a request, and writes its reply or its error message.
+    pub request: unsafe extern "C" fn(&mut Request<'_>, Output<'_>) -> Answer,
+}
+
+/// Sends a request to the host. Gives the answer's value and the reply.
+///
+/// The sites of [`Request::AddSites`] must live until they are removed.
+pub(crate) fn ask(mut request: Request<'_>) -> Result<(u64, Vec<u8>), Error> {
+    let Some(runtime) = crate::runtime::get() else {
+        return Err(Error::new(ErrorKind::Unsupported, "fdr records only on x86-64 Linux"));
+    };
+    let mut reply = Vec::new();
+    // SAFETY: the only raw pointer in a request is that of `AddSites`, whose sender keeps the sites.
+    let answer =
+        Output::lend(&mut reply, |output| unsafe { (runtime.request)(&mut request, output) });
+    match answer.map_err(|error| Error::new(ErrorKind::Io, error.to_string()))? {
+        Answer { error: 0, value } => Ok((value, reply)),
+        Answer { error, .. } => {
+            Err(Error::new(ErrorKind::from_code(error), String::from_utf8_lossy(&reply)))
+        }
+    }
+}

@@ -1,0 +1,345 @@
+//! The machine code of the recording path on x86-64, and Rust's view of it.
+//!
+//! An event takes the first of three paths that can serve it:
+//!
+//! 1. A *hook* (macro functions) or a *trampoline* (sleds) counts the call and appends its record.
+//! 2. `fdr_general` also moves the time and stack bases, takes back short calls, and serves threads
+//!    without rseq or with shared counters.
+//! 3. [`process::call::slow`](crate::process::call::slow) does the rest, with every register saved.
+//!
+//! The `append` benchmarks measure the first path. x86 keeps stores in order, so the plain store of
+//! a buffer's length is a release store.
+
+use std::arch::{asm, global_asm};
+use std::ffi::c_void;
+use std::mem::offset_of;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicIsize, AtomicPtr, AtomicU8, AtomicU32, AtomicUsize};
+
+use fdr_core::FunctionId;
+use fdr_core::record::{CallKind, MetaKind, STACK_BASE_SHIFT, STACK_WINDOW, Word};
+
+use crate::abi::Call;
+use crate::log::ring::{FULL_BUFFER, LiveBuffer};
+use crate::process::thread::{CLOSED_GATE, Gate, Thread};
+
+/// What the machine code reads besides the thread's state. Only `commands` and `commands_seen`
+/// change once a site is on, and a stale value of either costs a visit to Rust at most.
+#[repr(C)]
+pub struct Globals {
+    /// The offset from the thread pointer of the word that names the current restartable sequence.
+    rseq_cs: AtomicIsize,
+    save_size: AtomicUsize,
+    /// 0 for `fxsave`, 1 for `xsave`, 2 for `xsavec`.
+    save_kind: AtomicU8,
+    /// The log's count of outside commands.
+    pub commands: AtomicPtr<AtomicU32>,
+    /// How many of them this process has carried out.
+    pub commands_seen: AtomicU32,
+}
+
+/// What `commands` points to while no recording runs.
+pub static NO_COMMANDS: AtomicU32 = AtomicU32::new(0);
+
+pub static GLOBALS: Globals = Globals {
+    rseq_cs: AtomicIsize::new(0),
+    save_size: AtomicUsize::new(576),
+    save_kind: AtomicU8::new(0),
+    commands: AtomicPtr::new((&raw const NO_COMMANDS).cast_mut()),
+    commands_seen: AtomicU32::new(0),
+};
+
+/// The `xsave` components of the vector and mask registers.
+const SAVE_MASK: u32 = 0xe6;
+const PLACEHOLDER: u32 = 0x7e57_ab00;
+const RSEQ_PLACE: u32 = 0xf8;
+
+global_asm!(
+    include_str!("x86_64.s"),
+    globals = sym GLOBALS,
+    closed_gate = sym CLOSED_GATE,
+    full_buffer = sym FULL_BUFFER,
+    slow = sym crate::process::call::slow,
+    RSEQ_CS = const offset_of!(Globals, rseq_cs),
+    SAVE_SIZE = const offset_of!(Globals, save_size),
+    SAVE_KIND = const offset_of!(Globals, save_kind),
+    COMMANDS = const offset_of!(Globals, commands),
+    COMMANDS_SEEN = const offset_of!(Globals, commands_seen),
+    THREAD_SIZE = const size_of::<Thread>(),
+    GATE = const offset_of!(Thread, gate),
+    COUNTERS = const offset_of!(Thread, counters),
+    BUFFER = const offset_of!(Thread, buffer),
+    BUSY = const offset_of!(Thread, busy),
+    FLAGS = const offset_of!(Thread, flags),
+    MIN_TICKS = const offset_of!(Thread, min_ticks),
+    COUNTDOWN = const offset_of!(Thread, countdown),
+    SHARED_COUNTERS = const Thread::SHARED_COUNTERS,
+    COUNT_ONLY = const Thread::COUNT_ONLY,
+    SLOW_CLOCK = const Thread::SLOW_CLOCK,
+    NO_RSEQ = const Thread::NO_RSEQ,
+    ENTRY_LIMIT = const offset_of!(Gate, entry_limit),
+    EXIT_LIMIT = const offset_of!(Gate, exit_limit),
+    COUNT_LIMIT = const offset_of!(Gate, count_limit),
+    ID_LIMIT = const offset_of!(Gate, id_limit),
+    LIMIT = const offset_of!(LiveBuffer, limit),
+    TIME_HIGH = const offset_of!(LiveBuffer, time_high),
+    STACK_BASE = const offset_of!(LiveBuffer, stack_base),
+    ENTRY = const CallKind::Entry as u8,
+    EXIT = const CallKind::Exit as u8,
+    TAIL = const CallKind::Tail as u8,
+    COUNTED = const Call::COUNTED,
+    PAUSED = const crate::process::word::PAUSED,
+    ID_BITS = const FunctionId::BITS,
+    STACK_WINDOW = const STACK_WINDOW,
+    STACK_BASE_SHIFT = const STACK_BASE_SHIFT,
+    VALUE_SHIFT = const Word::VALUE_SHIFT,
+    STACK_WORD = const Word::meta(MetaKind::STACK, 0, 0).bits(),
+    TIMESTAMP_WORD = const Word::meta(MetaKind::TIMESTAMP, 0, 0).bits(),
+    SAVE_MASK = const SAVE_MASK,
+    PLACEHOLDER = const PLACEHOLDER,
+    RSEQ_PLACE = const RSEQ_PLACE,
+);
+
+// The machine code spells out the first three fields of a new thread's state.
+const _: () = assert!(offset_of!(Thread, gate) == 0 && offset_of!(Thread, buffer) == 16);
+
+/// Records that Rust has prepared for one buffer.
+#[repr(C)]
+pub struct Pending<'a> {
+    /// The buffer that the thread must still hold.
+    pub buffer: &'a LiveBuffer,
+    /// The commit word that it must still have.
+    pub before: u64,
+    /// Its commit word with these records.
+    pub after: u64,
+    /// Whole words.
+    pub head: crate::abi::Bytes<'a>,
+    /// Bytes to follow them, padded with zeros to a whole word.
+    pub tail: crate::abi::Bytes<'a>,
+}
+
+unsafe extern "C" {
+    /// Appends and commits, unless a signal handler or the kernel came between. The buffer must
+    /// have room.
+    #[link_name = "fdr_commit"]
+    pub fn commit(pending: &Pending<'_>) -> bool;
+    /// Moves the stack base of the thread's buffer to suit this stack pointer, if there is room.
+    #[link_name = "fdr_rebase_stack"]
+    pub safe fn rebase_stack(stack_pointer: u64);
+    /// Sets the high half of the time in the thread's buffer, if there is room.
+    #[link_name = "fdr_rebase_time"]
+    pub safe fn rebase_time(high: u64);
+    /// The hook for entries. For assembly only: see `x86_64.s` for its convention.
+    #[link_name = "fdr_entry_hook"]
+    pub fn entry_hook();
+    /// The hook for exits. For assembly only.
+    #[link_name = "fdr_exit_hook"]
+    pub fn exit_hook();
+    /// Calls a C function and keeps the registers. For assembly only.
+    #[link_name = "fdr_call_preserving"]
+    pub fn call_preserving();
+    fn fdr_count_hook();
+    fn fdr_idle_hook();
+    fn fdr_general();
+    static fdr_template: Template;
+}
+
+/// The best hooks for entries and exits. Either pair is correct in any mode.
+pub fn hooks(count_only: bool) -> [*mut c_void; 2] {
+    let hooks: [unsafe extern "C" fn(); 2] =
+        if count_only { [fdr_count_hook, fdr_idle_hook] } else { [entry_hook, exit_hook] };
+    hooks.map(|hook| hook as *mut c_void)
+}
+
+/// Calls one of [`Hooks`](crate::abi::Hooks). Since it keeps nearly every register, a function that
+/// is off needs no frame and no spills for it.
+///
+/// # Safety
+///
+/// `hook` must be what the host stored, and `word` a site word from it.
+#[inline(always)]
+pub unsafe fn call_hook(hook: *mut c_void, word: u32) {
+    // SAFETY: a hook changes only the registers named here, and the flags.
+    unsafe {
+        asm!("call rax", inout("rax") hook => _, in("rsi") u64::from(word), out("rcx") _, out("rdx") _)
+    };
+}
+
+/// The stack pointer, as a hook called from here would record it.
+#[inline(always)]
+pub fn stack_pointer() -> u64 {
+    let pointer;
+    // SAFETY: only reads a register.
+    unsafe { asm!("mov {}, rsp", out(reg) pointer, options(nomem, preserves_flags)) };
+    pointer
+}
+
+/// The time stamp counter.
+#[inline(always)]
+pub fn counter() -> u64 {
+    // SAFETY: every x86-64 CPU has the instruction.
+    unsafe { std::arch::x86_64::_rdtsc() }
+}
+
+#[inline(always)]
+fn thread_pointer() -> isize {
+    let pointer;
+    // SAFETY: the ABI keeps the thread pointer at its own offset 0.
+    unsafe {
+        asm!("mov {}, fs:[0]", out(reg) pointer, options(nostack, readonly, preserves_flags))
+    };
+    pointer
+}
+
+#[inline(always)]
+fn thread_offset() -> isize {
+    let offset;
+    // SAFETY: reads a constant that the loader has filled in.
+    unsafe {
+        asm!("mov {}, [rip + fdr_thread@GOTTPOFF]", out(reg) offset, options(nostack, nomem, pure, preserves_flags))
+    };
+    offset
+}
+
+/// The calling thread's state. It is not `Sync`, so the reference cannot outlive the thread.
+#[inline(always)]
+pub fn thread() -> &'static Thread {
+    // SAFETY: `fdr_thread` has the size, alignment and a valid initial value of a `Thread`.
+    unsafe { &*std::ptr::with_exposed_provenance((thread_pointer() + thread_offset()) as usize) }
+}
+
+/// The offset of the `rseq_cs` field of the area that glibc has registered, if it has.
+fn registered_rseq() -> Option<isize> {
+    let (offset, size): (*const isize, *const u32);
+    // SAFETY: takes the addresses of two weak symbols, which are null before glibc 2.35.
+    unsafe {
+        asm!(
+            ".weak __rseq_offset", ".weak __rseq_size",
+            "mov {}, [rip + __rseq_offset@GOTPCREL]", "mov {}, [rip + __rseq_size@GOTPCREL]",
+            out(reg) offset, out(reg) size, options(nostack, nomem, preserves_flags),
+        );
+    }
+    // SAFETY: where they exist, these are constants of glibc's ABI with these types.
+    let (offset, size) = unsafe { (*offset.as_ref()?, *size.as_ref()?) };
+    (size > 0).then_some(offset + 8)
+}
+
+/// Fills in [`GLOBALS`], before any site is on. Says whether the kernel restarts sequences.
+pub fn prepare() -> bool {
+    use std::arch::x86_64::__cpuid_count;
+
+    // In a virtual machine each `cpuid` takes tens of microseconds, so ask once.
+    static SAVE_AREA: std::sync::Once = std::sync::Once::new();
+    SAVE_AREA.call_once(|| {
+        const OSXSAVE: u32 = 1 << 27;
+        if __cpuid_count(1, 0).ecx & OSXSAVE != 0 {
+            let supported = __cpuid_count(0xd, 0).eax & SAVE_MASK;
+            let last = Some(supported.ilog2())
+                .filter(|&last| last > 1)
+                .map(|last| __cpuid_count(0xd, last));
+            GLOBALS
+                .save_size
+                .store(last.map_or(576, |last| (last.ebx + last.eax) as usize), Relaxed);
+            GLOBALS.save_kind.store(1 + u8::from(__cpuid_count(0xd, 1).eax & 2 != 0), Relaxed);
+        }
+    });
+    let rseq = registered_rseq();
+    let unwatched = thread_offset() + offset_of!(Thread, unused_rseq_cs) as isize;
+    GLOBALS.rseq_cs.store(rseq.unwrap_or(unwatched), Relaxed);
+    rseq.is_some()
+}
+
+/// The front of the trampolines' template. Addresses in it count from its start.
+#[derive(Clone, Copy)]
+#[repr(C)]
+struct Template {
+    /// The kernel's `struct rseq_cs`: flags, start, length, abort.
+    descriptors: [[usize; 4]; 3],
+    general: usize,
+    len: usize,
+    trampolines: Trampolines,
+}
+
+/// Where a patched sled calls. Each keeps every register and finds the site word nine bytes before
+/// its return address.
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub struct Trampolines {
+    /// For entries.
+    pub entry: usize,
+    /// For entries too: faster in `count` mode, and correct in any.
+    pub count: usize,
+    /// For returns.
+    pub exit: usize,
+    /// For tail calls.
+    pub tail: usize,
+    /// For tail calls, keeping the flags.
+    pub tail_keeping_flags: usize,
+    conditional_tails: usize,
+}
+
+impl Trampolines {
+    /// For a tail call that is made only on the condition with this 4-bit code. Keeps the flags.
+    pub fn tail_if(&self, condition: u8) -> usize {
+        self.conditional_tails + 4 * usize::from(condition & 15)
+    }
+
+    /// Writes the trampolines at the start of `page`, to run there. Gives them and their length.
+    ///
+    /// The kernel may read the page for as long as the process lives, so it must never be unmapped.
+    ///
+    /// # Panics
+    ///
+    /// If `page` is shorter than 2 KiB or not aligned to 64 bytes.
+    pub fn write(page: &mut [u8]) -> (Trampolines, usize) {
+        prepare();
+        let base = page.as_ptr() as usize;
+        assert!(base.is_multiple_of(64));
+        // SAFETY: the template is constant, and `len` bytes long.
+        let (mut front, code) = unsafe {
+            let template = &raw const fdr_template;
+            (*template, std::slice::from_raw_parts(template.cast::<u8>(), (*template).len))
+        };
+        page[..code.len()].copy_from_slice(code);
+        for (at, window) in code.array_windows().enumerate() {
+            let offset = match u32::from_le_bytes(*window).wrapping_sub(PLACEHOLDER) {
+                RSEQ_PLACE => GLOBALS.rseq_cs.load(Relaxed),
+                field @ 0..RSEQ_PLACE => thread_offset() + field as isize,
+                _ => continue,
+            };
+            page[at..at + 4].copy_from_slice(&(offset as i32).to_le_bytes());
+        }
+        front.general = fdr_general as *const () as usize;
+        let Trampolines { entry, count, exit, tail, tail_keeping_flags, conditional_tails } =
+            &mut front.trampolines;
+        let sequences =
+            front.descriptors.iter_mut().flat_map(|[_, start, _, abort]| [start, abort]);
+        sequences
+            .chain([entry, count, exit, tail, tail_keeping_flags, conditional_tails])
+            .for_each(|address| *address += base);
+        // SAFETY: the page is aligned, and holds the template, which starts with a `Template`.
+        unsafe { page.as_mut_ptr().cast::<Template>().write(front) };
+        (front.trampolines, code.len())
+    }
+}
+
+/// Makes a system call without libc, which would set `errno`, might cancel the thread, and may have
+/// been replaced by instrumented code. Gives the kernel's own result.
+///
+/// # Safety
+///
+/// As for the call itself.
+#[inline]
+pub unsafe fn syscall(number: libc::c_long, arguments: [usize; 6]) -> isize {
+    let [a, b, c, d, e, f] = arguments;
+    let result;
+    // SAFETY: the kernel changes only the registers named here; the caller answers for the rest.
+    unsafe {
+        asm!(
+            "syscall", inlateout("rax") number as isize => result,
+            in("rdi") a, in("rsi") b, in("rdx") c, in("r10") d, in("r8") e, in("r9") f,
+            lateout("rcx") _, lateout("r11") _, options(nostack),
+        );
+    }
+    result
+}

@@ -1,0 +1,534 @@
+// The append, for x86-64. `x86_64.rs` gives the operands in braces and describes each entry point.
+//
+// An append is a restartable sequence (rseq): if the thread is preempted or takes a signal before the
+// store of the buffer's length, the kernel sends it to the sequence's abort label and it starts over.
+// So a signal handler's records never interleave with a half-written one, and nothing is locked.
+
+// Points the kernel at a sequence's descriptor. Clobbers rax and \scratch.
+.macro FDR_ARM descriptor, scratch
+    mov \scratch, [rip + {globals} + {RSEQ_CS}]
+    lea rax, [rip + \descriptor]
+    mov fs:[\scratch], rax
+.endm
+
+// The descriptor of the sequence from \name\()_start to \name\()_end, and its abort label.
+.macro FDR_SEQUENCE name, restart
+    .long 0x53053053
+\name\()_abort:
+    jmp \restart
+    .pushsection .data.rel.ro.fdr_rseq, "aw"
+    .p2align 5
+\name\()_descriptor:
+    .quad 0, \name\()_start, \name\()_end - \name\()_start, \name\()_abort
+    .popsection
+.endm
+
+.macro FDR_FUNCTION name
+    .p2align 4
+    .globl \name
+    .hidden \name
+    .type \name, @function
+\name:
+    .cfi_startproc
+.endm
+
+.macro FDR_END name
+    .cfi_endproc
+    .size \name, . - \name
+.endm
+
+.macro FDR_PUSH register
+    push \register
+    .cfi_adjust_cfa_offset 8
+.endm
+
+.macro FDR_POP register
+    pop \register
+    .cfi_adjust_cfa_offset -8
+.endm
+
+// Writes one call record and commits it, or jumps to \miss having committed nothing.
+// In: rcx the buffer, edx the function id, rax the stack pointer.
+.macro FDR_APPEND kind, miss
+    sub rax, [rcx + {STACK_BASE}]
+    cmp rax, {STACK_WINDOW}
+    jae \miss
+    shl eax, {ID_BITS} - 3
+    add edx, eax
+    mov eax, [rcx]
+    cmp eax, [rcx + {LIMIT}]
+    jae \miss
+    mov [rcx + rax + 4], edx
+    rdtsc
+    cmp edx, [rcx + {TIME_HIGH}]
+    jne \miss
+    mov edx, [rcx]
+  .if \kind != {EXIT}
+    and eax, -4
+  .endif
+  .if \kind != {ENTRY}
+    or eax, \kind
+  .endif
+    mov [rcx + rdx], eax
+    add edx, 8
+    mov [rcx], edx
+.endm
+
+// Counts the entry of function \id, or jumps to \miss if an outside command wants attention.
+// In: rax the counters.
+.macro FDR_COUNT id, miss
+    cmp dword ptr [rax], 0
+    jne \miss
+    inc qword ptr [rax + 8 * \id]
+.endm
+
+// ---------------------------------------------------------------------------------------------
+// The thread's state. Initial-exec TLS needs no call, no constructor and no destructor.
+
+    .pushsection .tdata.fdr_thread, "awT", @progbits
+    .p2align 6
+    .globl fdr_thread
+    .hidden fdr_thread
+    .type fdr_thread, @tls_object
+fdr_thread:
+    .quad {closed_gate}, 0, {full_buffer}
+    .zero {THREAD_SIZE} - 24
+    .size fdr_thread, {THREAD_SIZE}
+    .popsection
+
+    .pushsection .text.fdr_append, "ax", @progbits
+
+// ---------------------------------------------------------------------------------------------
+// Hooks, for macro functions. In: esi the site word. They clobber rax, rcx, rdx and the flags.
+
+.macro FDR_HOOK name, kind, limit
+    .p2align 6
+FDR_FUNCTION \name
+    mov rcx, [rip + fdr_thread@GOTTPOFF]
+    mov rax, fs:[rcx + {GATE}]
+    cmp esi, [rax + \limit]
+    jae .L\name\()_uncounted
+  .if \kind == {ENTRY}
+    mov rax, fs:[rcx + {COUNTERS}]
+    FDR_COUNT rsi, .L\name\()_uncounted
+  .endif
+    FDR_ARM .L\name\()_descriptor, rdx
+.L\name\()_start:
+    mov rcx, fs:[rcx + {BUFFER}]
+    mov edx, esi
+    lea rax, [rsp + 8]
+    FDR_APPEND \kind, .L\name\()_counted
+.L\name\()_end:
+    ret
+    FDR_SEQUENCE .L\name, .L\name\()_counted
+.L\name\()_counted:
+    mov eax, \kind + {COUNTED}
+    lea rdx, [rsp + 8]
+    jmp fdr_general
+.L\name\()_uncounted:
+    mov eax, \kind
+    lea rdx, [rsp + 8]
+    jmp fdr_general
+FDR_END \name
+.endm
+
+FDR_HOOK fdr_entry_hook, {ENTRY}, {ENTRY_LIMIT}
+FDR_HOOK fdr_exit_hook, {EXIT}, {EXIT_LIMIT}
+
+FDR_FUNCTION fdr_count_hook
+    mov rcx, [rip + fdr_thread@GOTTPOFF]
+    mov rax, fs:[rcx + {GATE}]
+    cmp esi, [rax + {COUNT_LIMIT}]
+    jae fdr_entry_hook
+    mov rax, fs:[rcx + {COUNTERS}]
+    FDR_COUNT rsi, fdr_entry_hook
+    ret
+FDR_END fdr_count_hook
+
+FDR_FUNCTION fdr_idle_hook
+    ret
+FDR_END fdr_idle_hook
+
+// ---------------------------------------------------------------------------------------------
+// The general path: all that is too rare for a hook or a trampoline and too common for Rust, whose
+// callers must save the vector registers.
+// In: eax the kind, plus COUNTED; esi the site word; rdx the stack pointer; rdi the first argument.
+// Clobbers rax, rcx, rdx and the flags.
+
+FDR_FUNCTION fdr_general
+    FDR_PUSH rdi
+    FDR_PUSH r8
+    FDR_PUSH r9
+    FDR_PUSH r10
+    mov r10d, eax
+    mov r9, rdx
+    mov r8, [rip + fdr_thread@GOTTPOFF]
+    mov rax, [rip + {globals} + {COMMANDS}]
+    mov eax, [rax]
+    cmp eax, [rip + {globals} + {COMMANDS_SEEN}]
+    jne .Lgeneral_rust
+    mov rax, fs:[r8 + {GATE}]
+    cmp esi, [rax + {ID_LIMIT}]
+    jae .Lgeneral_flagged
+    test r10b, 3 + {COUNTED}
+    jnz .Lgeneral_counted
+    mov rax, fs:[r8 + {COUNTERS}]
+    or r10d, {COUNTED}
+    test byte ptr fs:[r8 + {FLAGS}], {SHARED_COUNTERS}
+    jnz .Lgeneral_shared
+    FDR_COUNT rsi, .Lgeneral_attention
+.Lgeneral_counted:
+    test byte ptr fs:[r8 + {FLAGS}], {COUNT_ONLY} + {SLOW_CLOCK} + {NO_RSEQ}
+    jnz .Lgeneral_unusual
+
+.Lgeneral_retry:
+    FDR_ARM .Lgeneral_descriptor, rdx
+.Lgeneral_start:
+    mov rcx, fs:[r8 + {BUFFER}]
+    mov eax, [rcx]
+    cmp eax, [rcx + {LIMIT}]
+    jae .Lgeneral_full
+    mov rdi, r9
+    sub rdi, [rcx + {STACK_BASE}]
+    cmp rdi, {STACK_WINDOW}
+    jae .Lgeneral_stack
+    shl edi, {ID_BITS} - 3
+    add edi, esi
+    mov [rcx + rax + 4], edi
+    rdtsc
+    cmp edx, [rcx + {TIME_HIGH}]
+    jne .Lgeneral_time
+    and eax, -4
+    mov edx, [rcx]
+    test r10b, 3
+    jz 1f
+    // Is the last record this function's entry, and recent enough to take back?
+    mov edi, [rcx + rdx - 4]
+    xor edi, esi
+    shl edi, 32 - {ID_BITS}
+    jnz 1f
+    mov edi, eax
+    sub edi, [rcx + rdx - 8]
+    test dil, 3
+    jnz 1f
+    cmp edi, fs:[r8 + {MIN_TICKS}]
+    jae 1f
+    sub edx, 8
+    or r10d, 16
+    jmp 2f
+1:  and r10d, -17
+    mov edi, r10d
+    and edi, 3
+    or eax, edi
+    mov [rcx + rdx], eax
+    add edx, 8
+2:  mov [rcx], edx
+.Lgeneral_end:
+    test r10b, 16
+    jz .Lgeneral_release
+    mov rax, fs:[r8 + {COUNTERS}]
+    lock add qword ptr [rax - 8], 2
+.Lgeneral_release:
+    mov qword ptr fs:[r8 + {BUSY}], 0
+.Lgeneral_done:
+    .cfi_remember_state
+    FDR_POP r10
+    FDR_POP r9
+    FDR_POP r8
+    FDR_POP rdi
+    ret
+    .cfi_restore_state
+    FDR_SEQUENCE .Lgeneral, .Lgeneral_retry
+
+.Lgeneral_stack:
+    mov rdi, r9
+    call fdr_rebase_stack
+    jmp .Lgeneral_retry
+.Lgeneral_time:
+    mov edi, edx
+    call fdr_rebase_time
+    jmp .Lgeneral_retry
+.Lgeneral_shared:
+    lock inc qword ptr [rax + 8 * rsi]
+    jmp .Lgeneral_counted
+.Lgeneral_unusual:
+    test byte ptr fs:[r8 + {FLAGS}], {COUNT_ONLY}
+    jnz .Lgeneral_done
+    test byte ptr fs:[r8 + {FLAGS}], {SLOW_CLOCK}
+    jnz .Lgeneral_rust
+    // Without rseq, a mark tells a signal handler that it has interrupted an append.
+    cmp qword ptr fs:[r8 + {BUSY}], 0
+    jne .Lgeneral_rust
+    mov fs:[r8 + {BUSY}], rsp
+    jmp .Lgeneral_retry
+.Lgeneral_flagged:
+    test esi, {PAUSED}
+    jz .Lgeneral_rust
+    dec dword ptr fs:[r8 + {COUNTDOWN}]
+    jns .Lgeneral_done
+    jmp .Lgeneral_rust
+.Lgeneral_attention:
+    xor r10d, {COUNTED}
+    jmp .Lgeneral_rust
+.Lgeneral_full:
+    mov qword ptr fs:[r8 + {BUSY}], 0
+.Lgeneral_rust:
+    mov edi, r10d
+    and edi, 3 + {COUNTED}
+    mov rdx, r9
+    mov rcx, [rsp + 24]
+    mov rax, [rip + {slow}@GOTPCREL]
+    call fdr_call_preserving
+    jmp .Lgeneral_done
+FDR_END fdr_general
+
+// Writes a Stack or Timestamp record, if there is room, and makes it the buffer's base.
+// The base is invalid until the record is committed, so a restart at most repeats the record.
+// In: rdi. Clobbers rax, rcx, rdx, rdi and the flags.
+.macro FDR_REBASE name, header, shift, size, field, register
+    FDR_ARM .L\name\()_descriptor, rdx
+.L\name\()_start:
+    mov rcx, [rip + fdr_thread@GOTTPOFF]
+    mov rcx, fs:[rcx + {BUFFER}]
+    mov edx, [rcx]
+    cmp edx, [rcx + {LIMIT}]
+    jae .L\name\()_end
+    mov \size ptr [rcx + \field], -1 << 31
+    mov rax, rdi
+    shl rax, \shift
+    or rax, \header
+    mov [rcx + rdx], rax
+    movabs rax, 8 << 32 | 8
+    add rax, [rcx]
+    mov [rcx], rax
+    mov [rcx + \field], \register
+.L\name\()_end:
+    ret
+    FDR_SEQUENCE .L\name, .L\name\()_end
+.endm
+
+FDR_FUNCTION fdr_rebase_stack
+    sub rdi, {STACK_WINDOW} / 2
+    and rdi, -1 << {STACK_BASE_SHIFT}
+    FDR_REBASE stack, {STACK_WORD}, ({VALUE_SHIFT}-{STACK_BASE_SHIFT}), qword, {STACK_BASE}, rdi
+FDR_END fdr_rebase_stack
+
+FDR_FUNCTION fdr_rebase_time
+    FDR_REBASE time, {TIMESTAMP_WORD}, {VALUE_SHIFT}, dword, {TIME_HIGH}, edi
+FDR_END fdr_rebase_time
+
+// Appends bytes that Rust has prepared, unless the thread's buffer has changed since. C convention.
+// In: rdi a `Pending`. Out: eax, 1 if committed.
+FDR_FUNCTION fdr_commit
+    mov r8, rdi
+    FDR_ARM .Lcommit_descriptor, rdx
+.Lcommit_start:
+    mov r9, [rip + fdr_thread@GOTTPOFF]
+    mov r9, fs:[r9 + {BUFFER}]
+    cmp r9, [r8]
+    jne .Lcommit_failed
+    mov rax, [r9]
+    cmp rax, [r8 + 8]
+    jne .Lcommit_failed
+    mov edi, eax
+    add rdi, r9
+    mov rsi, [r8 + 24]
+    mov rcx, [r8 + 32]
+1:  sub rcx, 8
+    jb 2f
+    mov rax, [rsi]
+    mov [rdi], rax
+    add rsi, 8
+    add rdi, 8
+    jmp 1b
+2:  mov rsi, [r8 + 40]
+    mov rcx, [r8 + 48]
+3:  cmp rcx, 8
+    jb 4f
+    mov rax, [rsi]
+    mov [rdi], rax
+    add rsi, 8
+    add rdi, 8
+    sub rcx, 8
+    jmp 3b
+4:  jrcxz 6f
+    mov qword ptr [rdi], 0
+5:  mov al, [rsi + rcx - 1]
+    mov [rdi + rcx - 1], al
+    dec ecx
+    jnz 5b
+6:  mov rax, [r8 + 16]
+    mov [r9], rax
+.Lcommit_end:
+    mov eax, 1
+    ret
+    FDR_SEQUENCE .Lcommit, .Lcommit_failed
+.Lcommit_failed:
+    xor eax, eax
+    ret
+FDR_END fdr_commit
+
+// Calls the C function in rax with rdi, rsi, rdx and rcx, on an aligned stack.
+// Clobbers rax, rcx, rdx and the flags. Vectors keep their full width; nothing here touches the x87.
+FDR_FUNCTION fdr_call_preserving
+    push rbp
+    .cfi_def_cfa_offset 16
+    .cfi_offset rbp, -16
+    mov rbp, rsp
+    .cfi_def_cfa_register rbp
+    .irp register, rdi, rsi, r8, r9, r10, r11, rax, rdx
+    push \register
+    .endr
+    sub rsp, [rip + {globals} + {SAVE_SIZE}]
+    and rsp, -64
+    xor edx, edx
+    .irp at, 512, 520, 528, 536, 544, 552, 560, 568
+    mov [rsp + \at], rdx
+    .endr
+    mov eax, {SAVE_MASK}
+    cmp byte ptr [rip + {globals} + {SAVE_KIND}], 1
+    jb 1f
+    je 2f
+    xsavec64 [rsp]
+    jmp 3f
+1:  fxsave64 [rsp]
+    jmp 3f
+2:  xsave64 [rsp]
+3:  mov rdx, [rbp - 64]
+    call [rbp - 56]
+    cmp byte ptr [rip + {globals} + {SAVE_KIND}], 1
+    jb 4f
+    xor edx, edx
+    mov eax, {SAVE_MASK}
+    xrstor64 [rsp]
+    jmp 5f
+4:  fxrstor64 [rsp]
+5:  lea rsp, [rbp - 48]
+    .irp register, r11, r10, r9, r8, rsi, rdi
+    pop \register
+    .endr
+    pop rbp
+    .cfi_def_cfa rsp, 8
+    ret
+FDR_END fdr_call_preserving
+
+    .popsection
+
+// ---------------------------------------------------------------------------------------------
+// Trampolines, for sleds. This is a template: it is copied to within reach of the sleds, and each
+// PLACEHOLDER is replaced by an offset from the thread pointer. A sled calls with its site word nine
+// bytes before the return address. Every register is kept; the flags only where it says so.
+
+.macro FDR_SITE_WORD register, register32, pushed
+    mov \register, [rsp + \pushed]
+    mov \register32, [\register - 9]
+.endm
+
+.macro FDR_TRAMPOLINE name, kind, limit
+    .p2align 6
+.L\name:
+    push rax
+    push rcx
+    push rdx
+    mov rax, fs:[{PLACEHOLDER} + {GATE}]
+    FDR_SITE_WORD rdx, edx, 24
+    cmp edx, [rax + \limit]
+    jae .L\name\()_uncounted
+  .if \kind == {ENTRY}
+    mov rax, fs:[{PLACEHOLDER} + {COUNTERS}]
+    FDR_COUNT rdx, .L\name\()_uncounted
+  .endif
+    lea rax, [rip + .L\name\()_descriptor]
+    mov fs:[{PLACEHOLDER} + {RSEQ_PLACE}], rax
+.L\name\()_start:
+    mov rcx, fs:[{PLACEHOLDER} + {BUFFER}]
+    lea rax, [rsp + 32]
+    FDR_APPEND \kind, .L\name\()_counted
+.L\name\()_end:
+    pop rdx
+    pop rcx
+    pop rax
+    ret
+.L\name\()_uncounted:
+    mov eax, \kind
+    jmp .Lsled_general
+    .long 0x53053053
+.L\name\()_counted:
+    mov eax, \kind + {COUNTED}
+    jmp .Lsled_general
+.endm
+
+.macro FDR_TEMPLATE_DESCRIPTOR name
+.L\name\()_descriptor:
+    .quad 0, .L\name\()_start - fdr_template, .L\name\()_end - .L\name\()_start, .L\name\()_counted - fdr_template
+.endm
+
+    .pushsection .rodata.fdr_template, "a", @progbits
+    .p2align 6
+    .globl fdr_template
+    .hidden fdr_template
+fdr_template:
+    // A `Template`.
+    FDR_TEMPLATE_DESCRIPTOR sled_entry
+    FDR_TEMPLATE_DESCRIPTOR sled_exit
+    FDR_TEMPLATE_DESCRIPTOR sled_tail
+.Lsled_general_address:
+    .quad 0
+    .quad .Ltemplate_end - fdr_template
+    .irp label, .Lsled_entry, .Lsled_count, .Lsled_exit, .Lsled_tail, .Lsled_tail_flags, .Lsled_tail_if
+    .quad \label - fdr_template
+    .endr
+
+    FDR_TRAMPOLINE sled_entry, {ENTRY}, {ENTRY_LIMIT}
+    FDR_TRAMPOLINE sled_exit, {EXIT}, {EXIT_LIMIT}
+    FDR_TRAMPOLINE sled_tail, {TAIL}, {EXIT_LIMIT}
+
+.Lsled_general:
+    push rsi
+    FDR_SITE_WORD rsi, esi, 32
+    lea rdx, [rsp + 40]
+    call [rip + .Lsled_general_address]
+    pop rsi
+    pop rdx
+    pop rcx
+    pop rax
+    ret
+
+    .p2align 6
+.Lsled_count:
+    push rax
+    push rdx
+    mov rax, fs:[{PLACEHOLDER} + {GATE}]
+    FDR_SITE_WORD rdx, edx, 16
+    cmp edx, [rax + {COUNT_LIMIT}]
+    jae 1f
+    mov rax, fs:[{PLACEHOLDER} + {COUNTERS}]
+    FDR_COUNT rdx, 1f
+    pop rdx
+    pop rax
+    ret
+1:  pop rdx
+    pop rax
+    jmp .Lsled_entry
+
+    // Four bytes for each condition code: a tail exit only if that condition holds.
+.Lsled_tail_if:
+    .irp condition, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15
+    .byte 0x70 + \condition, 62 - 4 * \condition, 0xc3, 0xcc
+    .endr
+.Lsled_tail_flags:
+    pushfq
+    .irp register, rax, rcx, rdx, rsi
+    push \register
+    .endr
+    FDR_SITE_WORD rsi, esi, 40
+    lea rdx, [rsp + 48]
+    mov eax, {TAIL}
+    call [rip + .Lsled_general_address]
+    .irp register, rsi, rdx, rcx, rax
+    pop \register
+    .endr
+    popfq
+    ret
+.Ltemplate_end:
+    .popsection

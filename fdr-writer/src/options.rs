@@ -1,0 +1,191 @@
+//! The builder for a recording's options.
+
+use std::fmt::{self, Display};
+use std::path::Path;
+use std::str::FromStr;
+use std::time::Duration;
+
+use fdr_core::header::Mode;
+
+use crate::config::Config;
+use crate::{Error, ErrorKind};
+
+/// How to record. Each method sets the `fdr record` option of the same name.
+///
+/// Values are checked by [`Recorder::init`](crate::Recorder::init). Options also parse from the text
+/// that `FDR_OPTIONS` takes, and display as it.
+///
+/// ```
+/// use fdr_writer::{Mode, Options};
+///
+/// let options = "size=16M skip='std::*'".parse::<Options>()?.mode(Mode::Stream);
+/// assert_eq!(options.to_string(), "size=16M skip='std::*' mode=stream");
+/// # Ok::<(), fdr_writer::Error>(())
+/// ```
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct Options {
+    text: String,
+    unspeakable: Option<String>,
+}
+
+impl Options {
+    /// A ring of 64 MiB in memory, with every function on.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    fn set(mut self, name: &str, value: impl Display) -> Self {
+        let value = value.to_string();
+        let separator = if self.text.is_empty() { "" } else { " " };
+        match shlex::try_quote(&value) {
+            Ok(quoted) => self.text += &format!("{separator}{name}={quoted}"),
+            Err(_) => {
+                self.unspeakable = Some(format!("option {name}: {value:?} holds a zero byte"))
+            }
+        }
+        self
+    }
+
+    fn set_path(mut self, name: &str, path: &Path) -> Self {
+        if path.to_str().is_none() {
+            self.unspeakable = Some(format!("option {name}: {path:?} is not UTF-8"));
+        }
+        self.set(name, path.display())
+    }
+
+    fn set_duration(self, name: &str, duration: Duration) -> Self {
+        self.set(name, format_args!("{}ns", duration.as_nanos()))
+    }
+
+    /// The options as text, unless a value cannot be written as text.
+    pub(crate) fn text(&self) -> Result<&str, Error> {
+        self.unspeakable
+            .as_ref()
+            .map_or(Ok(&self.text), |why| Err(Error::new(ErrorKind::Options, why)))
+    }
+
+    /// Where the log goes: a path, `fd:N` for an open descriptor, or `unix:SOCKET` for `fdr collect`.
+    ///
+    /// In a path `%p` is the process id, `%h` the host, `%e` the program, `%t` the time and `%%` a
+    /// percent sign. With `%c` the recording goes straight into the file. Without it, the ring is
+    /// the file `PATH.live`, which outlives a kill, and `PATH` is written by each dump.
+    pub fn output(self, output: impl AsRef<Path>) -> Self {
+        self.set_path("output", output.as_ref())
+    }
+
+    /// Keeps the ring in memory, so that no file exists until a dump, and none after a kill.
+    pub fn in_memory(self, in_memory: bool) -> Self {
+        self.set("in-memory", in_memory)
+    }
+
+    /// What to keep.
+    pub fn mode(self, mode: Mode) -> Self {
+        self.set("mode", mode.name())
+    }
+
+    /// The ring's size in bytes, from 16 KiB to 64 GiB. A call takes 16.
+    pub fn size(self, bytes: u64) -> Self {
+        self.set("size", bytes)
+    }
+
+    /// Records only functions that match this glob or another given here.
+    pub fn only(self, glob: &str) -> Self {
+        self.set("only", glob)
+    }
+
+    /// Leaves functions that match this glob off.
+    pub fn skip(self, glob: &str) -> Self {
+        self.set("skip", glob)
+    }
+
+    /// Starts with every function off, until [`enable`](crate::enable) or `fdr enable`.
+    pub fn paused(self, paused: bool) -> Self {
+        self.set("paused", paused)
+    }
+
+    /// Takes back shorter calls that have nothing recorded inside. They are still counted.
+    pub fn min_duration(self, duration: Duration) -> Self {
+        self.set_duration("min-duration", duration)
+    }
+
+    /// Turns the hottest tiny functions off until recording costs this percentage of CPU time.
+    pub fn budget_percent(self, percent: f64) -> Self {
+        self.set("budget", format_args!("{percent}%"))
+    }
+
+    /// Keeps the budget from turning off functions that match this glob.
+    pub fn keep(self, glob: &str) -> Self {
+        self.set("keep", glob)
+    }
+
+    /// Saves a snapshot of each call of a matching function that takes longer than `limit`.
+    pub fn slow(self, glob: &str, limit: Duration) -> Self {
+        self.set("slow", format_args!("{glob}>{}ns", limit.as_nanos()))
+    }
+
+    /// Saves a snapshot whenever a matching function is entered.
+    pub fn on_entry(self, glob: &str) -> Self {
+        self.set("on-entry", glob)
+    }
+
+    /// Saves a snapshot whenever a thread panics.
+    pub fn on_panic(self, on_panic: bool) -> Self {
+        self.set("on-panic", on_panic)
+    }
+
+    /// The directory for triggered snapshots and periodic dumps.
+    pub fn snapshots(self, directory: impl AsRef<Path>) -> Self {
+        self.set_path("snapshots", directory.as_ref())
+    }
+
+    /// The most snapshots that triggers save: 100 unless set. Later triggers are counted.
+    pub fn max_snapshots(self, count: u64) -> Self {
+        self.set("max-snapshots", count)
+    }
+
+    /// The most bytes that those snapshots take together: 1 GiB unless set.
+    pub fn max_snapshot_bytes(self, bytes: u64) -> Self {
+        self.set("max-snapshot-bytes", bytes)
+    }
+
+    /// Dumps the log this often, from a thread of fdr's own, and once more at the end.
+    pub fn every(self, period: Duration) -> Self {
+        self.set_duration("every", period)
+    }
+
+    /// Makes each periodic dump hold only what happened since the one before.
+    pub fn clear(self, clear: bool) -> Self {
+        self.set("clear", clear)
+    }
+
+    /// How many periodic dumps are kept: the latest 10 unless set.
+    pub fn max_dumps(self, count: u64) -> Self {
+        self.set("max-dumps", count)
+    }
+
+    /// Makes the end of the recording wait until no child process records into it.
+    pub fn wait_forks(self, wait: bool) -> Self {
+        self.set("wait-forks", wait)
+    }
+
+    /// Reads `CLOCK_MONOTONIC` even where the TSC is sound. This is several times slower.
+    pub fn monotonic_clock(self, monotonic: bool) -> Self {
+        self.set("clock", if monotonic { "monotonic" } else { "auto" })
+    }
+}
+
+impl FromStr for Options {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        Config::parse(text)?;
+        Ok(Options { text: text.trim().to_owned(), unspeakable: None })
+    }
+}
+
+impl Display for Options {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.text)
+    }
+}

@@ -1,0 +1,118 @@
+//! Who a process is, and whether another still runs.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use super::sys::{self, FileId};
+
+/// A thread as any process in its pid namespace can check on it, packed so that one atomic holds it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Owner(pub u64);
+
+/// Linux allows at most 2^22 process ids.
+const ID_BITS: u32 = 22;
+const ID_MASK: u64 = (1 << ID_BITS) - 1;
+
+impl Owner {
+    /// The calling process's main thread. Signal-safe.
+    pub fn this_process() -> Owner {
+        // The inode numbers of namespaces count up, so their low bits differ. Without /proc, a value
+        // that no other process shares keeps anyone from judging by ids that may mean something else.
+        let unique = || sys::read_clock(libc::CLOCK_MONOTONIC) >> 4;
+        let namespace =
+            FileId::at(c"/proc/self/ns/pid").map_or_else(|_| unique(), |file| file.inode);
+        let pid = sys::pid();
+        Owner((namespace << ID_BITS | u64::from(pid)) << ID_BITS).with_tid(pid)
+    }
+
+    /// Another thread of the same process.
+    pub fn with_tid(self, tid: u32) -> Owner {
+        Owner(self.0 & !ID_MASK | u64::from(tid) & ID_MASK)
+    }
+
+    pub fn pid(self) -> u32 {
+        (self.0 >> ID_BITS & ID_MASK) as u32
+    }
+
+    pub fn tid(self) -> u32 {
+        (self.0 & ID_MASK) as u32
+    }
+
+    /// Whether process ids mean the same to both.
+    pub fn is_comparable(self, other: Owner) -> bool {
+        (self.0 ^ other.0) >> (2 * ID_BITS) == 0
+    }
+
+    /// Whether `observer` can tell for certain that this thread has ended. Signal-safe.
+    pub fn is_gone(self, observer: Owner) -> bool {
+        self.is_comparable(observer) && sys::thread_is_gone(self.pid(), self.tid())
+    }
+}
+
+/// A number that `exec` changes and `fork` keeps.
+pub fn image() -> u32 {
+    // SAFETY: the kernel puts 16 random bytes at `AT_RANDOM`, for the life of the process.
+    let random = unsafe { (libc::getauxval(libc::AT_RANDOM) as *const [u32; 4]).read_unaligned() };
+    // libc makes its stack canary of these bytes, so the log gets only a digest.
+    random.into_iter().fold(0, |digest, word| digest ^ word)
+}
+
+/// An environment variable, unless the program is setuid or otherwise privileged.
+pub fn trusted_variable(name: &str) -> Option<OsString> {
+    // SAFETY: takes only a number.
+    let secure = unsafe { libc::getauxval(libc::AT_SECURE) } != 0;
+    std::env::var_os(name).filter(|_| !secure)
+}
+
+/// The path of the running executable.
+pub fn executable() -> PathBuf {
+    std::env::current_exe().unwrap_or_else(|_| {
+        // SAFETY: the kernel puts a C string at `AT_EXECFN`, for the life of the process.
+        let name =
+            unsafe { std::ffi::CStr::from_ptr(libc::getauxval(libc::AT_EXECFN) as *const _) };
+        name.to_string_lossy().into_owned().into()
+    })
+}
+
+/// The host's name, padded with zeros.
+pub fn host_name() -> [u8; 64] {
+    // The kernel's `struct utsname`.
+    let mut names = [[0_u8; 65]; 6];
+    // SAFETY: the kernel only writes `names`. If it refuses, the name stays empty.
+    let _ = unsafe { sys::call(libc::SYS_uname, [names.as_mut_ptr() as usize]) };
+    fdr_core::nul_padded(&names[1])
+}
+
+/// What `/proc` says about a process.
+pub struct Status {
+    /// Whether its main thread has ended.
+    pub is_zombie: bool,
+    pub parent: u32,
+    pub threads: u64,
+    /// When it started, in nanoseconds of `CLOCK_BOOTTIME`, rounded down.
+    pub started: u64,
+}
+
+impl Status {
+    pub fn of(pid: u32) -> Option<Status> {
+        let text = std::fs::read(format!("/proc/{pid}/stat")).ok()?;
+        // The name comes second, and may hold spaces and parentheses.
+        let after_name = std::str::from_utf8(text.rsplit(|&byte| byte == b')').next()?).ok()?;
+        let fields: Vec<&str> = after_name.split_whitespace().collect();
+        let number = |field: usize| fields.get(field - 3)?.parse::<u64>().ok();
+        Some(Status {
+            is_zombie: fields.first() == Some(&"Z"),
+            parent: number(4)? as u32,
+            threads: number(20)?,
+            started: number(22)? * 10_000_000,
+        })
+    }
+}
+
+/// The calling process, its parent, and so on up.
+pub fn ancestry() -> impl Iterator<Item = u32> {
+    std::iter::successors(Some(sys::pid()), |&pid| {
+        Status::of(pid).map(|status| status.parent).filter(|&pid| pid > 0)
+    })
+    .take(256)
+}

@@ -1,0 +1,7 @@
+//! Linux, as the recorder uses it.
+
+pub mod clock;
+pub mod identity;
+pub mod loaded;
+pub mod mapping;
+pub mod sys;

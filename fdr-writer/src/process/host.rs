@@ -1,0 +1,453 @@
+//! The process's recorder: its sources, its recordings, and what happens to them at start-up, at a
+//! `fork`, when libraries come and go, and at exit.
+//!
+//! One lock guards all of this. It is held with signals blocked, and never while the loader's own
+//! lock is taken, since the loader calls us while it holds that.
+
+use std::cell::Cell;
+use std::ops::{Deref, DerefMut};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex, MutexGuard, Once, PoisonError};
+
+use fdr_core::record::EndReason;
+
+use super::budget::{HEAT_CELLS, Heat};
+use super::session::Session;
+use super::sources::Sources;
+use crate::abi::{Handle, Request, ask};
+use crate::config::Config;
+use crate::error::Context;
+use crate::log::functions::Demangle;
+use crate::os::sys::{self, SavedErrno, SignalsBlocked};
+use crate::os::{identity, loaded};
+use crate::service::{Running, Service};
+use crate::sink::pattern::Naming;
+use crate::sink::{self, Opened, Opener, Sink, ticket};
+use crate::{Error, ErrorKind, arch};
+
+/// A recording that is running, or finalized and not yet closed.
+pub(super) struct Recording {
+    pub handle: Handle,
+    pub session: &'static Session,
+    pub sink: Option<Arc<dyn Sink>>,
+    /// Whether it has been written since it was finalized.
+    pub is_flushed: bool,
+    /// Who started it. A handle that only joined the environment's recording has none.
+    pub opener: Option<Opener>,
+    is_per_process: bool,
+    /// The process that made the log, if this one or its ancestor by `fork` did.
+    creator: Option<u32>,
+    service: Option<Running>,
+}
+
+pub(super) struct Host {
+    pub sources: Sources,
+    pub recordings: Vec<Recording>,
+    /// The session that the sources are bound to. They stay so after its finalization until it is
+    /// flushed, so that threads still have a next event at which to close their buffers.
+    bound: Option<&'static Session>,
+    /// Adds and removes the sources of loaded objects.
+    loader: Option<fn(&mut Sources)>,
+    /// The calls of `dlclose` under way, during which a source's code may vanish.
+    unloading: u32,
+    handles: u64,
+    has_tried_environment: bool,
+    heat: Vec<Heat>,
+}
+
+static HOST: Mutex<Host> = Mutex::new(Host {
+    sources: Sources::new(),
+    recordings: Vec::new(),
+    bound: None,
+    loader: None,
+    unloading: 0,
+    handles: 0,
+    has_tried_environment: false,
+    heat: Vec::new(),
+});
+
+/// The host, locked.
+pub(super) struct Locked(
+    MutexGuard<'static, Host>,
+    #[expect(dead_code, reason = "a guard")] SignalsBlocked,
+);
+
+impl Deref for Locked {
+    type Target = Host;
+
+    fn deref(&self) -> &Host {
+        &self.0
+    }
+}
+
+impl DerefMut for Locked {
+    fn deref_mut(&mut self) -> &mut Host {
+        &mut self.0
+    }
+}
+
+pub(super) fn lock() -> Locked {
+    let blocked = SignalsBlocked::all();
+    Locked(HOST.lock().unwrap_or_else(PoisonError::into_inner), blocked)
+}
+
+/// The host, if it is free and `session`'s code may be patched now. Never waits.
+pub(super) fn try_lock(session: &Session) -> Option<MutexGuard<'static, Host>> {
+    HOST.try_lock().ok().filter(|host| host.unloading == 0 && host.is_bound_to(session))
+}
+
+fn wants_recording() -> bool {
+    [ticket::VARIABLE, "FDR_OPTIONS"]
+        .iter()
+        .any(|name| identity::trusted_variable(name).is_some_and(|value| !value.is_empty()))
+}
+
+impl Host {
+    pub fn sources_and_heat(&mut self) -> (&mut Sources, &mut [Heat]) {
+        (&mut self.sources, &mut self.heat)
+    }
+
+    fn is_bound_to(&self, session: &Session) -> bool {
+        self.bound.is_some_and(|bound| std::ptr::eq(bound, session))
+    }
+
+    pub fn may_patch(&self) -> bool {
+        self.unloading == 0
+    }
+
+    /// Finds a recording. The running one is the one that was started, not a handle that joined it.
+    pub fn recording(&mut self, handle: Handle) -> Result<&mut Recording, Error> {
+        let is_running =
+            |recording: &Recording| recording.opener.is_some() && !recording.session.is_finalized();
+        let found = self.recordings.iter_mut().find(|recording| {
+            recording.handle == handle || handle == Handle::RUNNING && is_running(recording)
+        });
+        found.ok_or_else(|| {
+            Error::new(
+                ErrorKind::NotRecording,
+                "no recording is running; start one, or run the program under `fdr record`",
+            )
+        })
+    }
+
+    /// Brings the sources up to date, and starts the recording that the environment asks for as soon
+    /// as there is something to record. So a shell under `fdr record` never touches the log.
+    pub fn refresh(&mut self, even_if_empty: bool) {
+        let may_start = !self.has_tried_environment && wants_recording();
+        if let Some(loader) =
+            self.loader.filter(|_| may_start || even_if_empty || self.bound.is_some())
+        {
+            loader(&mut self.sources);
+        }
+        if may_start && (even_if_empty || !self.sources.is_empty()) {
+            self.has_tried_environment = true;
+            if let Err(error) = self.start_from_environment() {
+                sys::warn(format_args!(
+                    "{} runs unrecorded: {error}",
+                    identity::executable().display()
+                ));
+            }
+        }
+        if let Some(session) = self.bound.filter(|session| !session.is_finalized()) {
+            self.sources.bind(session);
+            if session.log.control.supervised.load(Relaxed) == 0 {
+                session.log.print_notices();
+            }
+        }
+    }
+
+    fn start_from_environment(&mut self) -> Result<Handle, Error> {
+        let Some(ticket) =
+            identity::trusted_variable(ticket::VARIABLE).filter(|ticket| !ticket.is_empty())
+        else {
+            let options = identity::trusted_variable("FDR_OPTIONS").unwrap_or_default();
+            let in_options =
+                |error: Error| Error::new(error.kind(), format!("FDR_OPTIONS: {error}"));
+            let text =
+                options.to_str().ok_or_else(|| Error::new(ErrorKind::Options, "it is not UTF-8"));
+            let config = text
+                .and_then(|text| Config::parse(&format!("output=%e.%p.fdr {text}")))
+                .and_then(Config::checked);
+            return self.start(config.map_err(in_options)?, Opener::Environment);
+        };
+        let log = ticket::redeem(&ticket).cannot("join the log of `fdr record`")?;
+        let sink = Some(sink::supervised(&log));
+        self.adopt(
+            Opened { log, sink, joined: true, is_per_process: false },
+            None,
+            Opener::Supervisor,
+        )
+    }
+
+    /// Starts a recording for the program, or joins the one that the environment has started.
+    pub fn init(&mut self, config: Config) -> Result<Handle, Error> {
+        self.refresh(true);
+        let Ok(running) = self.recording(Handle::RUNNING) else {
+            return self.start(config, Opener::Program);
+        };
+        if running.opener == Some(Opener::Program) {
+            return Err(Error::new(
+                ErrorKind::AlreadyRecording,
+                "a recording is already running; finalize it first",
+            ));
+        }
+        let own_sink = config
+            .output
+            .map(|output| {
+                sink::for_dumps(output.replace("%c", "").as_ref(), &Naming::this_process())
+            })
+            .transpose()?;
+        let (session, sink) =
+            (running.session, own_sink.map(Arc::from).or_else(|| running.sink.clone()));
+        self.handles += 1;
+        let handle = Handle(self.handles);
+        self.recordings.push(Recording {
+            handle,
+            session,
+            sink,
+            is_flushed: false,
+            opener: None,
+            is_per_process: false,
+            creator: None,
+            service: None,
+        });
+        Ok(handle)
+    }
+
+    fn start(&mut self, config: Config, opener: Opener) -> Result<Handle, Error> {
+        self.adopt(sink::open(&config, &Naming::this_process(), opener)?, Some(config), opener)
+    }
+
+    fn adopt(
+        &mut self,
+        opened: Opened,
+        config: Option<Config>,
+        opener: Opener,
+    ) -> Result<Handle, Error> {
+        let Opened { log, sink, joined, is_per_process } = opened;
+        let config = config
+            .filter(|_| !joined)
+            .map_or_else(|| log.config(), Ok)
+            .inspect_err(|_| log.retire())?;
+        let session = Session::new(log, config)?;
+        let start_service = || {
+            Service::new(
+                session.log,
+                &session.config,
+                sink.as_deref(),
+                &Naming::this_process(),
+                false,
+            )?
+            .start()
+            .cannot("start a thread")
+        };
+        let service = (!joined && Service::is_needed(&session.config))
+            .then(start_service)
+            .transpose()
+            .inspect_err(|_| session.retire())?;
+        if session.budget.is_some() {
+            self.heat.resize(HEAT_CELLS, Heat::default());
+        }
+        watch_the_process();
+        self.unbind();
+        session.start();
+        self.bound = Some(session);
+        self.handles += 1;
+        let (handle, creator) = (Handle(self.handles), (!joined).then(sys::pid));
+        self.recordings.push(Recording {
+            handle,
+            session,
+            sink: sink.map(Arc::from),
+            is_flushed: false,
+            opener: Some(opener),
+            is_per_process,
+            creator,
+            service,
+        });
+        self.refresh(false);
+        Ok(handle)
+    }
+
+    fn unbind(&mut self) {
+        self.bound = None;
+        self.sources.unbind(self.unloading == 0);
+    }
+
+    /// Unpatches the code of a session that has been finalized.
+    pub fn unbind_finalized(&mut self, session: &Session) {
+        if self.is_bound_to(session) && session.is_finalized() {
+            self.unbind();
+        }
+    }
+
+    /// Takes a recording out, finalized, for [`Recording::close`].
+    pub fn take(&mut self, handle: Handle) -> Option<Recording> {
+        let recording = self
+            .recordings
+            .remove(self.recordings.iter().position(|recording| recording.handle == handle)?);
+        recording.finalize();
+        Some(recording)
+    }
+
+    /// In a forked child, which has the parent's seats and none of its other threads.
+    fn become_child(&mut self) {
+        arch::thread().forget_place();
+        self.unloading = 0;
+        for recording in &mut self.recordings {
+            std::mem::forget(recording.service.take());
+            recording.session.wipe();
+        }
+        let Ok(running) = self.recording(Handle::RUNNING) else { return };
+        let (handle, session) = (running.handle, running.session);
+        let Some(opener) = running.opener.filter(|_| running.is_per_process) else {
+            session.process();
+            return;
+        };
+        self.recordings.retain(|recording| !std::ptr::eq(recording.session, session));
+        session.finalize();
+        session.retire();
+        match self.start(session.config.clone(), opener) {
+            Ok(_) => {
+                self.recordings.last_mut().into_iter().for_each(|started| started.handle = handle)
+            }
+            Err(error) => {
+                sys::warn(format_args!("process {} runs unrecorded: {error}", sys::pid()))
+            }
+        }
+    }
+}
+
+impl Recording {
+    /// Stops recording, unless this handle only joined.
+    pub fn finalize(&self) {
+        if self.opener.is_some() {
+            self.session.finalize();
+            let thread = arch::thread();
+            if thread.place_in(self.session).is_some()
+                && !thread.is_interrupted(arch::stack_pointer())
+            {
+                thread.quietly(|| thread.leave(EndReason::FINALIZED));
+            }
+        }
+    }
+
+    /// Writes what is left to write and frees the log. Call it without the host's lock.
+    pub fn close(self, demangle: Demangle) -> Result<(), Error> {
+        let session = self.session;
+        let sink = self.sink.as_deref().filter(|sink| sink.is_continuous() || !self.is_flushed);
+        if self.opener.is_none() {
+            return sink.map_or(Ok(()), |sink| sink.dump(session.log));
+        }
+        self.service.and_then(Running::stop).iter_mut().for_each(Service::finish);
+        session.close(sink, self.creator == Some(sys::pid()), |log| {
+            log.notice_unmatched(&session.config, demangle);
+            log.print_notices();
+        })
+    }
+}
+
+thread_local! {
+    static FORKING: Cell<Option<std::mem::ManuallyDrop<Locked>>> = const { Cell::new(None) };
+}
+
+/// Installs the handlers for thread exits and forks.
+fn watch_the_process() {
+    extern "C" fn before_fork() {
+        let host = lock();
+        // The fork orders this for the child, and the parent has the lock.
+        host.recordings
+            .iter()
+            .for_each(|recording| recording.session.log.control.is_shared.store(1, Relaxed));
+        FORKING.set(Some(std::mem::ManuallyDrop::new(host)));
+    }
+    extern "C" fn in_parent() {
+        drop(FORKING.take().map(std::mem::ManuallyDrop::into_inner));
+    }
+    extern "C" fn in_child() {
+        let _errno = SavedErrno::new();
+        FORKING
+            .take()
+            .map(std::mem::ManuallyDrop::into_inner)
+            .iter_mut()
+            .for_each(|host| host.become_child());
+    }
+    static INSTALLED: Once = Once::new();
+    INSTALLED.call_once(|| {
+        super::thread::watch_exits();
+        // SAFETY: the handlers may be called at any time. If there is no memory for them, a child
+        // still finds its gates wiped.
+        unsafe { libc::pthread_atfork(Some(before_fork), Some(in_parent), Some(in_child)) };
+    });
+}
+
+/// Keeps this copy loaded, since it may start recording. Call it without the host's lock.
+pub(super) fn pin() {
+    static PINNED: Once = Once::new();
+    if lock().loader.is_none() {
+        PINNED.call_once(loaded::pin_this_object);
+    }
+}
+
+/// Arranges for open recordings to be closed once every destructor of the process has run.
+///
+/// Called by this object's destructor: a handler that is added then runs after all the others.
+pub fn close_after_destructors() {
+    extern "C" fn close_all(_: *mut std::ffi::c_void) {
+        // `fdr record` closes its own log, which can then take calls up to the last instruction.
+        let is_ours = |recording: &&Recording| recording.opener != Some(Opener::Supervisor);
+        loop {
+            let mut host = lock();
+            let last = host.recordings.iter().rfind(is_ours).map(|recording| recording.handle);
+            let (Some(recording), demangle) =
+                (last.and_then(|handle| host.take(handle)), host.sources.demangle)
+            else {
+                return;
+            };
+            drop(host);
+            recording.close(demangle).unwrap_or_else(sys::warn);
+        }
+    }
+    unsafe extern "C" {
+        fn __cxa_atexit(
+            handler: extern "C" fn(*mut std::ffi::c_void),
+            argument: *mut std::ffi::c_void,
+            object: *mut std::ffi::c_void,
+        ) -> i32;
+    }
+    // A copy with a recording is pinned, so this is the exit of the process and not a `dlclose`.
+    if !lock().recordings.is_empty() {
+        // SAFETY: the handler may be called at any time. Other C libraries may never call it.
+        if !cfg!(target_env = "gnu")
+            || unsafe { __cxa_atexit(close_all, std::ptr::null_mut(), std::ptr::null_mut()) } != 0
+        {
+            close_all(std::ptr::null_mut());
+        }
+    }
+}
+
+/// Makes `loader` the finder of sources in loaded objects, whose symbols `demangle` makes readable.
+pub fn set_loader(loader: fn(&mut Sources), demangle: Demangle) {
+    let mut host = lock();
+    (host.loader, host.sources.demangle) = (Some(loader), demangle);
+}
+
+/// Has the host look for objects that were loaded or unloaded.
+pub fn rescan() {
+    let _errno = SavedErrno::new();
+    // The host reports its own failures, and the program runs on.
+    let _ = ask(Request::Rescan);
+}
+
+/// Runs `unload`, during which no code of an earlier object is patched, and then looks at what is left.
+pub fn unloading<T>(unload: impl FnOnce() -> T) -> T {
+    lock().unloading += 1;
+    let result = unload();
+    let _errno = SavedErrno::new();
+    let mut host = lock();
+    host.refresh(false);
+    host.unloading = host.unloading.saturating_sub(1);
+    if let Some(session) = host.bound.filter(|_| host.may_patch()) {
+        host.sources.catch_up(session);
+    }
+    result
+}
