@@ -1,1 +1,13 @@
-//! Patches XRay sleds at run time for the fdr flight data recorder.
+//! Patches XRay sleds at run time, and is the source of libfdr.
+//!
+//! Programs do not depend on this crate. They run with `libfdr.so` preloaded, as `fdr record`
+//! arranges, or link it and include `fdr.h`. The `fdr` command builds and ships both.
+//!
+//! As a Rust library it offers only [`inspect`], which says what is instrumented in a file.
+
+mod elf;
+
+pub use elf::{Error, Instrumentation, inspect};
+
+#[cfg(all(feature = "runtime", recorder))]
+mod runtime;

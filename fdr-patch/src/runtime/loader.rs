@@ -1,0 +1,157 @@
+//! Learns of the objects in the process, before their constructors run, and of their unloading.
+//!
+//! glibc's start files make every object call `__gmon_start__`, if anyone defines it, just before its
+//! constructors. So `dlopen` needs no wrapper, which would change whose `$ORIGIN` and RUNPATH it uses,
+//! and a library needs nothing of ours linked in.
+
+use std::ffi::{c_int, c_void};
+use std::sync::{Arc, Mutex, Once, PoisonError};
+
+use fdr_writer::__internal::loaded::{self, Loaded};
+use fdr_writer::__internal::{self as writer, Sources, sys};
+use memmap2::Mmap;
+use object::Object;
+
+use super::hooks::{self, Hooked};
+use super::sleds::Sleds;
+use crate::elf::{self, Elf};
+
+/// A loaded object with its file.
+pub struct Image {
+    pub loaded: Loaded,
+    file: Mmap,
+}
+
+impl Image {
+    fn open(loaded: &Loaded) -> Option<Image> {
+        let file = std::fs::File::open(loaded.openable()).ok()?;
+        // SAFETY: a file that is loaded cannot change without wrecking the program as well.
+        let image = Image { loaded: loaded.clone(), file: unsafe { Mmap::map(&file) }.ok()? };
+        // A new version may have been renamed over the one that is loaded.
+        let is_same = image.elf()?.build_id().ok()?.unwrap_or_default() == loaded.build_id;
+        is_same.then_some(image)
+    }
+
+    pub fn elf(&self) -> Option<Elf<'_>> {
+        elf::parse(&self.file).ok()
+    }
+}
+
+struct Known {
+    loaded: Loaded,
+    key: u64,
+    /// A place that patching changes, and that therefore tells a reloaded copy from this one.
+    first_sled: Option<usize>,
+}
+
+struct Loader {
+    known: Vec<Known>,
+    changes: [u64; 2],
+    /// Small even numbers; an object's hooks have the odd one after. Macro sites use addresses.
+    next_key: u64,
+}
+
+/// Used only under the host's lock, so it is never contended.
+static LOADER: Mutex<Loader> =
+    Mutex::new(Loader { known: Vec::new(), changes: [0; 2], next_key: 0 });
+
+fn is_same(one: &Loaded, other: &Loaded) -> bool {
+    (one.bias, &one.name, &one.build_id) == (other.bias, &other.name, &other.build_id)
+}
+
+fn scan(sources: &mut Sources) {
+    let loader = &mut *LOADER.lock().unwrap_or_else(PoisonError::into_inner);
+    let changes = loaded::changes();
+    let before = std::mem::replace(&mut loader.changes, changes);
+    if changes == before && !loader.known.is_empty() {
+        return;
+    }
+    let all = loaded::all();
+    let may_be_reloaded = changes[0] != before[0] && changes[1] != before[1];
+    loader.known.retain(|known| {
+        // SAFETY: the address is inside an object that is loaded just as it was then.
+        let is_fresh = |sled| may_be_reloaded && unsafe { super::sled::is_as_compiled(sled) };
+        let stays = all.iter().any(|loaded| is_same(loaded, &known.loaded))
+            && !known.first_sled.is_some_and(is_fresh);
+        if !stays {
+            sources.remove(known.key);
+            sources.remove(known.key + 1);
+        }
+        stays
+    });
+    for loaded in all {
+        if !loader.known.iter().any(|known| is_same(&known.loaded, &loaded)) {
+            loader.next_key += 2;
+            let first_sled = Image::open(&loaded)
+                .and_then(|image| add(Arc::new(image), loader.next_key, sources));
+            loader.known.push(Known { loaded, key: loader.next_key, first_sled });
+        }
+    }
+}
+
+/// Adds an object's sources, and gives the address of its first entry sled.
+fn add(image: Arc<Image>, key: u64, sources: &mut Sources) -> Option<usize> {
+    let elf = image.elf()?;
+    if image.loaded.name.as_os_str().is_empty() {
+        hooks::learn_aliases(&elf);
+    }
+    if let Some(hooked) = Hooked::new(&image, &elf) {
+        sources.add(key + 1, Box::new(hooked));
+    }
+    let sleds = Sleds::new(&image, &elf).inspect_err(|why| {
+        sys::warn(format_args!("{} is not recorded: {why}", image.loaded.file(0).path.display()));
+    });
+    let sleds = sleds.ok()??;
+    let first = sleds.first_entry();
+    sources.add(key, Box::new(sleds));
+    first
+}
+
+/// libfdr's constructor. A static program names it to pull libfdr out of the archive.
+#[unsafe(no_mangle)]
+pub extern "C" fn fdr_start() {
+    static STARTED: Once = Once::new();
+    // Outside the `Once`, since this takes the loader's lock, under which we may also be called.
+    let is_host = writer::is_host();
+    STARTED.call_once(|| {
+        let _errno = sys::SavedErrno::new();
+        // SAFETY: this comes before the recorder's own handlers of `fork`, so it locks the allocator
+        // after they have allocated and unlocks it before they do.
+        unsafe { dlmalloc::enable_alloc_after_fork() };
+        if is_host {
+            writer::set_loader(scan, fdr_core::names::demangle);
+        }
+    });
+    writer::rescan();
+}
+
+#[used]
+#[unsafe(link_section = ".init_array.00099")]
+static CONSTRUCTOR: extern "C" fn() = fdr_start;
+
+/// Called by each object that is loaded, before its constructors.
+#[unsafe(no_mangle)]
+pub extern "C" fn __gmon_start__() {
+    fdr_start();
+}
+
+/// gcc's AddressSanitizer refuses to start after a preloaded library unless it is told that this is fine.
+#[unsafe(no_mangle)]
+pub extern "C" fn __asan_default_options() -> *const std::ffi::c_char {
+    c"verify_asan_link_order=0".as_ptr()
+}
+
+/// Wraps `dlclose`, which does not care who calls it.
+///
+/// # Safety
+///
+/// As for `dlclose`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn dlclose(handle: *mut c_void) -> c_int {
+    // SAFETY: the next definition of this symbol has this type.
+    let next: Option<unsafe extern "C" fn(*mut c_void) -> c_int> =
+        unsafe { std::mem::transmute(libc::dlsym(libc::RTLD_NEXT, c"dlclose".as_ptr())) };
+    // A static program has no next one, and a library may always stay loaded.
+    // SAFETY: the caller's promise.
+    next.map_or(0, |next| writer::unloading(|| unsafe { next(handle) }))
+}

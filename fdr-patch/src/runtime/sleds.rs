@@ -1,0 +1,234 @@
+//! The sleds of one loaded object, as a source of functions.
+
+use std::cell::Cell;
+use std::io;
+use std::ops::Range;
+use std::sync::Arc;
+
+use fdr_core::header::Mode;
+use fdr_core::table::{Function, Object};
+use fdr_writer::__internal::{FunctionInfo, ObjectFile, Source, word};
+
+use super::code::{protect, synchronize_cores};
+use super::island::{self, Island};
+use super::loader::Image;
+use super::{event, sled};
+use crate::elf::map::{self, Kind, Sled};
+use crate::elf::{Elf, symbols};
+
+/// The bytes after a sled that say what kind of jump follows it.
+const LOOK_AHEAD: usize = 3;
+
+/// What a sled was last given: its site word, 1 for an event sled that is on, or zero. `None` while it
+/// is as compiled.
+type Applied = Cell<Option<u32>>;
+
+pub struct Sleds {
+    image: Arc<Image>,
+    file: ObjectFile,
+    sleds: Vec<Sled>,
+    /// Each function's part of `sleds`.
+    functions: Vec<Range<usize>>,
+    applied: Vec<Applied>,
+    island: Result<Island, io::ErrorKind>,
+    has_chosen_entry: bool,
+}
+
+fn len(kind: Kind) -> usize {
+    if kind.is_event() { event::len(kind) } else { sled::LEN }
+}
+
+impl Sleds {
+    /// Nothing if the object has no sleds.
+    pub fn new(image: &Arc<Image>, elf: &Elf<'_>) -> Result<Option<Sleds>, String> {
+        let Some(table) = map::Table::of(elf).filter(|table| !table.bytes.is_empty()) else {
+            return Ok(None);
+        };
+        let loaded = &image.loaded;
+        let span = |address: u64, len: usize| {
+            let start = loaded.bias.wrapping_add(address as usize);
+            start..start.saturating_add(len)
+        };
+        let in_memory = span(table.address, table.bytes.len());
+        // SAFETY: the range is checked to be loaded, and nothing writes to the table.
+        if loaded.segment(in_memory.clone()).is_none()
+            || unsafe { std::slice::from_raw_parts(in_memory.start as *const u8, in_memory.len()) }
+                != table.bytes
+        {
+            return Err("the file has changed since it was loaded".into());
+        }
+        let mut sleds = table.sleds().map_err(|error| error.to_string())?;
+        // A linker may keep the entry of code that it has discarded.
+        sleds.retain(|sled| {
+            loaded
+                .segment(span(sled.address, len(sled.kind)))
+                .is_some_and(|segment| segment.protection & libc::PROT_EXEC != 0)
+        });
+        if let Some(odd) = sleds.iter().find(|sled| sled.address % 2 != 0) {
+            return Err(format!("its sled at {:#x} is not aligned to 2 bytes", odd.address));
+        }
+        let addresses = || sleds.iter().map(|sled| span(sled.address, len(sled.kind)));
+        let Some(code) =
+            addresses().reduce(|all, next| all.start.min(next.start)..all.end.max(next.end))
+        else {
+            return Ok(None);
+        };
+        let parts = map::functions(&sleds)
+            .scan(0, |start, sleds| Some(std::mem::replace(start, *start + sleds.len())..*start));
+        Ok(Some(Sleds {
+            image: Arc::clone(image),
+            file: loaded.file(Object::SLEDS),
+            functions: parts.collect(),
+            applied: vec![Cell::new(None); sleds.len()],
+            sleds,
+            island: island::near(&code).map_err(|error| error.kind()),
+            has_chosen_entry: false,
+        }))
+    }
+
+    fn address(&self, sled: &Sled) -> usize {
+        self.image.loaded.bias.wrapping_add(sled.address as usize)
+    }
+
+    pub fn first_entry(&self) -> Option<usize> {
+        self.sleds.iter().find(|sled| sled.kind.is_entry()).map(|sled| self.address(sled))
+    }
+
+    /// Each sled that `words` would change, with what it has and what it should be given.
+    fn changes<'a>(
+        &'a self,
+        words: &'a [u32],
+        mode: Mode,
+    ) -> impl Iterator<Item = (&'a Applied, &'a Sled, u32)> + Clone {
+        let records = move |site: u32| site != 0 && site & word::PAUSED == 0 && mode != Mode::Count;
+        // A function that the budget has turned off still has its events recorded.
+        let events = u32::from(words.iter().any(|&site| records(site)));
+        let sleds = self
+            .functions
+            .iter()
+            .zip(words)
+            .flat_map(|(part, &site)| part.clone().map(move |index| (index, site)));
+        sleds.filter_map(move |(index, site)| {
+            let (sled, applied) = self.sleds.get(index).zip(self.applied.get(index))?;
+            let wanted = match sled.kind {
+                Kind::Entry | Kind::EntryWithArgument => site,
+                Kind::Exit | Kind::Tail => Some(site).filter(|&site| records(site)).unwrap_or(0),
+                Kind::CustomEvent | Kind::TypedEvent => events,
+            };
+            // As compiled, these two kinds are as cheap as they get when off.
+            let now =
+                applied.get().or((sled.kind == Kind::Exit || sled.kind.is_event()).then_some(0));
+            (now != Some(wanted)).then_some((applied, sled, wanted))
+        })
+    }
+
+    /// Gives the part of each code segment that lies in `span` its own protection, and `more`.
+    fn protect(&self, span: &Range<usize>, more: i32) -> io::Result<()> {
+        let code = self
+            .image
+            .loaded
+            .segments
+            .iter()
+            .filter(|segment| segment.protection & libc::PROT_EXEC != 0);
+        code.map(|segment| {
+            (
+                span.start.max(segment.addresses.start)..span.end.min(segment.addresses.end),
+                segment.protection,
+            )
+        })
+        .filter(|(part, _)| !part.is_empty())
+        // SAFETY: the pages keep what the loader allowed.
+        .try_for_each(|(part, protection)| unsafe { protect(part, protection | more) })
+    }
+
+    fn patch(&self, words: &[u32], mode: Mode, island: &Island) -> io::Result<()> {
+        let changes = self.changes(words, mode);
+        let spans = changes
+            .clone()
+            .map(|(_, sled, _)| self.address(sled)..self.address(sled) + len(sled.kind));
+        let Some(span) = spans.reduce(|all, next| all.start.min(next.start)..all.end.max(next.end))
+        else {
+            return Ok(());
+        };
+        let code = |sled: &Sled| {
+            let (start, end) = (self.address(sled), self.address(sled) + len(sled.kind));
+            // A tail sled is followed by its jump, of which only a `ret` is shorter than the look-ahead.
+            let ahead =
+                (sled.kind == Kind::Tail).then(|| self.image.loaded.segment(start..end)).flatten();
+            let ahead = ahead.map_or(0, |segment| LOOK_AHEAD.min(segment.addresses.end - end));
+            // SAFETY: `new` checked that the sled is in a segment, and the host applies nothing while
+            // an object may be unloaded.
+            unsafe { sled::code(start, end - start + ahead) }
+        };
+        let is_known = |sled: &Sled| {
+            if sled.kind.is_event() {
+                event::is_known(sled.kind, code(sled))
+            } else {
+                sled::is_known(sled.kind, &sled::load(code(sled)))
+            }
+        };
+        if !changes.clone().all(|(_, sled, _)| is_known(sled)) {
+            return Err(io::ErrorKind::InvalidData.into());
+        }
+
+        self.protect(&span, libc::PROT_WRITE).inspect_err(|_| _ = self.protect(&span, 0))?;
+        for step in 0..4 {
+            for (_, sled, wanted) in changes.clone() {
+                let (address, code) = (self.address(sled), code(sled));
+                // SAFETY: the sled is writable now, and `new` checked its alignment.
+                unsafe {
+                    if sled.kind.is_event() {
+                        event::step(step, sled.kind, address, code, wanted != 0, island.event);
+                    } else {
+                        sled::Change::new(sled.kind, address, code, wanted, &island.trampolines)
+                            .step(step, code);
+                    }
+                }
+            }
+            synchronize_cores();
+        }
+        // The code is patched either way; if it stays writable, it still runs.
+        let _ = self.protect(&span, 0);
+        Ok(())
+    }
+}
+
+impl Source for Sleds {
+    fn file(&self) -> &ObjectFile {
+        &self.file
+    }
+
+    fn count(&self) -> usize {
+        self.functions.len()
+    }
+
+    fn describe(&self, add: &mut dyn FnMut(&[FunctionInfo<'_>])) {
+        let Some(elf) = self.image.elf() else { return };
+        let addresses: Vec<u64> =
+            map::functions(&self.sleds).map(|sleds| sleds[0].function).collect();
+        let mut functions = symbols::describe(&elf, &addresses);
+        for (function, sleds) in functions.iter_mut().zip(map::functions(&self.sleds)) {
+            if !map::has_entry(sleds) {
+                function.flags |= Function::HIDDEN;
+            }
+        }
+        add(&functions);
+    }
+
+    fn index_at(&self, address: usize) -> Option<usize> {
+        let address = address.wrapping_sub(self.image.loaded.bias) as u64;
+        map::functions(&self.sleds).position(|sleds| sleds[0].function == address)
+    }
+
+    fn apply(&mut self, words: &[u32], mode: Mode) -> io::Result<()> {
+        let island = self.island.as_mut().map_err(|kind| *kind)?;
+        // A sled's call never changes, so the first recording decides which trampoline entries get.
+        if !std::mem::replace(&mut self.has_chosen_entry, true) && mode == Mode::Count {
+            island.trampolines.entry = island.trampolines.count;
+        }
+        let island = *island;
+        self.patch(words, mode, &island)?;
+        self.changes(words, mode).for_each(|(applied, _, wanted)| applied.set(Some(wanted)));
+        Ok(())
+    }
+}
