@@ -2,16 +2,28 @@
 
 mod cargo;
 mod cc;
+#[cfg(recorder)]
+mod collect;
 mod convert;
 mod coverage;
 mod diff;
 mod info;
 mod libs;
+#[cfg(recorder)]
+mod live;
 mod merge;
+#[cfg(recorder)]
+mod record;
 mod report;
 mod slowest;
+#[cfg(recorder)]
+mod snapshot;
+#[cfg(recorder)]
+mod switch;
 mod tail;
 mod view;
+#[cfg(recorder)]
+mod wait;
 
 use std::process::ExitCode;
 
@@ -29,6 +41,8 @@ struct Cli {
 enum Command {
     Cc(cc::Args),
     Cargo(cargo::Args),
+    #[cfg(recorder)]
+    Record(Box<record::Args>),
     Report(report::Args),
     Tail(tail::Args),
     Slowest(slowest::Args),
@@ -37,6 +51,18 @@ enum Command {
     Info(info::Args),
     Convert(convert::Args),
     Merge(merge::Args),
+    #[cfg(recorder)]
+    Snapshot(snapshot::Args),
+    /// Turn functions of a running recording on
+    #[cfg(recorder)]
+    Enable(switch::Args),
+    /// Turn functions of a running recording off
+    #[cfg(recorder)]
+    Disable(switch::Args),
+    #[cfg(recorder)]
+    Wait(wait::Args),
+    #[cfg(recorder)]
+    Collect(collect::Args),
     Libs(libs::Args),
 }
 
@@ -52,6 +78,18 @@ fn run(cli: Cli) -> anyhow::Result<ExitCode> {
         Command::Info(args) => info::run(args),
         Command::Convert(args) => convert::run(args),
         Command::Merge(args) => merge::run(args),
+        #[cfg(recorder)]
+        Command::Record(args) => record::run(*args),
+        #[cfg(recorder)]
+        Command::Snapshot(args) => snapshot::run(args),
+        #[cfg(recorder)]
+        Command::Enable(args) => switch::run(args, true),
+        #[cfg(recorder)]
+        Command::Disable(args) => switch::run(args, false),
+        #[cfg(recorder)]
+        Command::Wait(args) => wait::run(args),
+        #[cfg(recorder)]
+        Command::Collect(args) => collect::run(args),
         Command::Libs(args) => libs::run(args),
     }
 }

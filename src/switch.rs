@@ -1,0 +1,38 @@
+//! `fdr enable` and `fdr disable`: turn functions of a running recording on and off.
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use fdr_core::names::demangle;
+
+use crate::live::Target;
+
+#[derive(clap::Args)]
+#[command(
+    after_help = "Each process carries the command out at its next instrumented call. Only the log's owner can give one.
+
+Examples:
+  fdr record --paused -- ./server &
+  fdr enable run.fdr             record from now on
+  fdr disable run.fdr 'json::*'  except these
+  fdr disable run.fdr            pause again"
+)]
+pub struct Args {
+    #[command(flatten)]
+    target: Target,
+    /// The functions, by demangled name [default: all that the options and the budget allow]
+    glob: Option<String>,
+}
+
+pub fn run(args: Args, on: bool) -> Result<ExitCode> {
+    let matched = args.target.open()?.switch(on, args.glob.as_deref(), demangle)?;
+    match args.glob.filter(|_| matched == 0) {
+        Some(glob) => {
+            eprintln!(
+                "fdr: '{glob}' matches no function that is loaded now; a glob matches the whole name, so try '*{glob}*'"
+            );
+            Ok(ExitCode::FAILURE)
+        }
+        None => Ok(ExitCode::SUCCESS),
+    }
+}
