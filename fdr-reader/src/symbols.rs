@@ -17,6 +17,9 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::{Caveat, CaveatKind, Function, FunctionIndex, Location, Log, Object, Options, text};
 
+/// Past `endbr64` and an entry sled, and short of the end of the smallest function with sleds.
+const FIRST_ROW_WITHIN: u64 = 20;
+
 /// Where each function is in the source, as far as that is known.
 #[derive(Debug, Default)]
 pub struct Locations {
@@ -73,7 +76,11 @@ impl Locations {
         let context = addr2line::Context::from_dwarf(dwarf).ok()?;
         let (before, mut names) = (self.found.len(), FxHashMap::<&str, Arc<str>>::default());
         for function in functions {
-            if let Ok(Some(at)) = context.find_location(function.address)
+            // Where the sled comes before the function's first row, it lies in the previous function's.
+            let start = function.address;
+            let rows = context.find_location_range(start, start.saturating_add(FIRST_ROW_WITHIN));
+            let own = rows.into_iter().flatten().find(|(address, ..)| *address >= start);
+            if let Some(at) = own.map(|row| row.2).or_else(|| context.find_location(start).ok()?)
                 && let Some(name) = at.file
             {
                 let file = names.entry(name).or_insert_with(|| tidy(name)).clone();

@@ -1,5 +1,6 @@
 //! Tests that run the `fdr` command as a user does. One module per topic.
 
 mod libs;
+mod names;
 mod reading;
 mod support;
