@@ -57,7 +57,7 @@ measure() {
 
 # row TITLE EVENTS FILE: prints the last measurement beside uftrace's rate.
 row() {
-    awk -v title="$1" -v events="$2" -v bytes="$(du -sb "$3" | cut -f1)" -v nanos="$nanos" \
+    awk -v title="$1" -v events="$2" -v bytes="$(du -sB1 "$3" | cut -f1)" -v nanos="$nanos" \
         -v kilobytes="$kilobytes" -v peer="$peer_rate" 'BEGIN {
         rate = events * 1e9 / nanos
         printf "%-28s %9.1f %11.1f %10.1f %8.1f %12.2f\n",
@@ -87,7 +87,7 @@ ours() {
 }
 
 build loop loop.c
-build sqlite -I"$sqlite" "$sqlite/sqlite3.c" "${WORKLOAD:-$root/benches/workloads/sqlite_load.c}" -lm
+build sqlite -I"$sqlite" "$sqlite/sqlite3.c" "$root/benches/workloads/sqlite_load.c" -lm
 
 printf '%-28s %9s %11s %10s %8s %12s\n' log 'M events' 'M events/s' 'x uftrace' 'peak MB' 'bytes/event'
 peer loop loop 20000000

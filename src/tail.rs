@@ -67,9 +67,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
                 writeln!(out, "No calls: {}.", view::why_empty(&log))?
             }
             Format::Table => {
-                tails.try_for_each(|(thread, tail)| {
-                    print(&log, thread, &tail, args.last.is_some(), out)
-                })?;
+                tails.try_for_each(|(thread, tail)| print(&log, thread, &tail, out))?;
                 view::rest(out, threads.len(), top)?;
             }
             Format::Csv => {
@@ -104,13 +102,7 @@ fn fields(log: &Log, thread: &Thread, tail: &Tail) -> Value {
     view::joined(view::thread_fields(thread), figures)
 }
 
-fn print(
-    log: &Log,
-    thread: &Thread,
-    tail: &Tail,
-    by_time: bool,
-    out: &mut dyn Write,
-) -> io::Result<()> {
+fn print(log: &Log, thread: &Thread, tail: &Tail, out: &mut dyn Write) -> io::Result<()> {
     let state = if thread.has_ended { "ended" } else { "last event" };
     let ago = (log.start_time() + thread.end.into()).elapsed().ok().filter(|_| log.is_running());
     let ago = ago.map_or(String::new(), |ago| format!(", {} ago", duration(ago.into())));
@@ -121,8 +113,8 @@ fn print(
             "(its earlier records are gone, so outer calls that never ended are unknown)"
         )?;
     }
-    if tail.is_cut && by_time {
-        writeln!(out, "(that time holds more calls than --calls; these are the last)")?;
+    if tail.is_cut {
+        writeln!(out, "(earlier calls are left out; --calls N shows more)")?;
     }
     if tail.lines.is_empty() {
         writeln!(out, "(no open call)")?;

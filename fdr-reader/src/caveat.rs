@@ -61,7 +61,7 @@ pub(crate) fn describe(log: &Log) -> Vec<Caveat> {
     use CaveatKind::*;
     let (mut caveats, missing, recordings) = (Vec::new(), log.missing(), log.recordings());
     let mut say = |kind, message: String| caveats.push(Caveat { kind, message });
-    let covered = log.span().map_or("nothing".into(), |span| {
+    let covered = log.span().map_or("no event".into(), |span| {
         let length = fdr_core::Nanos(span.end().0 - span.start().0);
         format!("{} (from {} to {})", duration(length), time(*span.start()), time(*span.end()))
     });

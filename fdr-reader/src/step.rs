@@ -78,6 +78,7 @@ pub struct Call<'a> {
     /// Its function, start, arguments and task.
     pub frame: &'a Frame,
     /// The frames under it, outermost first. The last is its parent, and their number its depth.
+    /// A call that was suspended and never resumed has only those on its own stack.
     pub callers: &'a [Frame],
     /// When it ended, or was last known to be open.
     pub end: Nanos,

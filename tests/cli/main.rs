@@ -3,4 +3,5 @@
 mod libs;
 mod names;
 mod reading;
+mod stacks;
 mod support;

@@ -46,11 +46,7 @@ pub(super) fn scan(
         }
     }
     source.measure()?;
-    let mut saved = part.header.stream_offset.get();
-    if saved != 0 {
-        // Gaps here are no damage: a buffer that was not saved whole is still in the ring.
-        Scanner::new(source, number, true).blocks(&mut part, &mut saved)?;
-    }
+    scan_saved(source, &mut part, false)?;
     source.measure()?;
     (part.lost_buffers, part.lost_tables) = (!sound, !tables(source, number, &mut part)?);
     if part.lost_buffers || part.lost_tables {
@@ -58,6 +54,20 @@ pub(super) fn scan(
         part.warn(CaveatKind::Damaged, source, what);
     }
     Ok((part, copy))
+}
+
+/// Finds the saved buffers anew. Gaps are no damage: a buffer not saved whole is still in the ring.
+pub(super) fn scan_saved(source: &Source, part: &mut Part, careful: bool) -> Result<()> {
+    let (mut offset, mut buffers) =
+        (part.header.stream_offset.get(), std::mem::take(&mut part.buffers));
+    buffers.retain(|buffer| !part.has_sealed(buffer.place));
+    part.buffers = buffers;
+    if offset != 0 {
+        let tables = std::mem::take(&mut part.tables);
+        Scanner::new(source, part.source, careful).blocks(part, &mut offset)?;
+        part.tables = tables;
+    }
+    Ok(())
 }
 
 fn is_locked(file: &File) -> bool {

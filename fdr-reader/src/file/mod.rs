@@ -89,6 +89,13 @@ impl Part {
         sound
     }
 
+    /// Whether the buffer at `place` must have a checksum: all do but those of a live ring.
+    fn has_sealed(&self, place: Place) -> bool {
+        let saved = self.header.stream_offset.get();
+        self.header.layout != Header::LIVE
+            || saved != 0 && place.source == self.source && place.offset >= saved
+    }
+
     fn warn(&mut self, kind: CaveatKind, source: &Source, what: std::fmt::Arguments<'_>) {
         self.caveats.push(Caveat::new(kind, format!("{} {what}", source.path.display())));
     }
@@ -159,14 +166,15 @@ impl Files {
         Ok(())
     }
 
-    /// Scans the closed recordings again, checking every block.
+    /// Scans the sealed blocks again, checking every one.
     pub fn rescan(&mut self) -> Result<()> {
         let mut scanned = None;
-        for part in std::mem::take(&mut self.parts) {
+        for mut part in std::mem::take(&mut self.parts) {
+            let source = &self.sources[part.source as usize];
             if part.header.layout == Header::LIVE {
+                live::scan_saved(source, &mut part, true)?;
                 self.parts.push(part);
             } else if scanned.replace(part.source) != Some(part.source) {
-                let source = &self.sources[part.source as usize];
                 self.parts.extend(closed::scan(source, part.source, true)?);
             }
         }
@@ -210,7 +218,7 @@ impl Files {
         let Ok((block, body)) = BlockHeader::read_from_prefix(bytemuck::cast_slice(words)) else {
             return Ok(None);
         };
-        let sealed = self.parts[buffer.part as usize].header.layout != Header::LIVE;
+        let sealed = self.parts[buffer.part as usize].has_sealed(buffer.place);
         Ok(if verify && sealed && !block.verifies(body) {
             None
         } else if block.flags & BlockHeader::COMPRESSED == 0 {

@@ -14,6 +14,10 @@ use crate::step::{Call, Ending, Sink, Slice};
 
 /// An event at least this far from a segment is no part of it.
 const FAR: u64 = 8 << 10;
+/// The kernel puts at least this much on a stack before it runs a handler there.
+const SIGNAL_FRAME: u64 = 1 << 10;
+/// The largest frame in which a signal stack is looked for.
+const MAX_FRAME: u64 = 2 << 20;
 /// How many segments under the top one are searched, besides the first.
 const SEARCHED_SEGMENTS: usize = 64;
 /// The most parked segments in one thread.
@@ -26,6 +30,8 @@ const MAX_INLINED: usize = 64;
 pub(super) struct Parked {
     pub frames: Vec<Frame>,
     pub left_at: u64,
+    /// The call under it, if its entry was recorded: how far above `floor`, and when it was pushed.
+    pub host: Option<(usize, u64)>,
     /// It was resumed before, so it is a coroutine and not the remains of unwinding.
     pub coroutine: bool,
     /// It was left before the window, which therefore has nothing to say of its calls.
@@ -74,6 +80,11 @@ impl Machine {
     fn segment(&self, number: usize) -> Range<usize> {
         let start = number.checked_sub(1).map_or(self.floor, |below| self.roots[below]);
         start..self.roots.get(number).copied().unwrap_or(self.frames.len())
+    }
+
+    /// Where the segment of the frame at `index` ends.
+    fn segment_end(&self, index: usize) -> usize {
+        self.segment(self.roots.partition_point(|&root| root <= index)).end
     }
 
     /// The distance to the nearest segment on the stack, and where its frames are.
@@ -126,8 +137,19 @@ impl Machine {
             let same = |frame: &Frame| frame.function == hit.slot.function();
             kept = frames[first..kept].iter().position(same).map_or(kept, |index| first + index);
         }
+        if kept == frames.len() && self.is_signal_stack_in_frame(segment.end, hit.sp) {
+            return false;
+        }
         self.return_to(segment.start + kept, segment.end, sink);
         kept > 0 || self.frames.len() == self.floor
+    }
+
+    /// Whether `sp` is that of a handler whose stack is an array in the frame before `callee`.
+    fn is_signal_stack_in_frame(&self, callee: usize, sp: u64) -> bool {
+        let [owner, callee, ..] = &self.frames[callee - 1..] else { return false };
+        let plausible =
+            !callee.has(Frame::COROUTINE) && owner.sp.wrapping_sub(callee.sp) < MAX_FRAME;
+        plausible && callee.sp < sp && owner.sp.saturating_sub(sp) >= SIGNAL_FRAME
     }
 
     /// Takes an exit that is not plainly the top frame's.
@@ -166,7 +188,7 @@ impl Machine {
         }
         // A hook may run after its function's huge frame is gone, or under an `alloca`.
         let index = self.floor + entry_of(&self.frames[self.floor..], hit)?;
-        Some((index, self.segment(self.roots.partition_point(|&root| root <= index)).end))
+        Some((index, self.segment_end(index)))
     }
 
     /// Cuts the stack to `len` frames, within the segment that ends at `segment_end`.
@@ -231,15 +253,18 @@ impl Machine {
         }
     }
 
-    /// Parks the top segment, which starts at `root`.
+    /// Parks the frames from `root` up, which lie in the top segment.
     fn park(&mut self, root: usize, sink: &mut impl Sink) {
         let (key, coroutine) = (self.frames[root].sp, self.frames[root].has(Frame::COROUTINE));
+        let under = root.checked_sub(self.floor + 1);
+        let host = under.map(|height| (height, self.frames[root - 1].since));
         let mut frames: Vec<_> =
             (root..self.frames.len()).filter_map(|_| self.suspend_top(sink)).collect();
         frames.reverse();
         let evicted = (self.parked.len() >= MAX_PARKED).then(|| self.parked.pop_first()).flatten();
-        let replaced =
-            self.parked.insert(key, Parked { frames, left_at: self.now, coroutine, unseen: false });
+        let replaced = self
+            .parked
+            .insert(key, Parked { frames, left_at: self.now, host, coroutine, unseen: false });
         for gone in replaced.into_iter().chain(evicted.map(|(_, parked)| parked)) {
             self.abandon(&gone, sink);
         }
@@ -256,6 +281,13 @@ impl Machine {
         let mut upper = self.roots.iter().rev().take(SEARCHED_SEGMENTS).copied();
         if let Some(root) = upper.find(|&root| self.frames[root].has(Frame::COROUTINE)) {
             self.return_to(root, root, sink);
+        }
+        // While the call that it ran under is open, what has come on top of that is another stack.
+        let hosted = |&(height, since): &(usize, u64)| matches!(self.frames.get(self.floor + height..), Some([host, _, ..]) if host.since == since);
+        if let Some((height, _)) = parked.host.filter(hosted) {
+            let above = self.floor + height + 1;
+            self.return_to(self.segment_end(above), self.segment_end(above), sink);
+            self.park(above, sink);
         }
         let start = self.frames.len();
         self.now = time;

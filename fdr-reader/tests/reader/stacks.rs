@@ -68,12 +68,31 @@ fn a_handler_on_another_stack_unwinds_nothing() {
 }
 
 #[test]
-fn a_signal_stack_inside_a_frame_unwinds_nothing() {
-    let log = log_of("+main@0 +work@8288 +on@3400 -on@3400 -work@8288 -main@0");
-    assert_eq!(
-        calls(&log),
-        ["main;on 100 returned", "main;work 300 returned", "main 500 returned"]
+fn a_signal_stack_inside_a_frame_is_another_stack() {
+    let log = log_of(
+        "+main@0 +work@8288 +on@3400 -on@3400 +on@3400 +next@8320 -next@8320 -work@8288 -main@0",
     );
+    let expected = [
+        "main;work;on 100 returned",
+        "main;work;next 100 returned",
+        "main;work 600 returned",
+        "main 800 returned",
+        "on 0 unwound",
+    ];
+    assert_eq!(calls(&log), expected);
+}
+
+#[test]
+fn a_coroutine_whose_stack_is_in_a_frame_is_not_its_schedulers_caller() {
+    let log =
+        log_of("+main@0 +run@65600 +body@64 +pick@65632 -pick@65632 -body@64 -run@65600 -main@0");
+    let expected = [
+        "main;run;pick 100 returned",
+        "main;body 300 returned",
+        "main;run 500 returned",
+        "main 700 returned",
+    ];
+    assert_eq!(calls(&log), expected);
 }
 
 #[test]

@@ -1,0 +1,75 @@
+//! Stacks of real programs that jump between stacks, and where a crash leaves them.
+
+use crate::support::Dir;
+
+/// Signal stacks below the thread's, in one of its frames and above it; every other round jumps out.
+const JUMPS: &str = r#"
+#include <pthread.h>
+#include <setjmp.h>
+#include <signal.h>
+#include <stdlib.h>
+static sigjmp_buf out;
+static int jump;
+void leaf(void) {}
+void handler(int signal) { leaf(); if (jump) siglongjmp(out, 1); }
+void interrupted(void) { raise(SIGUSR1); leaf(); }
+void huge(void) { volatile char frame[200000]; frame[0] = 1; leaf(); if (jump) siglongjmp(out, 1); }
+void *loop(void *stack) {
+  sigaltstack(&(stack_t){.ss_sp = stack, .ss_size = 65536}, 0);
+  for (volatile int round = 0; round < 500; round++) {
+    jump = round & 1;
+    if (!sigsetjmp(out, 1)) interrupted();
+    if (!sigsetjmp(out, 1)) huge();
+  }
+  return 0;
+}
+int main(void) {
+  char in_frame[65536];
+  pthread_t thread;
+  sigaction(SIGUSR1, &(struct sigaction){.sa_handler = handler, .sa_flags = SA_ONSTACK}, 0);
+  loop(malloc(65536));
+  loop(in_frame);
+  pthread_create(&thread, 0, loop, in_frame);
+  pthread_join(thread, 0);
+}
+"#;
+
+#[test]
+fn handlers_and_huge_frames_keep_their_callers() {
+    let dir = Dir::new();
+    dir.compile("clang -pthread", "app.c", JUMPS);
+    let folded = dir.sh("fdr record -o run.fdr -- ./app; fdr convert run.fdr --to folded").ok();
+    let stacks = folded.stdout.lines().map(|line| line.split(' ').next().unwrap());
+    let stacks: std::collections::BTreeSet<_> =
+        stacks.map(|stack| stack.trim_start_matches("main;")).collect();
+    let expected = [
+        "loop",
+        "loop;huge",
+        "loop;huge;leaf",
+        "loop;interrupted",
+        "loop;interrupted;handler",
+        "loop;interrupted;handler;leaf",
+        "loop;interrupted;leaf",
+        "main",
+    ];
+    assert_eq!(Vec::from_iter(stacks), expected);
+    let report = dir.report("run.fdr");
+    for name in ["handler", "interrupted", "huge"] {
+        assert_eq!(report.functions(name).next().unwrap()["unwound_calls"], 750, "{name}");
+    }
+}
+
+#[test]
+fn tail_shows_where_a_program_died() {
+    let dir = Dir::new();
+    let source =
+        "void done(void) {} void fault(void) { __builtin_trap(); } int main() { done(); fault(); }";
+    dir.compile("gcc", "app.c", source);
+    let tail = dir.sh("ulimit -c 0; fdr record -o run.fdr -- ./app || fdr tail run.fdr").ok();
+    let lines: Vec<_> = tail.stdout.trim_end().lines().skip(2).collect();
+    let ends = ["s  main [open]", "s    done", "s    fault [open]"];
+    assert!(
+        lines.len() == 3 && lines.iter().zip(ends).all(|(line, end)| line.ends_with(end)),
+        "{tail}"
+    );
+}
