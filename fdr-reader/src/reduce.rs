@@ -5,7 +5,7 @@
 
 use fdr_core::record::{EndReason, MetaKind, Word};
 
-use crate::machine::words::{self, Bases, Meta};
+use crate::machine::words::{self, Bases, Meta, NEVER};
 use crate::machine::{Context, Hit, Machine, Mark, NEAR, Slot};
 
 /// A `ceiling` under which nothing nests.
@@ -201,6 +201,7 @@ impl Scan {
         beyond: usize,
     ) {
         let (Scan { bases, mut now, mut top }, mut index) = (*self, 0);
+        let near = context.clock.near(bases.ticks(0));
         while let Some(word) = words.get(index).map(|&word| u64::from_le(word)) {
             let (slot, kind) = (context.slots[words::function_id(word)], word as u8 & 3);
             let span = spans[index] as usize;
@@ -213,8 +214,19 @@ impl Scan {
                 if plain && span > 0 {
                     let (began, exit) = (now, u64::from_le(words[index - 1 + span]));
                     (now, index) = (now.max(context.clock.at(bases.ticks(exit))), index + span);
-                    (tokens[top].skipped, tokens[top].until) =
-                        (tokens[top].skipped + now - began, now);
+                    let mut skipped = now - began;
+                    // A loop calls one function again and again, and each call is as plain as the first.
+                    while let Some(clock) = near
+                        && let [next, ..] = words[index..]
+                        && (u64::from_le(next) ^ word) & !0xffff_fffc == 0
+                        && let span @ 1.. = spans[index] as usize
+                        && let began = clock.at(u64::from_le(next))
+                        && (now..NEVER / 2).contains(&began)
+                    {
+                        now = clock.at(u64::from_le(words[index + span]));
+                        (skipped, index) = (skipped + (now - began), index + span + 1);
+                    }
+                    (tokens[top].skipped, tokens[top].until) = (tokens[top].skipped + skipped, now);
                     continue;
                 }
             } else if last.kind != ENTRY || last.hit.slot != slot || !slot.pairs(last.hit.sp, sp) {
