@@ -8,6 +8,8 @@ fn main() {
     if var("CARGO_CFG_TARGET_OS") == "linux"
         && var("CARGO_CFG_TARGET_ARCH") == "x86_64"
         && var("CARGO_CFG_TARGET_POINTER_WIDTH") == "64"
+        // `RUSTFLAGS="--cfg fdr_no_recorder"` builds what other targets get.
+        && std::env::var_os("CARGO_CFG_FDR_NO_RECORDER").is_none()
     {
         println!("cargo::rustc-cfg=recorder");
         println!("cargo::metadata=recorder=1");

@@ -11,6 +11,8 @@ mod abi;
 mod config;
 mod control;
 mod error;
+#[cfg(feature = "macros")]
+mod marked;
 mod options;
 mod recorder;
 mod runtime;
@@ -40,9 +42,17 @@ pub use control::{
 };
 pub use error::{Error, ErrorKind};
 pub use fdr_core::header::Mode;
+#[cfg(feature = "macros")]
+#[doc = include_str!("marked/instrument.md")]
+#[doc(inline)]
+pub use marked::instrument;
 pub use options::Options;
 pub use recorder::{Finalized, Recorder};
 pub use snapshot::{Snapshot, Timestamp};
+
+#[cfg(all(recorder, feature = "instrument"))]
+#[doc(hidden)]
+pub use marked::expansion as __private;
 
 /// For `fdr-patch` and the `fdr` command, which depend on this exact version. No part of the API.
 #[cfg(recorder)]

@@ -1,0 +1,172 @@
+//! Takes a function apart, and finds out how its calls run.
+
+use proc_macro2::{Delimiter, Group, Span, TokenStream, TokenTree};
+use quote::{format_ident, quote};
+use syn::parse::{ParseStream, Parser};
+use syn::{
+    FnArg, GenericArgument, Ident, Pat, PatIdent, PathArguments, Result, ReturnType, Signature,
+    Token, Type, TypeParamBound, Visibility,
+};
+
+use crate::block::{as_group, is_punct, is_word, split_inner_attributes};
+
+pub struct Function {
+    /// The visibility, and `default`.
+    pub front: TokenStream,
+    pub signature: Signature,
+    pub inner_attributes: TokenStream,
+    pub statements: TokenStream,
+}
+
+/// How a call runs.
+pub enum Shape {
+    /// From its entry to its return.
+    Plain,
+    /// An `async fn`.
+    Async,
+    /// It returns `impl Future`, and its body is one async block.
+    AsyncBlock,
+    /// It does some work and returns `impl Future`.
+    MakesFuture,
+    /// It ends in `Box::pin(async {})`, as `async_trait` writes it.
+    Boxes {
+        /// All of the body before the parentheses.
+        before: TokenStream,
+        parentheses: Group,
+        /// Whether statements come first.
+        works_first: bool,
+    },
+}
+
+impl Function {
+    pub fn parse(head: &[TokenTree], body: &Group) -> Result<Function> {
+        let parser = |input: ParseStream<'_>| {
+            let (visibility, default): (Visibility, Option<Token![default]>) =
+                (input.parse()?, input.parse()?);
+            Ok((quote!(#visibility #default), input.parse()?))
+        };
+        let (front, signature) = parser.parse2(quote!(#(#head)*))?;
+        let (inner_attributes, statements) = split_inner_attributes(body);
+        Ok(Function { front, signature, inner_attributes, statements })
+    }
+
+    pub fn output(&self) -> Option<&Type> {
+        let ReturnType::Type(_, output) = &self.signature.output else { return None };
+        Some(bare(output))
+    }
+
+    pub fn shape(&self) -> Shape {
+        if self.signature.asyncness.is_some() {
+            return Shape::Async;
+        }
+        let Some(output) = self.output() else { return Shape::Plain };
+        let tokens = Vec::from_iter(self.statements.clone());
+        if is_only_a_future(output) {
+            return if is_async_block(&tokens) { Shape::AsyncBlock } else { Shape::MakesFuture };
+        }
+        if let [.., owner, _, _, method, last] = &tokens[..]
+            && is_word(owner, "Box")
+            && is_word(method, "pin")
+            && let Some(parentheses) = as_group(last, Delimiter::Parenthesis)
+            && is_async_block(&Vec::from_iter(parentheses.stream()))
+        {
+            let before = &tokens[..tokens.len() - 1];
+            let in_path = |token| matches!(token, &TokenTree::Ident(_)) || is_punct(token, ':');
+            let works_first = !before.iter().all(in_path);
+            return Shape::Boxes { before: quote!(#(#before)*), parentheses, works_first };
+        }
+        Shape::Plain
+    }
+
+    /// The parameter called `name`, as the signature has it now.
+    pub fn parameter(&self, name: &Ident) -> Option<&Ident> {
+        self.signature.inputs.iter().find_map(|input| match input {
+            FnArg::Typed(typed) => plain_name(&typed.pat).filter(|ident| *ident == name),
+            FnArg::Receiver(_) => None,
+        })
+    }
+
+    /// Gives the statements that move the parameters into a closure or an async block, so that they
+    /// drop there as they would have here. Captures alone drop in the order of their first use.
+    pub fn move_parameters(&mut self) -> TokenStream {
+        let mut moves = TokenStream::new();
+        for (index, input) in self.signature.inputs.iter_mut().enumerate() {
+            let typed = match input {
+                FnArg::Typed(typed) => typed,
+                // It is the only capture left to drop, so it goes last, as it must.
+                FnArg::Receiver(receiver) => {
+                    let receiver = receiver.self_token;
+                    moves.extend(quote!(::fdr_writer::__private::capture(&#receiver);));
+                    continue;
+                }
+            };
+            let plain = plain_name(&typed.pat).cloned();
+            if plain.is_some() && matches!(bare(&typed.ty), Type::Reference(_)) {
+                continue;
+            }
+            // A plain name stays for rustdoc, but the body sees only the new binding.
+            let mut name = plain.clone().unwrap_or_else(|| format_ident!("argument{index}"));
+            name.set_span(Span::mixed_site().located_at(name.span()));
+            let (conditions, lints): (Vec<_>, Vec<_>) =
+                typed.attrs.drain(..).partition(|attribute| attribute.path().is_ident("cfg"));
+            if plain.is_none() {
+                // What the pattern leaves behind drops after what it binds.
+                moves.extend(quote!(#(#conditions)* let mut #name = #name;));
+            }
+            let pattern = &typed.pat;
+            moves.extend(quote!(#(#conditions)* #(#lints)* let #pattern = #name;));
+            *typed.pat = Pat::Ident(PatIdent {
+                attrs: Vec::new(),
+                by_ref: None,
+                mutability: None,
+                ident: name,
+                subpat: None,
+            });
+            typed.attrs = conditions;
+        }
+        moves
+    }
+}
+
+fn plain_name(pattern: &Pat) -> Option<&Ident> {
+    match pattern {
+        Pat::Ident(PatIdent { by_ref: None, subpat: None, ident, .. }) => Some(ident),
+        _ => None,
+    }
+}
+
+fn bare(written: &Type) -> &Type {
+    match written {
+        Type::Group(group) => bare(&group.elem),
+        Type::Paren(parenthesized) => bare(&parenthesized.elem),
+        _ => written,
+    }
+}
+
+fn is_async_block(tokens: &[TokenTree]) -> bool {
+    let ([first, block] | [first, _, block]) = tokens else { return false };
+    is_word(first, "async") && as_group(block, Delimiter::Brace).is_some()
+}
+
+/// Whether the type is `impl Future` with no bound that a wrapper would fail to meet.
+fn is_only_a_future(output: &Type) -> bool {
+    let Type::ImplTrait(opaque) = output else { return false };
+    let automatic = ["Send", "Sync", "Unpin", "Sized", "UnwindSafe", "RefUnwindSafe"];
+    let mut traits = (opaque.bounds.iter())
+        .filter_map(|bound| match bound {
+            TypeParamBound::Trait(bound) => bound.path.segments.last(),
+            _ => None,
+        })
+        .filter(|name| !automatic.iter().any(|known| name.ident == known));
+    let (Some(only), None) = (traits.next(), traits.next()) else { return false };
+    let is_output = |argument: &GenericArgument| match argument {
+        GenericArgument::AssocType(associated) => associated.ident == "Output",
+        GenericArgument::Constraint(constraint) => constraint.ident == "Output",
+        _ => false,
+    };
+    only.ident == "Future"
+        && match &only.arguments {
+            PathArguments::AngleBracketed(arguments) => arguments.args.iter().all(is_output),
+            arguments => arguments.is_none(),
+        }
+}
