@@ -32,6 +32,12 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    if let [path] = &args.logs.paths[..]
+        && crate::binary_info::is_elf(path)
+    {
+        anyhow::ensure!(args.format == Format::Table, "a binary is described only as a table");
+        return crate::binary_info::run(path).map(|()| ExitCode::SUCCESS);
+    }
     let log = args.logs.open(&Functions::default(), &Scope::default())?;
     let top = view::top(args.top, args.format == Format::Table, None);
     let recordings = log.recordings().iter().enumerate();

@@ -1,5 +1,6 @@
 //! The `fdr` command. Each subcommand has a file that parses its arguments and prints.
 
+mod binary_info;
 mod cargo;
 mod cc;
 #[cfg(recorder)]

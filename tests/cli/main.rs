@@ -1,7 +1,11 @@
 //! Tests that run the `fdr` command as a user does. One module per topic.
 
+mod binary_info;
+mod cargo;
+mod cc;
 mod libs;
 mod names;
+mod programs;
 mod reading;
 mod stacks;
 mod support;

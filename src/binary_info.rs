@@ -1,0 +1,98 @@
+//! `fdr info BINARY`: what is instrumented in an executable or a shared library, and what to do if
+//! nothing is.
+
+use std::fs;
+use std::io::Read;
+use std::path::Path;
+
+use anyhow::{Context, Result, bail};
+use fdr_reader::text::{count, printable};
+use object::read::elf::{ElfFile64, ProgramHeader};
+use object::{LittleEndian, Object, ObjectKind, ObjectSection, ObjectSymbol};
+
+use crate::view;
+
+type Elf<'a> = ElfFile64<'a, LittleEndian>;
+
+/// Whether `path` is a regular file that begins as ELF files do. A pipe is left unread.
+pub fn is_elf(path: &Path) -> bool {
+    let mut magic = [0; 4];
+    path.is_file()
+        && fs::File::open(path).and_then(|mut file| file.read_exact(&mut magic)).is_ok()
+        && magic == *b"\x7fELF"
+}
+
+/// Describes the ELF file at `path`.
+pub fn run(path: &Path) -> Result<()> {
+    let name = path.display().to_string();
+    let name = printable(&name);
+    let bytes = fs::read(path).with_context(|| format!("cannot read {name}"))?;
+    let lines = describe(&bytes).with_context(|| format!("cannot inspect {name}"))?;
+    view::output::write(None, |out| Ok(writeln!(out, "{name}\n  {}", lines.join("\n  "))?))
+}
+
+fn describe(bytes: &[u8]) -> Result<Vec<String>> {
+    let elf = Elf::parse(bytes).context("it is not a sound ELF file for x86-64")?;
+    if !matches!(elf.kind(), ObjectKind::Executable | ObjectKind::Dynamic) {
+        bail!("it is not linked; name an executable or a shared library");
+    }
+    let found = fdr_patch::inspect(bytes)?;
+    let has_sites = elf.sections().any(|section| {
+        section.size() > 0 && section.name().is_ok_and(|name| name.contains("FDR_SITES"))
+    });
+
+    let mut lines = Vec::new();
+    let mut list = |number: usize, noun, rest: &str| {
+        lines.extend((number > 0).then(|| format!("{}{rest}", count(number as u64, noun))));
+    };
+    let sleds = format!(" with {}", count(found.call_sleds as u64, "sled"));
+    list(found.sled_functions, "function", &sleds);
+    list(found.event_sleds, "event sled", "");
+    list(found.hooked_functions, "function", " with -finstrument-functions hooks");
+    lines.extend(has_sites.then(|| "Rust functions with #[instrument]".into()));
+    if lines.is_empty() {
+        return Ok(advice(&elf));
+    }
+
+    let has_symbols = elf.symbol_table().is_some();
+    let needs_patcher = lines.len() > usize::from(has_sites);
+    if elf.symbols().any(|symbol| symbol.is_definition() && symbol.name() == Ok("fdr_start")) {
+        lines.push("libfdr is linked in".into());
+    } else if needs_patcher && has_symbols && is_static(&elf) {
+        lines.push("it is static and has no recorder, so it cannot be recorded".into());
+        lines.push("link it with `fdr cc`, which adds libfdr.a".into());
+    }
+    if needs_patcher && !has_symbols {
+        lines.push("it is stripped: only exported functions have their names in it".into());
+    }
+    Ok(lines)
+}
+
+/// Whether it is an executable that runs without the dynamic linker.
+fn is_static(elf: &Elf) -> bool {
+    let is_interpreter =
+        |header: &_| ProgramHeader::p_type(header, LittleEndian) == object::elf::PT_INTERP;
+    elf.entry() != 0
+        && elf.imports().is_ok_and(|imports| imports.count() == 0)
+        && !elf.elf_program_headers().iter().any(is_interpreter)
+}
+
+fn advice(elf: &Elf) -> Vec<String> {
+    let comment = elf.section_by_name(".comment").and_then(|section| section.data().ok());
+    let mut advice = vec!["nothing is instrumented"];
+    if elf.sections().next().is_none() {
+        advice.push("its section headers are gone, and with them any sled table; keep them");
+    } else if String::from_utf8_lossy(comment.unwrap_or_default()).contains("rustc") {
+        advice.push("build it with `fdr cargo build`, or mark functions with #[instrument]");
+    } else {
+        advice
+            .push("compile and link it with `fdr cc`, as in CC=\"fdr cc gcc\" CXX=\"fdr cc g++\"");
+    }
+    if elf.section_by_name(".note.gnu.gold-version").is_some() {
+        advice.push("gold drops the sled table under --gc-sections; link with bfd or lld");
+    }
+    if !is_static(elf) {
+        advice.push("the instrumented libraries that it loads can be recorded as it is");
+    }
+    advice.into_iter().map(Into::into).collect()
+}
