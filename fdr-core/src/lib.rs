@@ -21,6 +21,7 @@ pub mod record;
 pub mod slot;
 pub mod table;
 mod units;
+pub mod xray;
 
 mod primitive {
     //! The atomics under the queue, swapped for loom's so that the model checks the shipped code.

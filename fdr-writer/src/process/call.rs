@@ -3,6 +3,7 @@
 //! Nothing here locks, allocates, panics or changes `errno`, and all of it may run in a signal
 //! handler. An event that cannot be recorded is counted.
 
+use std::sync::OnceLock;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -21,8 +22,22 @@ use crate::log::ring::LiveBuffer;
 /// Task numbers are taken from the log this many at a time.
 const TASK_BATCH: u64 = 1024;
 
+static DIVERSION: OnceLock<fn(u32, u32, u64, u64)> = OnceLock::new();
+
+/// Gives `diversion` the events whose word is [`word::DIVERTED`], with the arguments of [`slow`]. It
+/// runs with every register saved, whether or not a recording does.
+pub fn divert(diversion: fn(u32, u32, u64, u64)) {
+    DIVERSION.get_or_init(|| diversion);
+}
+
 /// Where `fdr_general` ends up.
 pub extern "C" fn slow(what: u32, site: u32, stack: u64, argument: u64) {
+    if site & word::DIVERTED == word::DIVERTED {
+        if let Some(diversion) = DIVERSION.get().filter(|_| !arch::thread().is_inside()) {
+            diversion(what, site, stack, argument);
+        }
+        return;
+    }
     let extra = [Word::meta(MetaKind::ARGUMENTS, 8, 0).bits(), argument];
     let extra = if site & word::ARGUMENT != 0 && what & 3 == CallKind::Entry as u32 {
         extra.as_bytes()

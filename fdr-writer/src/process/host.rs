@@ -431,6 +431,16 @@ pub fn set_loader(loader: fn(&mut Sources), demangle: Demangle) {
     (host.loader, host.sources.demangle) = (Some(loader), demangle);
 }
 
+/// Runs `change` under the host's lock, on sources that the loader has brought up to date. A library
+/// that is being unloaded is still among them.
+pub fn with_sources<T>(change: impl FnOnce(&mut Sources) -> T) -> T {
+    let mut host = lock();
+    if let Some(loader) = host.loader {
+        loader(&mut host.sources);
+    }
+    change(&mut host.sources)
+}
+
 /// Has the host look for objects that were loaded or unloaded.
 pub fn rescan() {
     let _errno = SavedErrno::new();

@@ -37,6 +37,9 @@ pub mod word {
     pub(crate) const WATCH_SHIFT: u32 = 24;
     /// Ignore the event. A sled that is being rewritten has this bit.
     pub const INVALID: u32 = 1 << 31;
+    /// With both of these bits the event goes to the [diversion](crate::__internal::divert), and the
+    /// id is whatever that function makes of it.
+    pub const DIVERTED: u32 = INVALID | 1 << 30;
 }
 
 /// This copy's functions.

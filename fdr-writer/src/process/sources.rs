@@ -3,6 +3,7 @@
 //! Each function has a [`Setting`], from which its site word follows. Settings are changed first, and
 //! [`Sources::apply`] then notes the changes in the log and has each source carry them out.
 
+use std::any::Any;
 use std::io;
 
 use fdr_core::header::Mode;
@@ -15,7 +16,7 @@ use super::word;
 use crate::log::functions::{Command, Demangle, FunctionInfo, Functions, ObjectFile};
 
 /// The instrumented functions of one loaded object.
-pub trait Source: Send {
+pub trait Source: Any + Send {
     /// The object's file.
     fn file(&self) -> &ObjectFile;
 
@@ -160,6 +161,13 @@ impl Sources {
     /// Forgets a source without touching it: its code may be gone.
     pub fn remove(&mut self, key: u64) {
         self.entries.retain(|entry| entry.key != key);
+    }
+
+    /// The sources of one type.
+    pub fn of_type<T: Source>(&mut self) -> impl Iterator<Item = &mut T> {
+        self.entries
+            .iter_mut()
+            .filter_map(|entry| (&mut *entry.source as &mut dyn Any).downcast_mut())
     }
 
     pub(super) fn is_empty(&self) -> bool {
