@@ -10,7 +10,6 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use addr2line::gimli;
 use memmap2::Mmap;
 use object::{Object as _, ObjectSection, ObjectSymbol, SymbolKind};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -73,28 +72,56 @@ impl Locations {
         };
         let sections = gimli::DwarfSections::load(load).ok()?;
         let dwarf = sections.borrow(|bytes| gimli::EndianSlice::new(bytes, gimli::LittleEndian));
-        let context = addr2line::Context::from_dwarf(dwarf).ok()?;
-        let (before, mut names) = (self.found.len(), FxHashMap::<&str, Arc<str>>::default());
-        for function in functions {
-            // Where the sled comes before the function's first row, it lies in the previous function's.
-            let start = function.address;
-            let rows = context.find_location_range(start, start.saturating_add(FIRST_ROW_WITHIN));
-            let own = rows.into_iter().flatten().find(|(address, ..)| *address >= start);
-            if let Some(at) = own.map(|row| row.2).or_else(|| context.find_location(start).ok()?)
-                && let Some(name) = at.file
-            {
-                let file = names.entry(name).or_insert_with(|| tidy(name)).clone();
-                self.found.insert(function.index, Location { file, line: at.line.unwrap_or(0) });
-            }
+        let (before, mut units) = (self.found.len(), dwarf.units());
+        let mut wanted: Vec<_> = functions.iter().map(|one| (one.address, one.index)).collect();
+        wanted.sort_unstable();
+        while let Ok(Some(header)) = units.next() {
+            // A unit that cannot be read costs only its own lines.
+            let _ = dwarf.unit(header).map(|unit| self.read_unit(unit.unit_ref(&dwarf), &wanted));
         }
         (self.found.len() > before).then_some(())
     }
+
+    /// Gives each function the first row at or just after its address.
+    ///
+    /// A look-up by address would not do. Later rows at that address are of inlined code, and gcc's
+    /// sled can lie before the function's first row, inside the previous function's last.
+    fn read_unit(&mut self, unit: Unit<'_, '_>, wanted: &[(u64, FunctionIndex)]) -> Option<()> {
+        let (mut rows, mut sequence) = (unit.line_program.clone()?.rows(), None);
+        let mut paths = FxHashMap::<u64, Option<Arc<str>>>::default();
+        while let Some((header, row)) = rows.next_row().ok()? {
+            // The linker leaves the rows of discarded code at address 0.
+            let discarded = *sequence.get_or_insert(row.address()) == 0;
+            sequence.take_if(|_| row.end_sequence());
+            let before = &wanted[..wanted.partition_point(|one| one.0 <= row.address())];
+            if let Some(&(start, function)) = before.last()
+                && row.address() - start < FIRST_ROW_WITHIN
+                && !(discarded || row.end_sequence() || self.found.contains_key(&function))
+                && let Some(line) = row.line().and_then(|line| u32::try_from(line.get()).ok())
+            {
+                let path = || {
+                    let file = row.file(header)?;
+                    let text = |value| Some(unit.attr_string(value).ok()?.to_string_lossy());
+                    let base = unit.comp_dir.map(|path| path.to_string_lossy());
+                    let folder = file.directory(header).filter(|_| file.directory_index() != 0);
+                    let parts = [base, folder.and_then(text), Some(text(file.path_name())?)];
+                    Some(tidy(&parts.iter().flatten().map(|part| &**part).collect::<PathBuf>()))
+                };
+                if let Some(file) = paths.entry(row.file_index()).or_insert_with(path).clone() {
+                    self.found.insert(function, Location { file, line });
+                }
+            }
+        }
+        Some(())
+    }
 }
 
+type Unit<'a, 'data> = gimli::UnitRef<'a, gimli::EndianSlice<'data, gimli::LittleEndian>>;
+
 /// A path without its `.` and `..`, so that a header has one name in all compilation units.
-fn tidy(path: &str) -> Arc<str> {
+fn tidy(path: &Path) -> Arc<str> {
     let mut tidy = PathBuf::new();
-    for part in Path::new(path).components() {
+    for part in path.components() {
         if part == std::path::Component::ParentDir && tidy.file_name().is_some() {
             tidy.pop();
         } else {

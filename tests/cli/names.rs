@@ -38,6 +38,18 @@ fn static_functions_of_one_name_stay_apart() {
 }
 
 #[test]
+fn an_optimized_function_has_its_own_line_and_not_that_of_inlined_code() {
+    let source = "static inline __attribute__((always_inline)) int inner(int *p) { return p[1] * 3; }\n\n\
+                  int outer(int *p) {\n  return inner(p) ? inner(p + 9) : 0;\n}\nint main(void) {}\n";
+    for compiler in ["clang -O2 -g", "gcc -O2 -g"] {
+        let dir = Dir::new();
+        dir.compile(compiler, "app.c", source);
+        dir.sh("fdr record -o run.fdr -- ./app").ok();
+        assert_eq!(places(&dir, "outer", "").0, ["app.c:3 x0"], "{compiler}");
+    }
+}
+
+#[test]
 fn a_changed_binary_gives_no_lines() {
     for link in ["--build-id", "--build-id=none"] {
         let dir = Dir::new();
