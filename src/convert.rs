@@ -1,6 +1,6 @@
 //! `fdr convert`: a log in the format of another tool. Each format is a file in `fdr_reader::export`.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use fdr_reader::export;
@@ -8,12 +8,13 @@ use fdr_reader::export;
 use crate::view;
 use crate::view::input::{Functions, Logs, Scope};
 
-/// Write a flame graph, or the input of another tool
+/// Write a timeline, a flame graph, or the input of another tool
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
   fdr convert run.fdr --to flamegraph -o run.svg
   fdr convert run.fdr --to flamegraph --function handle_request -o request.svg
+  fdr convert run.fdr --to perfetto --from 1.5s --until 2s -o run.pftrace
   fdr convert run.fdr --to folded | sort -k2 -n | tail")]
 pub struct Args {
     #[command(flatten)]
@@ -36,6 +37,18 @@ enum Target {
     Folded,
     /// An interactive SVG, for a browser
     Flamegraph,
+    /// A timeline for ui.perfetto.dev
+    Perfetto,
+    /// A timeline as Trace Event JSON
+    Chrome,
+    /// A profile for `go tool pprof`
+    Pprof,
+    /// A profile for profiler.firefox.com
+    Firefox,
+    /// A row for each call, for DuckDB, Spark or Trino
+    Parquet,
+    /// An FDR log for llvm-xray, with FILE.yaml if the binary's own map is not enough
+    Xray,
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
@@ -45,11 +58,28 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         view::output::refuse_terminal(path)?;
     }
     let log = args.logs.open(&args.functions, &args.scope)?;
+    let needs_map = args.to == Target::Xray && export::xray_needs_map(&log);
+    let is_file = |path: &&Path| path.metadata().ok().is_none_or(|found| found.is_file());
+    let file = path.filter(|_| !view::output::is_stdout(path)).filter(is_file);
+    let map = file.filter(|_| needs_map).map(|file| file.with_added_extension("yaml"));
+    args.logs.protect(map.as_deref())?;
     let more = view::output::write(path, |out| match args.to {
         Target::Folded => export::folded(&log, out),
         Target::Flamegraph => export::flamegraph(&log, out),
+        Target::Perfetto => export::perfetto(&log, out),
+        Target::Chrome => export::chrome(&log, out),
+        Target::Pprof => export::pprof(&log, out),
+        Target::Firefox => export::firefox(&log, out),
+        Target::Parquet => export::parquet(&log, out),
+        Target::Xray => export::xray(&log, out),
     });
     view::warn(log.caveats());
     view::warn(&more?);
+    if let Some(map) = map {
+        view::output::write(Some(&map), |out| export::xray_map(&log, out))?;
+        view::say(&format!("wrote the map of the ids to {}", map.display()));
+    } else if needs_map {
+        view::say("no binary's map has all of these ids; -o FILE also writes FILE.yaml");
+    }
     Ok(ExitCode::SUCCESS)
 }

@@ -39,6 +39,16 @@ pub enum Error {
         "the log holds no recorded call that the filters let through, so there is nothing to draw"
     )]
     NoCalls,
+    #[error(
+        "cannot use {} as an instrumentation map: {why}; give --instr-map the traced binary, \
+         or what `llvm-xray extract --symbolize` writes for it", path.display()
+    )]
+    InstrMap { path: PathBuf, why: String },
+    #[error(
+        "the map in {} cannot belong to {}: {why}; give --instr-map the build that wrote the log, \
+         or leave it out to see ids", map.display(), log.display()
+    )]
+    WrongMap { map: PathBuf, log: PathBuf, why: String },
     /// The output of an export failed.
     #[error(transparent)]
     Write(#[from] io::Error),

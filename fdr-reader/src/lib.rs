@@ -32,7 +32,6 @@ pub mod export;
 mod file;
 mod function;
 mod histogram;
-mod import;
 mod log;
 mod machine;
 mod merge;
@@ -55,6 +54,7 @@ mod thread;
 mod tree;
 mod walk;
 pub mod write;
+mod xray;
 
 pub use fdr_core::Nanos;
 pub use fdr_core::header::Mode;

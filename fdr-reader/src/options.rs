@@ -29,6 +29,8 @@ pub struct Options {
     pub until: Option<Nanos>,
     /// Where to look for `.build-id/xx/yyyy.debug`, besides `/usr/lib/debug`.
     pub debug_dirs: Vec<std::path::PathBuf>,
+    /// For XRay's logs, which have no names: the binary that wrote them, or its map in YAML.
+    pub instr_map: Option<std::path::PathBuf>,
     /// Follows each pass over the log.
     pub progress: Option<Progress>,
 }

@@ -297,6 +297,11 @@ impl ThreadWriter {
         log.buffers(&sealed, 1)
     }
 
+    /// Flushes, and frees the buffer's memory.
+    pub(crate) fn release(&mut self, log: &mut LogWriter<impl Write>) -> io::Result<()> {
+        self.flush(log).map(|()| self.records.shrink_to_fit())
+    }
+
     /// Leaves out sequence numbers, which tells readers that records are missing. Flush first.
     pub fn skip(&mut self, buffers: u32) {
         self.start.sequence.set(self.start.sequence.get().wrapping_add(buffers));

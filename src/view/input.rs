@@ -28,6 +28,9 @@ pub struct Names {
     /// Look here too for debug files, by build id or by name
     #[arg(long, value_name = "DIR", help_heading = "Names")]
     debug_dir: Vec<PathBuf>,
+    /// For XRay's logs: the binary that wrote them, or its YAML map
+    #[arg(long, alias = "instr_map", value_name = "BINARY_OR_YAML", help_heading = "Names")]
+    instr_map: Option<PathBuf>,
 }
 
 /// A filter of functions.
@@ -63,7 +66,10 @@ impl Logs {
     /// Refuses an output that would replace one of the logs.
     pub fn protect(&self, output: Option<&Path>) -> Result<()> {
         let Some(output) = output.and_then(|path| path.canonicalize().ok()) else { return Ok(()) };
-        let is_log = self.paths.iter().any(|path| path.canonicalize().is_ok_and(|to| to == output));
+        let is_output = |path: &PathBuf| path.canonicalize().is_ok_and(|to| to == output);
+        let is_map = self.names.instr_map.iter().any(is_output);
+        ensure!(!is_map, "{} is the map being read; give -o another name", output.display());
+        let is_log = self.paths.iter().any(is_output);
         ensure!(!is_log, "{} is the log being read; give -o another name", output.display());
         Ok(())
     }
@@ -79,6 +85,7 @@ impl Names {
         (options.threads, options.processes) = (globs(&scope.thread), globs(&scope.process));
         (options.from, options.until) = (scope.from, scope.until);
         options.debug_dirs.clone_from(&self.debug_dir);
+        options.instr_map.clone_from(&self.instr_map);
         options.progress = std::io::stderr().is_terminal().then(progress_bar);
         Ok(Log::open_with(paths, &options)?)
     }

@@ -3,14 +3,29 @@
 //! An export takes the [`Log`](crate::Log) and a writer, which should be buffered, and gives the
 //! caveats that it adds to the log's own.
 
+mod chrome;
+mod firefox;
 #[cfg(feature = "flamegraph")]
 mod flamegraph;
 mod folded;
 mod html;
 mod lcov;
+#[cfg(feature = "parquet")]
+mod parquet;
+mod perfetto;
+mod pprof;
+mod timeline;
+mod xray;
 
+pub use chrome::chrome;
+pub use firefox::firefox;
 #[cfg(feature = "flamegraph")]
 pub use flamegraph::flamegraph;
 pub use folded::folded;
 pub use html::coverage_html;
 pub use lcov::lcov;
+#[cfg(feature = "parquet")]
+pub use parquet::parquet;
+pub use perfetto::perfetto;
+pub use pprof::pprof;
+pub use xray::{xray, xray_map, xray_needs_map};

@@ -148,8 +148,11 @@ impl Files {
         Ok(vec![if exists { path.to_owned() } else { live }])
     }
 
-    pub fn add(&mut self, source: Source, options: &Options) -> Result<()> {
-        let mut source = crate::import::to_native(source, options)?;
+    pub fn add(&mut self, mut source: Source, options: &Options) -> Result<()> {
+        let mut notes = Vec::new();
+        if crate::xray::recognizes(&source.padded::<[u8; 8]>(0)?) {
+            source = crate::xray::decode(&source, options, &mut notes)?;
+        }
         let header = native_header(&source)?;
         let number = self.sources.len() as u32;
         if header.layout == Header::LIVE && header.checksum.get() == 0 {
@@ -159,6 +162,9 @@ impl Files {
             return Ok(());
         }
         self.parts.extend(closed::scan(&source, number, false)?);
+        // A merge keeps the caveats of parts, and a rescan those of files.
+        self.parts.last_mut().into_iter().for_each(|part| part.caveats.extend_from_slice(&notes));
+        self.caveats.append(&mut notes);
         if self.sources.len() >= MAX_OPEN_FILES && is_at_its_path(&source) {
             source.bytes = Bytes::Reopened;
         }
@@ -253,7 +259,7 @@ fn open_source(path: PathBuf) -> Result<Source> {
     std::io::copy(&mut limited, &mut start).map_err(Error::reading(&path))?;
     Source::spooled(path, |out| {
         out.write_all(&start)?;
-        if start == MAGIC || crate::import::recognizes(&start) {
+        if start == MAGIC || crate::xray::recognizes(&start) {
             std::io::copy(&mut file, out)?;
         }
         Ok(())

@@ -1,0 +1,219 @@
+//! Perfetto's native trace: a stream of protobuf packets.
+//!
+//! All packets are one sequence, so each name is written once. The sequence's default track is that
+//! of the thread being walked, so a call's packets name no track.
+
+mod schema;
+
+use std::collections::BTreeSet;
+use std::io::{self, Write};
+
+use fdr_core::Nanos;
+use prost::Message;
+use rustc_hash::FxHashMap;
+use schema::{
+    DebugAnnotation, InternedData, InternedName, ProcessDescriptor, ThreadDescriptor, TracePacket,
+    TracePacketDefaults, TrackDescriptor, TrackEvent, TrackEventDefaults, Value,
+};
+
+use super::timeline::{self, Identity};
+use crate::{Argument, Caveat, FunctionIndex, Log, Outcome, Result, Step, Task};
+
+/// The most async tracks that are kept for reuse.
+const MAX_LANES: usize = 1 << 16;
+
+/// Writes a timeline for the Perfetto UI and its trace processor.
+///
+/// Each call is a slice on its thread, with its arguments. A custom event is an instant. Each async
+/// call is also a slice on a track of its function, from its first poll to its end.
+pub fn perfetto(log: &Log, out: &mut dyn Write) -> Result<Vec<Caveat>> {
+    log.need_times()?;
+    let identities = timeline::identities(log);
+    let mut trace = Trace::new(log, out);
+    let sequence_flags = TracePacket::INCREMENTAL_STATE_CLEARED;
+    trace.packet(TracePacket { sequence_flags, ..TracePacket::default() })?;
+    let (mut current, mut ending) = (None, None);
+    log.walk(|thread, step| {
+        let identity = &identities[thread.index];
+        if current.replace(thread.index) != Some(thread.index) {
+            trace.begin_thread(identity)?;
+        }
+        match step {
+            Step::Push { frame, time, .. } => {
+                let mut event = trace.begin(frame.function());
+                for (name, argument) in timeline::notes(log, frame) {
+                    trace.annotate(&mut event, &name, value(argument));
+                }
+                trace.event(time, event)?;
+            }
+            Step::Call(call) => ending = timeline::odd_ending(&call),
+            Step::Pop { slice, .. } => {
+                let mut event = of_type(TrackEvent::SLICE_END);
+                if let Some(how) = ending.take() {
+                    trace.annotate(&mut event, "fdr_ending", Value::String(how.into()));
+                }
+                trace.event(slice.end, event)?;
+            }
+            Step::Event(custom) => {
+                let name = Some(timeline::event_name(&custom).into());
+                let mut event = TrackEvent { name, ..of_type(TrackEvent::INSTANT) };
+                let text = Value::String(timeline::event_text(&custom).into());
+                trace.annotate(&mut event, "data", text);
+                trace.event(custom.time, event)?;
+            }
+            Step::Task(task) => trace.task(identity, &task)?,
+        }
+        Ok(())
+    })?;
+    Ok(Vec::new())
+}
+
+fn of_type(r#type: u32) -> TrackEvent {
+    TrackEvent { r#type, ..TrackEvent::default() }
+}
+
+fn value(argument: Argument) -> Value {
+    match argument {
+        // The trace processor keeps integers signed, and would show these as negative.
+        Argument::Unsigned(value) if value > i64::MAX as u64 => Value::String(value.to_string()),
+        Argument::Unsigned(value) => Value::Uint(value),
+        Argument::Signed(value) => Value::Int(value),
+        Argument::Bool(value) => Value::Bool(value),
+        Argument::Char(value) => Value::String(value.into()),
+    }
+}
+
+struct Trace<'a> {
+    log: &'a Log,
+    out: &'a mut dyn Write,
+    bytes: Vec<u8>,
+    /// The id of each function's name, or 0. Ids go by first use, which keeps them short.
+    function_names: Vec<u64>,
+    named_functions: u64,
+    annotation_names: FxHashMap<String, u64>,
+    /// Names that the next event must bring along.
+    new_names: Option<Box<InternedData>>,
+    tracks: u64,
+    process_tracks: FxHashMap<u32, u64>,
+    /// Async tracks: the process, the function, when the track is free again, and its id.
+    lanes: BTreeSet<(u32, FunctionIndex, Nanos, u64)>,
+}
+
+impl<'a> Trace<'a> {
+    fn new(log: &'a Log, out: &'a mut dyn Write) -> Self {
+        Trace {
+            log,
+            out,
+            bytes: Vec::new(),
+            function_names: vec![0; log.functions().len()],
+            named_functions: 0,
+            annotation_names: FxHashMap::default(),
+            new_names: None,
+            tracks: 0,
+            process_tracks: FxHashMap::default(),
+            lanes: BTreeSet::new(),
+        }
+    }
+
+    fn packet(&mut self, mut packet: TracePacket) -> io::Result<()> {
+        packet.trusted_packet_sequence_id = 1;
+        self.bytes.clear();
+        self.bytes.push(TracePacket::KEY);
+        packet.encode_length_delimited(&mut self.bytes)?;
+        self.out.write_all(&self.bytes)
+    }
+
+    fn event(&mut self, time: Nanos, event: TrackEvent) -> io::Result<()> {
+        let interned_data = self.new_names.take();
+        self.packet(TracePacket {
+            timestamp: Some(time.0),
+            track_event: Some(event),
+            interned_data,
+            sequence_flags: TracePacket::NEEDS_INCREMENTAL_STATE,
+            ..TracePacket::default()
+        })
+    }
+
+    /// Describes a new track and gives its id.
+    fn track(&mut self, descriptor: TrackDescriptor) -> io::Result<u64> {
+        self.tracks += 1;
+        let track_descriptor = Some(Box::new(TrackDescriptor { uuid: self.tracks, ..descriptor }));
+        self.packet(TracePacket { track_descriptor, ..TracePacket::default() })?;
+        Ok(self.tracks)
+    }
+
+    fn begin_thread(&mut self, identity: &Identity) -> io::Result<()> {
+        let Identity { pid, tid, .. } = *identity;
+        if !self.process_tracks.contains_key(&pid) {
+            let process_name = identity.process_name.clone();
+            let process = Some(ProcessDescriptor { pid, process_name });
+            let track = self.track(TrackDescriptor { process, ..TrackDescriptor::default() })?;
+            self.process_tracks.insert(pid, track);
+        }
+        let thread = Some(ThreadDescriptor { pid, tid, thread_name: identity.name.clone() });
+        let track_uuid = self.track(TrackDescriptor { thread, ..TrackDescriptor::default() })?;
+        let track_event_defaults = Some(TrackEventDefaults { track_uuid });
+        let trace_packet_defaults = Some(TracePacketDefaults { track_event_defaults });
+        self.packet(TracePacket { trace_packet_defaults, ..TracePacket::default() })
+    }
+
+    /// The start of a slice with a function's name.
+    fn begin(&mut self, function: FunctionIndex) -> TrackEvent {
+        let iid = &mut self.function_names[function.get()];
+        if *iid == 0 {
+            self.named_functions += 1;
+            *iid = self.named_functions;
+            let name = InternedName { iid: *iid, name: self.log.label(function).into() };
+            self.new_names.get_or_insert_default().event_names.push(name);
+        }
+        TrackEvent { name_iid: *iid, ..of_type(TrackEvent::SLICE_BEGIN) }
+    }
+
+    fn annotate(&mut self, event: &mut TrackEvent, name: &str, value: Value) {
+        let name_iid = self.annotation_names.get(name).copied().unwrap_or_else(|| {
+            let iid = self.annotation_names.len() as u64 + 1;
+            self.annotation_names.insert(name.into(), iid);
+            let name = InternedName { iid, name: name.into() };
+            self.new_names.get_or_insert_default().debug_annotation_names.push(name);
+            iid
+        });
+        event.debug_annotations.push(DebugAnnotation { name_iid, value: Some(value) });
+    }
+
+    /// A track of the task's function that is free for the task's time. Slices on one track must nest.
+    fn lane(&mut self, pid: u32, task: &Task) -> io::Result<u64> {
+        let free = (pid, task.function, Nanos(0), 0)..(pid, task.function, task.start, 0);
+        let track = match self.lanes.range(free).next_back().copied() {
+            Some(lane) => {
+                self.lanes.remove(&lane);
+                lane.3
+            }
+            None => self.track(TrackDescriptor {
+                name: Some(self.log.label(task.function).into()),
+                parent_uuid: self.process_tracks[&pid],
+                ..TrackDescriptor::default()
+            })?,
+        };
+        if self.lanes.len() == MAX_LANES {
+            self.lanes.clear();
+        }
+        self.lanes.insert((pid, task.function, task.end, track));
+        Ok(track)
+    }
+
+    fn task(&mut self, identity: &Identity, task: &Task) -> io::Result<()> {
+        let track_uuid = self.lane(identity.pid, task)?;
+        let mut event = TrackEvent { track_uuid, ..self.begin(task.function) };
+        for (name, count) in
+            [("fdr_task", task.id), ("busy_ns", task.busy.0), ("polls", task.polls)]
+        {
+            self.annotate(&mut event, name, Value::Uint(count));
+        }
+        if task.outcome != Outcome::Ready {
+            let outcome = Value::String(timeline::outcome_name(task.outcome).into());
+            self.annotate(&mut event, "outcome", outcome);
+        }
+        self.event(task.start, event)?;
+        self.event(task.end, TrackEvent { track_uuid, ..of_type(TrackEvent::SLICE_END) })
+    }
+}

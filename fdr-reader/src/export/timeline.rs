@@ -1,0 +1,135 @@
+//! What the exports with a timeline share: ids that are unique, names, and what a frame carries.
+
+use std::borrow::Cow;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use crate::{Argument, Call, Ending, Event, Frame, Log, Outcome, Thread};
+
+/// Linux gives no process or thread an id this high.
+const FIRST_SPARE_ID: u32 = 1 << 22;
+
+/// How a viewer knows one thread.
+///
+/// Viewers take equal ids for one thread, although hosts and runs reuse them. So each but the first
+/// holder of an id gets a spare one, and has its own in its name.
+pub(super) struct Identity {
+    pub pid: u32,
+    pub tid: u32,
+    pub name: String,
+    pub process_name: String,
+    /// No earlier thread is of this process.
+    pub opens_process: bool,
+}
+
+/// The identity of each of the log's threads, in their order.
+pub(super) fn identities(log: &Log) -> Vec<Identity> {
+    let (mut taken, mut spare) = (FxHashSet::default(), FIRST_SPARE_ID..);
+    let mut claim = |id: u32| match (1..FIRST_SPARE_ID).contains(&id) && taken.insert(id) {
+        true => id,
+        false => spare.next().unwrap_or(0),
+    };
+    let several_hosts = log.recordings().windows(2).any(|pair| pair[0].host != pair[1].host);
+    // After an exec, the process goes by its last program.
+    let key = |thread: &Thread| (thread.recording, thread.pid);
+    let last: FxHashMap<_, _> = log.threads().iter().map(|thread| (key(thread), thread)).collect();
+    let (mut pids, mut with_main) = (FxHashMap::default(), FxHashSet::default());
+    let identify = |thread: &Thread| {
+        let opens_process = !pids.contains_key(&key(thread));
+        let pid = *pids.entry(key(thread)).or_insert_with(|| claim(thread.pid));
+        let is_main = thread.tid == thread.pid && with_main.insert(pid);
+        let tid = if is_main { pid } else { claim(thread.tid) };
+        let mut process_name = named(last[&key(thread)].program_name(), "process", thread.pid, pid);
+        if several_hosts {
+            process_name = format!("{process_name} on {}", thread.host);
+        }
+        let name = named(&thread.name, "thread", thread.tid, tid);
+        Identity { pid, tid, name, process_name, opens_process }
+    };
+    log.threads().iter().map(identify).collect()
+}
+
+fn named(name: &str, noun: &str, own: u32, given: u32) -> String {
+    match name {
+        "" => format!("{noun} {own}"),
+        _ if own == given => name.into(),
+        _ => format!("{name} ({noun} {own})"),
+    }
+}
+
+/// A frame's arguments by name. One without a name is `arg0`, `arg1` and so on.
+pub(super) fn arguments<'a>(
+    log: &'a Log,
+    frame: &Frame,
+) -> impl Iterator<Item = (Cow<'a, str>, Argument)> {
+    let mut names = log.function(frame.function()).arguments();
+    frame.arguments().iter().enumerate().map(move |(index, value)| {
+        (names.next().map_or_else(|| format!("arg{index}").into(), Cow::from), *value)
+    })
+}
+
+/// What a timeline shows beside a frame: its arguments, and fdr's own notes under `fdr_` names.
+pub(super) fn notes<'a>(
+    log: &'a Log,
+    frame: &Frame,
+) -> impl Iterator<Item = (Cow<'a, str>, Argument)> {
+    let own = [
+        frame.poll().map(|poll| ("fdr_task", Argument::Unsigned(poll.task))),
+        frame.is_inferred().then_some(("fdr_inferred", Argument::Bool(true))),
+        frame.is_resumed().then_some(("fdr_resumed", Argument::Bool(true))),
+    ];
+    arguments(log, frame).chain(own.into_iter().flatten().map(|(name, value)| (name.into(), value)))
+}
+
+/// The arguments as a JSON object.
+pub(super) fn json_object<'a>(
+    values: impl Iterator<Item = (Cow<'a, str>, Argument)>,
+) -> serde_json::Map<String, serde_json::Value> {
+    // Most readers of JSON keep numbers as doubles, which would round the larger ones.
+    const EXACT: u64 = 1 << 53;
+    let json = |value| match value {
+        Argument::Unsigned(value) if value <= EXACT => value.into(),
+        Argument::Signed(value) if value.unsigned_abs() <= EXACT => value.into(),
+        Argument::Bool(value) => value.into(),
+        Argument::Char(value) => value.to_string().into(),
+        large => large.to_string().into(),
+    };
+    values.map(|(name, value)| (name.into_owned(), json(value))).collect()
+}
+
+/// JSON that may also stand inside a page's `<script>`.
+pub(super) fn json(value: impl Into<serde_json::Value>) -> String {
+    value.into().to_string().replace('<', "\\u003c")
+}
+
+/// The name of a custom event's mark: `event`, or `event 7` for type 7.
+pub(super) fn event_name(event: &Event<'_>) -> Cow<'static, str> {
+    event.kind.map_or("event".into(), |kind| format!("event {kind}").into())
+}
+
+/// A custom event's bytes as text, with escapes such as `\xff` if they are not plain UTF-8.
+pub(super) fn event_text<'a>(event: &Event<'a>) -> Cow<'a, str> {
+    let text = str::from_utf8(event.bytes).ok().filter(|text| !text.contains('\0'));
+    text.map_or_else(|| event.bytes.escape_ascii().to_string().into(), Cow::from)
+}
+
+pub(super) fn outcome_name(outcome: Outcome) -> &'static str {
+    match outcome {
+        Outcome::Ready => "ready",
+        Outcome::Dropped => "dropped",
+        Outcome::Panicked => "panicked",
+    }
+}
+
+/// Nanoseconds from 1970 to the log's start.
+pub(super) fn epoch(log: &Log) -> u64 {
+    let since = log.start_time().duration_since(std::time::SystemTime::UNIX_EPOCH);
+    fdr_core::Nanos::from(since.unwrap_or_default()).0
+}
+
+/// What to note on the pop that follows `call`, if the call did not plainly return.
+pub(super) fn odd_ending(call: &Call<'_>) -> Option<&'static str> {
+    let plain = matches!(call.ending, Ending::Returned | Ending::TailCall);
+    // A call that ended while it was suspended has no pop.
+    (!plain && !call.is_parked).then(|| call.ending.name())
+}

@@ -1,0 +1,63 @@
+//! The bytes of XRay's logs, for both reading and writing. XRay leaves garbage in unused bytes.
+//!
+//! In FDR mode a function record is a `u32` with the action in bits 1 to 3 and the id above, then a
+//! `u32` of ticks since the last record. A metadata record has 16 bytes, the first of them odd.
+
+use zerocopy::little_endian::{U16, U32, U64};
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+#[derive(FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub(crate) struct FileHeader {
+    pub version: U16,
+    pub kind: U16,
+    /// Bit 0: the clock's rate is constant. Bit 1: it never stops.
+    pub flags: U32,
+    pub ticks_per_second: U64,
+    /// In FDR mode, the size of a full buffer.
+    pub capacity: U64,
+    /// Unused by XRay.
+    pub writer: [u8; 8],
+}
+
+const _: () = assert!(size_of::<FileHeader>() == 32);
+
+impl FileHeader {
+    pub const FDR: u16 = 1;
+    /// As `writer`: the extents of buffers with typed events are right, which XRay's own are not.
+    pub const WRITTEN_BY_FDR: [u8; 8] = *b"by fdr\0\0";
+}
+
+pub(crate) const ENTER: u8 = 0;
+pub(crate) const EXIT: u8 = 1;
+pub(crate) const TAIL_EXIT: u8 = 2;
+pub(crate) const ENTER_WITH_ARGUMENT: u8 = 3;
+
+/// How far up a function record's id lies.
+pub(crate) const ID_SHIFT: u32 = 4;
+pub(crate) const METADATA_LEN: usize = 16;
+
+/// `i32` thread @1.
+pub(crate) const NEW_BUFFER: u8 = 0x01;
+/// Version 1 only.
+pub(crate) const END_OF_BUFFER: u8 = 0x03;
+/// `u16` CPU @1, `u64` time @3.
+pub(crate) const NEW_CPU: u8 = 0x05;
+/// `u64` time @1.
+pub(crate) const TSC_WRAP: u8 = 0x07;
+/// `i64` seconds @1, `i32` microseconds @9.
+pub(crate) const WALL_TIME: u8 = 0x09;
+/// `i32` size @1; @5 an `i32` of ticks since the last record, or before version 5 a `u64` time.
+pub(crate) const CUSTOM_EVENT: u8 = 0x0b;
+/// `u64` value @1.
+pub(crate) const CALL_ARGUMENT: u8 = 0x0d;
+/// `u64` @1: the buffer's bytes after this record.
+pub(crate) const BUFFER_EXTENTS: u8 = 0x0f;
+/// As a custom event of version 5, and `u16` type @9.
+pub(crate) const TYPED_EVENT: u8 = 0x11;
+/// `i32` process @1.
+pub(crate) const PID: u8 = 0x13;
+
+/// The custom event with which fdr starts a thread when it writes several. It is no event of the
+/// program, and reading drops it.
+pub(crate) const START_MARK: &[u8] = b"fdr: start of log";
