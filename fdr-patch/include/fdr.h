@@ -1,7 +1,7 @@
 /* fdr, a flight data recorder for function calls.
  *
  * A program needs none of this to run under `fdr record` or with FDR_OPTIONS set. Build one that
- * does use it with `fdr cc --link`, or with the flags of `pkg-config fdr`.
+ * does use it with `fdr cc --libfdr`, or with the flags of `pkg-config fdr`.
  *
  * Every function is thread-safe and leaves errno alone. Only those that say so are signal-safe.
  * A function that returns int gives FDR_OK or a negative FDR_ERROR_ code, and then fdr_error() has a

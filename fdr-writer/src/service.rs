@@ -237,11 +237,10 @@ pub struct Running {
 impl Running {
     /// Waits for the thread to end. Gives the service back, unless it panicked.
     pub fn stop(self) -> Option<Service> {
-        // If the service thread was the process's last, it is the one that runs the exit handlers.
         // SAFETY: takes nothing.
-        if std::os::unix::thread::JoinHandleExt::as_pthread_t(&self.thread) as usize
-            == unsafe { libc::pthread_self() } as usize
-        {
+        let me = unsafe { libc::pthread_self() } as usize;
+        // If the service thread was the process's last, it is the one that runs the exit handlers.
+        if std::os::unix::thread::JoinHandleExt::as_pthread_t(&self.thread) as usize == me {
             return None;
         }
         self.stop.store(true, Relaxed);

@@ -1,7 +1,5 @@
 //! The C API. `include/fdr.h` documents each function and says what its caller must promise.
 
-#![expect(clippy::missing_safety_doc, reason = "see fdr.h")]
-
 use std::cell::Cell;
 use std::ffi::{CStr, OsStr, c_char, c_int, c_void};
 use std::io;
@@ -224,10 +222,11 @@ pub unsafe extern "C" fn fdr_snapshot_since(
     threads: c_int,
     path: *const c_char,
 ) -> c_int {
-    // SAFETY: the caller passes a C string.
     status(|| {
+        // SAFETY: the caller passes a C string.
+        let path = unsafe { bytes(path) }?;
         Ok(for_threads(Snapshot::since(writer::timestamp(since)), threads)?
-            .save(unsafe { bytes(path) }?)?)
+.save(path)?)
     })
 }
 
@@ -250,10 +249,11 @@ pub unsafe extern "C" fn fdr_snapshot_last(
     threads: c_int,
     path: *const c_char,
 ) -> c_int {
-    // SAFETY: the caller passes a C string.
     status(|| {
+        // SAFETY: the caller passes a C string.
+        let path = unsafe { bytes(path) }?;
         Ok(for_threads(Snapshot::last(Duration::from_nanos(nanoseconds)), threads)?
-            .save(unsafe { bytes(path) }?)?)
+.save(path)?)
     })
 }
 

@@ -50,11 +50,11 @@ impl Sleds {
             start..start.saturating_add(len)
         };
         let in_memory = span(table.address, table.bytes.len());
-        // SAFETY: the range is checked to be loaded, and nothing writes to the table.
-        if loaded.segment(in_memory.clone()).is_none()
-            || unsafe { std::slice::from_raw_parts(in_memory.start as *const u8, in_memory.len()) }
-                != table.bytes
-        {
+        let in_memory = loaded.segment(in_memory.clone()).map(|_| {
+            // SAFETY: the range is loaded, and nothing writes to the table.
+            unsafe { std::slice::from_raw_parts(in_memory.start as *const u8, in_memory.len()) }
+        });
+        if in_memory != Some(table.bytes) {
             return Err("the file has changed since it was loaded".into());
         }
         let mut sleds = table.sleds().map_err(|error| error.to_string())?;

@@ -106,9 +106,8 @@ pub extern "C" fn record(call: &Call<'_>) -> u64 {
     let attention =
         thread.place_in(session).map(|_| thread.counters.get()).filter(|lane| !lane.is_null());
     // SAFETY: the pointer is to the first count of a lane, in a mapping that is never unmapped.
-    if let Some(now) =
-        session.follow_commands(thread, attention.map(|lane| unsafe { &*lane }), function)
-    {
+    let attention = attention.map(|lane| unsafe { &*lane });
+    if let Some(now) = session.follow_commands(thread, attention, function) {
         // An entry that has been counted is recorded too, so that the two agree.
         if is_uncounted || site & word::PAUSED != 0 {
             site = now;

@@ -25,11 +25,14 @@ use crate::sink::pattern::Naming;
 use crate::sink::{self, Opened, Opener, Sink, ticket};
 use crate::{Error, ErrorKind, arch};
 
+/// Shared so that a dump can go on without the host's lock.
+pub(super) type SharedSink = Arc<dyn Sink>;
+
 /// A recording that is running, or finalized and not yet closed.
 pub(super) struct Recording {
     pub handle: Handle,
     pub session: &'static Session,
-    pub sink: Option<Arc<dyn Sink>>,
+    pub sink: Option<SharedSink>,
     /// Whether it has been written since it was finalized.
     pub is_flushed: bool,
     /// Who started it. A handle that only joined the environment's recording has none.
@@ -416,10 +419,10 @@ pub fn close_after_destructors() {
     }
     // A copy with a recording is pinned, so this is the exit of the process and not a `dlclose`.
     if !lock().recordings.is_empty() {
-        // SAFETY: the handler may be called at any time. Other C libraries may never call it.
-        if !cfg!(target_env = "gnu")
-            || unsafe { __cxa_atexit(close_all, std::ptr::null_mut(), std::ptr::null_mut()) } != 0
-        {
+        // SAFETY: the handler may be called at any time.
+        let defer = || unsafe { __cxa_atexit(close_all, std::ptr::null_mut(), std::ptr::null_mut()) } == 0;
+        // Other C libraries never call a handler that is added this late.
+        if !(cfg!(target_env = "gnu") && defer()) {
             close_all(std::ptr::null_mut());
         }
     }

@@ -6,14 +6,13 @@ use std::ffi::OsStr;
 use std::fmt::Display;
 use std::io::Write;
 use std::os::unix::ffi::OsStrExt;
-use std::sync::Arc;
 
 use fdr_core::header::Mode;
 use fdr_core::names::Glob;
 use fdr_core::table::Switch;
 use fdr_core::{Nanos, Ticks};
 
-use super::host::{self, lock};
+use super::host::{self, SharedSink, lock};
 use super::session::Session;
 use super::sites::Sites;
 use super::sources::{Setting, Sources};
@@ -43,8 +42,14 @@ pub unsafe extern "C" fn serve(request: &mut Request<'_>, mut reply: Output<'_>)
             host.refresh(false);
             Ok(0)
         }
-        Request::RemoveSites(hooks) => Ok(done(lock().sources.remove(key(hooks)))),
-        Request::Rescan => Ok(done(lock().refresh(false))),
+        Request::RemoveSites(hooks) => {
+lock().sources.remove(key(hooks));
+Ok(0)
+}
+        Request::Rescan => {
+lock().refresh(false);
+Ok(0)
+}
         Request::Init(options) => {
             host::pin();
             let config =
@@ -52,7 +57,7 @@ pub unsafe extern "C" fn serve(request: &mut Request<'_>, mut reply: Output<'_>)
             config.and_then(|config| lock().init(config)).map(|handle| handle.0)
         }
         Request::Finalize(handle) => {
-            lock().recording(*handle).map(|recording| done(recording.finalize()))
+            lock().recording(*handle).map(|recording| recording.finalize()).map(done)
         }
         Request::Close(handle) => close(*handle).map(done),
         Request::Dump(handle) => dump(*handle).map(done),
@@ -121,7 +126,7 @@ fn close(handle: Handle) -> Result<(), Error> {
 }
 
 /// A recording that is about to be written, and its output.
-fn to_copy(handle: Handle) -> Result<(&'static Session, Option<Arc<dyn Sink>>), Error> {
+fn to_copy(handle: Handle) -> Result<(&'static Session, Option<SharedSink>), Error> {
     let mut host = lock();
     let recording = host.recording(handle)?;
     let (session, sink) = (recording.session, recording.sink.clone());

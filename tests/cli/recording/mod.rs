@@ -1,0 +1,152 @@
+//! Recording, as seen from outside: real programs, real kills, real faults.
+
+mod api;
+mod budget;
+mod control;
+mod endings;
+mod faults;
+mod outputs;
+mod patching;
+mod snapshots;
+mod trees;
+
+use std::process::{Child, Command, Stdio};
+use std::time::{Duration, Instant};
+
+use fdr_core::block::{BlockHeader, BlockKind};
+use fdr_core::buffer::{BufferHeader, NewBuffer};
+use fdr_core::record::{MetaKind, Record, Records};
+use serde_json::Value;
+use zerocopy::FromBytes;
+
+use crate::support::{Dir, Report};
+
+/// What every test program starts with.
+const PRELUDE: &str = include_str!("prelude.h");
+
+/// A directory with `app` built from `source`.
+fn app_by(compiler: &str, source: &str) -> Dir {
+    let dir = Dir::new();
+    dir.compile(&format!("{compiler} -O2 -pthread"), "app.c", &format!("{PRELUDE}{source}"));
+    dir
+}
+
+fn app(source: &str) -> Dir {
+    app_by("gcc", source)
+}
+
+/// The same, with `fdr.h` included and libfdr linked.
+fn linked_app(source: &str) -> Dir {
+    app_by("--libfdr gcc", &format!("#include <fdr.h>\n{source}"))
+}
+
+/// Calls `work` as often as its argument says, and prints the count.
+const WORKER: &str = "int main(int argc, char **argv) { printf(\"%ld\\n\", repeat(work, argc > 1 ? atol(argv[1]) : 1000)); }";
+
+impl Report {
+    #[track_caller]
+    fn of(&self, name: &str, field: &str) -> Value {
+        self.functions(name).next().unwrap_or_else(|| panic!("no {name} in {}", self.0))[field].clone()
+    }
+
+    #[track_caller]
+    fn number(&self, name: &str, field: &str) -> u64 {
+        self.of(name, field).as_u64().unwrap_or_else(|| panic!("no {field} of {name} in {}", self.0))
+    }
+
+    fn total(&self, field: &str) -> u64 {
+        self.0[field].as_u64().unwrap()
+    }
+}
+
+/// A process that is killed when the test ends, however it ends.
+struct Background(Child);
+
+impl Background {
+    fn start(command: &mut Command) -> Background {
+        use std::os::unix::process::CommandExt;
+        Background(command.stdin(Stdio::null()).process_group(0).spawn().unwrap())
+    }
+
+    fn shell(dir: &Dir, script: &str) -> Background {
+        Background::start(dir.command("sh").args(["-c", &format!("exec {script} >background.out 2>background.err")]))
+    }
+
+    fn signal_group(&self, signal: i32) {
+        // SAFETY: takes only numbers, and the group is the one that `start` made.
+        unsafe { libc::kill(-(self.0.id() as i32), signal) };
+    }
+
+    #[track_caller]
+    fn ended(&mut self) -> std::process::ExitStatus {
+        until("the process ends", || self.0.try_wait().unwrap())
+    }
+}
+
+impl Drop for Background {
+    fn drop(&mut self) {
+        self.signal_group(libc::SIGKILL);
+        self.0.wait().unwrap();
+    }
+}
+
+#[track_caller]
+fn until<T>(what: &str, mut check: impl FnMut() -> Option<T>) -> T {
+    let deadline = Instant::now() + Duration::from_secs(60);
+    loop {
+        if let Some(value) = check() {
+            return value;
+        }
+        assert!(Instant::now() < deadline, "waited in vain until {what}");
+        std::thread::sleep(Duration::from_millis(2));
+    }
+}
+
+#[track_caller]
+fn until_exists(dir: &Dir, name: &str) {
+    until(name, || dir.path(name).exists().then_some(()));
+}
+
+fn files(dir: &Dir, name: &str) -> Vec<String> {
+    let entries = std::fs::read_dir(dir.path(name)).unwrap();
+    let mut names: Vec<_> = entries.map(|entry| entry.unwrap().file_name().into_string().unwrap()).collect();
+    names.sort();
+    names
+}
+
+/// A buffer of a closed log.
+struct Buffer {
+    start: NewBuffer,
+    bytes: Vec<u8>,
+}
+
+impl Buffer {
+    fn records(&self) -> impl Iterator<Item = Record<'_>> {
+        Records::new(&self.bytes[BufferHeader::RECORDS_OFFSET..]).map(Result::unwrap)
+    }
+
+    /// The value and payload of each metadata record of a kind.
+    fn metadata(&self, kind: MetaKind) -> impl Iterator<Item = (u64, &[u8])> {
+        self.records().filter_map(move |record| match record {
+            Record::Meta(meta) if meta.kind == kind => Some((meta.value, meta.payload)),
+            _ => None,
+        })
+    }
+}
+
+/// The buffers of a closed log, in each thread's order, read without `fdr-reader`.
+fn buffers(dir: &Dir, log: &str) -> Vec<Buffer> {
+    let file = std::fs::read(dir.path(log)).unwrap();
+    let (header, mut rest) = fdr_core::header::Header::ref_from_prefix(&file).unwrap();
+    assert_eq!(header.checksum.get(), header.checksum());
+    let mut buffers = Vec::new();
+    while let Ok((block, _)) = BlockHeader::ref_from_prefix(rest) {
+        let bytes = rest.split_off(..block.len.get() as usize).unwrap();
+        assert!(block.verifies(&bytes[size_of::<BlockHeader>()..]));
+        if block.kind == BlockKind::BUFFER {
+            buffers.push(Buffer { start: BufferHeader::ref_from_prefix(bytes).unwrap().0.start, bytes: bytes.to_vec() });
+        }
+    }
+    buffers.sort_by_key(|buffer| (buffer.start.thread.get(), buffer.start.sequence.get()));
+    buffers
+}
