@@ -70,7 +70,10 @@ fn exclusive_and_none_lost_over_laps() {
             left.sort_unstable();
             assert_eq!(left, Vec::from_iter(0..buffers as u32));
             // SAFETY: the other thread has ended.
-            assert_eq!(cycles, pool.buffers.iter().map(|uses| uses.with(|uses| unsafe { *uses })).sum());
+            assert_eq!(
+                cycles,
+                pool.buffers.iter().map(|uses| uses.with(|uses| unsafe { *uses })).sum()
+            );
         });
     }
 }
@@ -85,7 +88,10 @@ fn oldest_first_while_others_release() {
         two.join().unwrap();
         one.join().unwrap();
         let order = pool.drain();
-        assert!([[1, 2, 3], [1, 3, 2], [3, 1, 2]].iter().any(|allowed| order == allowed), "{order:?}");
+        assert!(
+            [[1, 2, 3], [1, 3, 2], [3, 1, 2]].iter().any(|allowed| order == allowed),
+            "{order:?}"
+        );
     });
 }
 

@@ -10,12 +10,14 @@ use zerocopy::IntoBytes;
 
 fn call() -> impl Strategy<Value = Call> {
     let kind = prop::sample::select(&[CallKind::Entry, CallKind::Exit, CallKind::Tail]);
-    (kind, 1..=FunctionId::MAX.0, any::<u64>(), STACK_WINDOW..1 << 47).prop_map(|(kind, id, ticks, stack)| Call {
-        kind,
-        function: FunctionId(id),
-        ticks: Ticks(ticks & !3),
-        stack: stack & !7,
-    })
+    (kind, 1..=FunctionId::MAX.0, any::<u64>(), STACK_WINDOW..1 << 47).prop_map(
+        |(kind, id, ticks, stack)| Call {
+            kind,
+            function: FunctionId(id),
+            ticks: Ticks(ticks & !3),
+            stack: stack & !7,
+        },
+    )
 }
 
 proptest! {

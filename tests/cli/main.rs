@@ -7,5 +7,6 @@ mod libs;
 mod names;
 mod programs;
 mod reading;
+mod recording;
 mod stacks;
 mod support;

@@ -225,8 +225,7 @@ pub unsafe extern "C" fn fdr_snapshot_since(
     status(|| {
         // SAFETY: the caller passes a C string.
         let path = unsafe { bytes(path) }?;
-        Ok(for_threads(Snapshot::since(writer::timestamp(since)), threads)?
-.save(path)?)
+        Ok(for_threads(Snapshot::since(writer::timestamp(since)), threads)?.save(path)?)
     })
 }
 
@@ -252,8 +251,7 @@ pub unsafe extern "C" fn fdr_snapshot_last(
     status(|| {
         // SAFETY: the caller passes a C string.
         let path = unsafe { bytes(path) }?;
-        Ok(for_threads(Snapshot::last(Duration::from_nanos(nanoseconds)), threads)?
-.save(path)?)
+        Ok(for_threads(Snapshot::last(Duration::from_nanos(nanoseconds)), threads)?.save(path)?)
     })
 }
 

@@ -209,8 +209,8 @@ impl Session {
                     sources.state(function).is_some_and(|state| state.setting == Setting::Paused)
                 };
                 if is_armed(&host.sources, other) && is_armed(&host.sources, function) {
-                    host.sources.set(function, Setting::Disarmed);
-                    self.paused.function.store(other.0, Relaxed);
+                    // The one that stays is the one known to be called now.
+                    host.sources.set(other, Setting::Disarmed);
                     // If the code cannot be changed it stays armed, which is only slower.
                     let _ = host.sources.apply(self, Switch::BUDGET);
                 }

@@ -420,7 +420,8 @@ pub fn close_after_destructors() {
     // A copy with a recording is pinned, so this is the exit of the process and not a `dlclose`.
     if !lock().recordings.is_empty() {
         // SAFETY: the handler may be called at any time.
-        let defer = || unsafe { __cxa_atexit(close_all, std::ptr::null_mut(), std::ptr::null_mut()) } == 0;
+        let defer =
+            || unsafe { __cxa_atexit(close_all, std::ptr::null_mut(), std::ptr::null_mut()) } == 0;
         // Other C libraries never call a handler that is added this late.
         if !(cfg!(target_env = "gnu") && defer()) {
             close_all(std::ptr::null_mut());

@@ -43,13 +43,13 @@ pub unsafe extern "C" fn serve(request: &mut Request<'_>, mut reply: Output<'_>)
             Ok(0)
         }
         Request::RemoveSites(hooks) => {
-lock().sources.remove(key(hooks));
-Ok(0)
-}
+            lock().sources.remove(key(hooks));
+            Ok(0)
+        }
         Request::Rescan => {
-lock().refresh(false);
-Ok(0)
-}
+            lock().refresh(false);
+            Ok(0)
+        }
         Request::Init(options) => {
             host::pin();
             let config =

@@ -47,8 +47,8 @@ fn transfer(
     // SAFETY: the message points at `text` and `rights`, with their lengths.
     let len =
         unsafe { sys::call(call, [socket as usize, &raw mut message as usize, flags as usize]) }?;
-    let has_rights = message.msg_controllen >= RIGHTS_LEN as _
-        && rights.header.cmsg_type == libc::SCM_RIGHTS;
+    let has_rights =
+        message.msg_controllen >= RIGHTS_LEN as _ && rights.header.cmsg_type == libc::SCM_RIGHTS;
     Ok((len, Some(rights.descriptor).filter(|&descriptor| has_rights && descriptor >= 0)))
 }
 

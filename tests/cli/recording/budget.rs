@@ -15,11 +15,23 @@ fn hot_tiny_functions_go_and_the_rest_stay() {
     dir.fdr(&["record", "--budget", "2%", "--keep", "kept", "--", "./app"]).ok();
     let report = dir.report("run.fdr");
     for hot in ["work", "other"] {
-        assert!(report.of(hot, "exact") == false && (1..300_000).contains(&report.calls(hot)), "{}", report.0);
-        assert_eq!((report.number(hot, "open_calls"), report.number(hot, "unwound_calls")), (0, 0), "{}", report.0);
+        assert!(
+            report.of(hot, "exact") == false && (1..300_000).contains(&report.calls(hot)),
+            "{}",
+            report.0
+        );
+        assert_eq!(
+            (report.number(hot, "open_calls"), report.number(hot, "unwound_calls")),
+            (0, 0),
+            "{}",
+            report.0
+        );
     }
     for (name, calls) in [("request", 60), ("kept", 100_060)] {
-        assert_eq!((report.number(name, "recorded_calls"), report.of(name, "exact")), (calls, true.into()));
+        assert_eq!(
+            (report.number(name, "recorded_calls"), report.of(name, "exact")),
+            (calls, true.into())
+        );
     }
     let coverage = dir.fdr(&["coverage", "run.fdr", "--format", "json"]).ok().json();
     assert_eq!(coverage["covered"], coverage["total"]);

@@ -20,8 +20,13 @@ fn commands_take_effect_at_the_next_call() {
     let dir = app(PHASES);
     for mode in ["ring", "count"] {
         dir.sh("rm -f [0-9]*").ok();
-        let mut recording = Background::shell(&dir, &format!("fdr record --paused --mode {mode} -- ./app"));
-        for (phase, command) in ["true", "fdr enable run.fdr", "fdr disable run.fdr 'oth*'", "fdr disable run.fdr"].iter().enumerate() {
+        let mut recording =
+            Background::shell(&dir, &format!("fdr record --paused --mode {mode} -- ./app"));
+        for (phase, command) in
+            ["true", "fdr enable run.fdr", "fdr disable run.fdr 'oth*'", "fdr disable run.fdr"]
+                .iter()
+                .enumerate()
+        {
             until_exists(&dir, &phase.to_string());
             dir.sh(command).ok();
             dir.fdr(&["enable", "run.fdr", "nothing"]).fails_with("matches no function");
@@ -30,7 +35,11 @@ fn commands_take_effect_at_the_next_call() {
         assert!(recording.ended().success());
         let report = dir.report("run.fdr");
         // If `work` was the one disarmed for being hot, its calls before `other`'s first are missed.
-        assert!([(110, 10), (100, 10)].contains(&(report.calls("work"), report.calls("other"))), "{mode}: {}", report.0);
+        assert!(
+            [(110, 10), (100, 10)].contains(&(report.calls("work"), report.calls("other"))),
+            "{mode}: {}",
+            report.0
+        );
         assert_eq!(report.of("work", "exact"), false);
     }
     dir.fdr(&["enable", "run.fdr"]).fails_with("has ended");

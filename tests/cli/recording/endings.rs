@@ -27,7 +27,8 @@ fn a_kill_at_any_moment_loses_nothing() {
     for round in 0..45 {
         let mode = ["ring", "stream", "count"][round % 3];
         let rseq = if round % 5 == 4 { "glibc.pthread.rseq=0" } else { "" };
-        let script = format!("env GLIBC_TUNABLES={rseq} fdr record --mode {mode} --size 256K -- ./app");
+        let script =
+            format!("env GLIBC_TUNABLES={rseq} fdr record --mode {mode} --size 256K -- ./app");
         let mut recording = Background::shell(&dir, &script);
         until_exists(&dir, "ready");
         seed = seed.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
@@ -42,9 +43,15 @@ fn a_kill_at_any_moment_loses_nothing() {
         let context = format!("round {round}, {mode}: {}", report.0);
         for (name, at) in [("work", 0), ("other", 64)] {
             let finished = u64::from_le_bytes(*done[at..].first_chunk().unwrap());
-            assert!((finished..=finished + 1).contains(&report.calls(name)), "{finished} of {name}; {context}");
+            assert!(
+                (finished..=finished + 1).contains(&report.calls(name)),
+                "{finished} of {name}; {context}"
+            );
             if mode == "stream" && finished > 0 {
-                assert!(report.number(name, "recorded_calls") >= finished, "{finished} of {name}; {context}");
+                assert!(
+                    report.number(name, "recorded_calls") >= finished,
+                    "{finished} of {name}; {context}"
+                );
             }
         }
         assert_eq!(report.total("lost_events"), 0, "{context}");
@@ -76,11 +83,17 @@ fn a_wrapped_ring_accounts_for_every_event() {
 
 #[test]
 fn every_clock_times_a_sleep_across_a_change_of_the_high_half() {
-    let dir = app("KEEP void nap(void) { usleep(2200000); PIN; } int main(void) { nap(); repeat(work, 1000); }");
+    let dir = app(
+        "KEEP void nap(void) { usleep(2200000); PIN; } int main(void) { nap(); repeat(work, 1000); }",
+    );
     dir.sh("fdr record -o auto.fdr -- ./app & fdr record --clock monotonic -o monotonic.fdr -- ./app; wait").ok();
     for log in ["auto.fdr", "monotonic.fdr"] {
         let report = dir.report(log);
-        assert!((2_199_000_000..3_200_000_000).contains(&report.number("nap", "total_ns")), "{}", report.0);
+        assert!(
+            (2_199_000_000..3_200_000_000).contains(&report.number("nap", "total_ns")),
+            "{}",
+            report.0
+        );
         assert_eq!(report.number("work", "recorded_calls"), 1000);
     }
 }
@@ -106,7 +119,10 @@ fn short_threads_share_slots_and_close_their_buffers() {
     assert_eq!((main.metadata(MetaKind::END_OF_BUFFER).count(), short.len()), (0, 2000));
     for buffer in short {
         assert_eq!(fdr_core::until_nul(&buffer.start.name), b"short");
-        assert_eq!(buffer.metadata(MetaKind::END_OF_BUFFER).next().unwrap().0, u64::from(EndReason::THREAD_ENDED.0));
+        assert_eq!(
+            buffer.metadata(MetaKind::END_OF_BUFFER).next().unwrap().0,
+            u64::from(EndReason::THREAD_ENDED.0)
+        );
     }
 }
 

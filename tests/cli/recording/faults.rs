@@ -8,14 +8,20 @@ fn bad_input_is_refused_before_anything_runs() {
     dir.write("run.fdr", "an earlier log");
     dir.fdr(&["record", "--size", "huge", "--", "./app"]).fails_with("as in 64M");
     dir.fdr(&["record", "-o", "%x", "--", "./app"]).fails_with("a path takes %p");
-    dir.sh("FDR_OPTIONS=sise=1M fdr record -- ./app").fails_with("FDR_OPTIONS: unknown option \"sise\"");
-    assert_eq!(dir.fdr(&["record", "--", "app"]).fails_with("write ./app").status.code(), Some(127));
+    dir.sh("FDR_OPTIONS=sise=1M fdr record -- ./app")
+        .fails_with("FDR_OPTIONS: unknown option \"sise\"");
+    assert_eq!(
+        dir.fdr(&["record", "--", "app"]).fails_with("write ./app").status.code(),
+        Some(127)
+    );
     assert_eq!(dir.read("run.fdr"), "an earlier log");
 }
 
 #[test]
 fn a_program_without_instrumentation_is_told_the_cure() {
-    let run = Dir::new().fdr(&["record", "--", "sh", "-c", "exit 7"]).fails_with("build C and C++ with `fdr cc`");
+    let run = Dir::new()
+        .fdr(&["record", "--", "sh", "-c", "exit 7"])
+        .fails_with("build C and C++ with `fdr cc`");
     assert_eq!(run.status.code(), Some(7));
 }
 
@@ -28,7 +34,10 @@ fn an_unwritable_path_or_a_bad_option_leaves_the_program_alone() {
         ("FDR_OPTIONS=mode=rnig ./app", "is not ring, stream or count"),
     ] {
         let run = dir.sh(script).ok();
-        assert!(run.stdout == "1000\n" && run.stderr.contains(cause) && run.stderr.lines().count() == 1, "{run}");
+        assert!(
+            run.stdout == "1000\n" && run.stderr.contains(cause) && run.stderr.lines().count() == 1,
+            "{run}"
+        );
     }
 }
 
@@ -37,14 +46,26 @@ fn limits_shrink_the_ring_and_cut_the_stream_with_exact_counts() {
     let dir = linked_app(WORKER);
     // The first use unpacks libfdr, which is larger than these limits allow.
     dir.fdr(&["libs"]).ok();
-    for (limit, mode, message) in [("-f 2000", "ring", "the ring has"), ("-f 2000", "stream", "cannot write the stream"), ("-v 200000", "ring", "the ring has")] {
-        for script in [format!("fdr record -q --mode {mode} -- ./app"), format!("FDR_OPTIONS='output=run.fdr mode={mode}' ./app")] {
+    for (limit, mode, message) in [
+        ("-f 2000", "ring", "the ring has"),
+        ("-f 2000", "stream", "cannot write the stream"),
+        ("-v 200000", "ring", "the ring has"),
+    ] {
+        for script in [
+            format!("fdr record -q --mode {mode} -- ./app"),
+            format!("FDR_OPTIONS='output=run.fdr mode={mode}' ./app"),
+        ] {
             let run = dir.sh(&format!("rm -f run.fdr*; ulimit {limit}; {script} 400000")).ok();
             assert!(run.stdout == "400000\n" && run.stderr.matches(message).count() == 1, "{run}");
             let report = dir.report("run.fdr");
             assert_eq!(report.calls("work"), 400_000, "{run}");
-            let all = ["events", "lost_events", "overwritten_events"].map(|field| report.total(field));
-            assert_eq!((all.iter().sum::<u64>(), all[1] > 0), (800_002, mode == "stream"), "{all:?} {run}");
+            let all =
+                ["events", "lost_events", "overwritten_events"].map(|field| report.total(field));
+            assert_eq!(
+                (all.iter().sum::<u64>(), all[1] > 0),
+                (800_002, mode == "stream"),
+                "{all:?} {run}"
+            );
         }
     }
 }
@@ -57,7 +78,14 @@ fn a_full_disk_is_no_sigbus() {
             "mkdir -p disk; mount -t tmpfs -o size=2M none disk; head -c {filler}K /dev/zero >disk/filler
             fdr record --mode {mode} -o disk/run.fdr -- ./app 400000; cp disk/run.fdr . || true"
         );
-        let run = crate::support::run(dir.command("unshare").args(["--map-root-user", "--mount", "sh", "-ec", &script])).ok();
+        let run = crate::support::run(dir.command("unshare").args([
+            "--map-root-user",
+            "--mount",
+            "sh",
+            "-ec",
+            &script,
+        ]))
+        .ok();
         assert!(run.stdout == "400000\n" && run.stderr.contains("No space left"), "{run}");
         assert!(filler > 0 || dir.report("run.fdr").calls("work") == 400_000, "{run}");
     }
@@ -67,15 +95,21 @@ fn a_full_disk_is_no_sigbus() {
 fn a_privileged_program_ignores_the_environment() {
     // The kernel marks an `exec` as privileged when the real and the effective ids differ, which a
     // test cannot bring about without being root. So the program plants that mark itself.
-    let dir = app_by("--libfdr=static gcc", r#"#include <elf.h>
+    let dir = app_by(
+        "--libfdr=static gcc",
+        r#"#include <elf.h>
         static void plant(int argc, char **argv, char **environment) {
           while (*environment++) {}
           for (Elf64_auxv_t *entry = (void *)environment; entry->a_type; entry++)
             if (entry->a_type == AT_SECURE) entry->a_un.a_val = argc > 1;
         }
         __attribute__((section(".preinit_array"), used)) static void *const early = plant;
-        int main(void) { return 0; }"#);
-    dir.sh("FDR_OPTIONS=output=plain.fdr ./app; FDR_OPTIONS=output=privileged.fdr ./app privileged").ok();
+        int main(void) { return 0; }"#,
+    );
+    dir.sh(
+        "FDR_OPTIONS=output=plain.fdr ./app; FDR_OPTIONS=output=privileged.fdr ./app privileged",
+    )
+    .ok();
     assert_eq!(files(&dir, "."), ["app", "app.c", "plain.fdr"]);
 }
 

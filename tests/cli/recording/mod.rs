@@ -46,12 +46,15 @@ const WORKER: &str = "int main(int argc, char **argv) { printf(\"%ld\\n\", repea
 impl Report {
     #[track_caller]
     fn of(&self, name: &str, field: &str) -> Value {
-        self.functions(name).next().unwrap_or_else(|| panic!("no {name} in {}", self.0))[field].clone()
+        self.functions(name).next().unwrap_or_else(|| panic!("no {name} in {}", self.0))[field]
+            .clone()
     }
 
     #[track_caller]
     fn number(&self, name: &str, field: &str) -> u64 {
-        self.of(name, field).as_u64().unwrap_or_else(|| panic!("no {field} of {name} in {}", self.0))
+        self.of(name, field)
+            .as_u64()
+            .unwrap_or_else(|| panic!("no {field} of {name} in {}", self.0))
     }
 
     fn total(&self, field: &str) -> u64 {
@@ -69,7 +72,10 @@ impl Background {
     }
 
     fn shell(dir: &Dir, script: &str) -> Background {
-        Background::start(dir.command("sh").args(["-c", &format!("exec {script} >background.out 2>background.err")]))
+        Background::start(
+            dir.command("sh")
+                .args(["-c", &format!("exec {script} >background.out 2>background.err")]),
+        )
     }
 
     fn signal_group(&self, signal: i32) {
@@ -109,7 +115,8 @@ fn until_exists(dir: &Dir, name: &str) {
 
 fn files(dir: &Dir, name: &str) -> Vec<String> {
     let entries = std::fs::read_dir(dir.path(name)).unwrap();
-    let mut names: Vec<_> = entries.map(|entry| entry.unwrap().file_name().into_string().unwrap()).collect();
+    let mut names: Vec<_> =
+        entries.map(|entry| entry.unwrap().file_name().into_string().unwrap()).collect();
     names.sort();
     names
 }
@@ -144,7 +151,10 @@ fn buffers(dir: &Dir, log: &str) -> Vec<Buffer> {
         let bytes = rest.split_off(..block.len.get() as usize).unwrap();
         assert!(block.verifies(&bytes[size_of::<BlockHeader>()..]));
         if block.kind == BlockKind::BUFFER {
-            buffers.push(Buffer { start: BufferHeader::ref_from_prefix(bytes).unwrap().0.start, bytes: bytes.to_vec() });
+            buffers.push(Buffer {
+                start: BufferHeader::ref_from_prefix(bytes).unwrap().0.start,
+                bytes: bytes.to_vec(),
+            });
         }
     }
     buffers.sort_by_key(|buffer| (buffer.start.thread.get(), buffer.start.sequence.get()));

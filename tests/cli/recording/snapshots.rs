@@ -6,7 +6,8 @@ use super::*;
 
 #[test]
 fn a_snapshot_holds_its_window_and_its_threads() {
-    let dir = linked_app(r#"
+    let dir = linked_app(
+        r#"
         static void *body(void *unused) { repeat(other, 3); return unused; }
         int main(void) {
           repeat(work, 100000);
@@ -17,12 +18,17 @@ fn a_snapshot_holds_its_window_and_its_threads() {
           usleep(600000);
           repeat(work, 2);
           CHECK(fdr_snapshot_last(500000000, FDR_ALL_THREADS, "last.fdr") == 0 && fdr_snapshot_since(0, 0, "whole.fdr") == 0);
-        }"#);
+        }"#,
+    );
     for mode in ["ring", "stream"] {
         dir.fdr(&["record", "--mode", mode, "--size", "128K", "--", "./app"]).ok();
         for (log, expected) in [("all.fdr", [7, 3]), ("own.fdr", [7, 0]), ("last.fdr", [2, 0])] {
             let report = dir.report(log);
-            assert_eq!(["work", "other"].map(|name| report.number(name, "recorded_calls")), expected, "{log} in {mode} mode");
+            assert_eq!(
+                ["work", "other"].map(|name| report.number(name, "recorded_calls")),
+                expected,
+                "{log} in {mode} mode"
+            );
             assert_eq!(report.total("overwritten_events"), 0);
         }
     }
@@ -32,7 +38,8 @@ fn a_snapshot_holds_its_window_and_its_threads() {
 /// Each thread calls only its own function, so a word from another use of a slot would show.
 #[test]
 fn a_buffer_recycled_during_the_copy_is_never_shown_torn() {
-    let dir = linked_app(r#"
+    let dir = linked_app(
+        r#"
         static void *spin(void *step) { for (;;) ((long (*)(long))step)(0); }
         static int append(void *file, const void *bytes, size_t size) { return fwrite(bytes, 1, size, file) != size; }
         int main(void) {
@@ -48,16 +55,28 @@ fn a_buffer_recycled_during_the_copy_is_never_shown_torn() {
             CHECK(fdr_snapshot_since_to_writer(0, FDR_ALL_THREADS, append, file) == 0 && fclose(file) == 0);
             usleep(500);
           }
-        }"#);
+        }"#,
+    );
     for options in ["", "--min-duration 20ns"] {
         dir.sh(&format!("fdr record --size 32K {options} -- ./app")).ok();
         let mut checked = 0;
-        for buffer in (0..150).flat_map(|index| buffers(&dir, &format!("{index}.fdr"))).filter(|buffer| buffer.start.tid != buffer.start.pid) {
-            let calls: Vec<_> = buffer.records().filter_map(|record| if let Record::Call(call) = record { Some(call) } else { None }).collect();
+        for buffer in (0..150)
+            .flat_map(|index| buffers(&dir, &format!("{index}.fdr")))
+            .filter(|buffer| buffer.start.tid != buffer.start.pid)
+        {
+            let calls: Vec<_> = buffer
+                .records()
+                .filter_map(
+                    |record| if let Record::Call(call) = record { Some(call) } else { None },
+                )
+                .collect();
             for [one, next] in calls.array_windows() {
                 let alternates = (one.kind == CallKind::Entry) != (next.kind == CallKind::Entry);
                 let in_order = buffer.start.ticks.get() <= one.ticks.0 && one.ticks <= next.ticks;
-                assert!(one.function == next.function && alternates && in_order, "{options}: {one:?} {next:?}");
+                assert!(
+                    one.function == next.function && alternates && in_order,
+                    "{options}: {one:?} {next:?}"
+                );
                 checked += 1;
             }
         }
@@ -67,11 +86,16 @@ fn a_buffer_recycled_during_the_copy_is_never_shown_torn() {
 
 #[test]
 fn fdr_snapshot_copies_by_log_or_pid() {
-    let dir = app(r#"int main(void) { repeat(work, 9); fprintf(fopen("pid", "w"), "%d", getpid()); fflush(0); touch("ready"); await("go"); }"#);
+    let dir = app(
+        r#"int main(void) { repeat(work, 9); fprintf(fopen("pid", "w"), "%d", getpid()); fflush(0); touch("ready"); await("go"); }"#,
+    );
     let mut recording = Background::shell(&dir, "fdr record -- ./app");
     until_exists(&dir, "ready");
     dir.sh("fdr snapshot run.fdr -o a.fdr; fdr snapshot $(cat pid) --last 1h -o b.fdr").ok();
-    assert_eq!(["a.fdr", "b.fdr", "run.fdr"].map(|log| dir.report(log).number("work", "recorded_calls")), [9; 3]);
+    assert_eq!(
+        ["a.fdr", "b.fdr", "run.fdr"].map(|log| dir.report(log).number("work", "recorded_calls")),
+        [9; 3]
+    );
     dir.fdr(&["snapshot", "run.fdr", "-o", "run.fdr"]).fails_with("the log itself");
     dir.sh("fdr snapshot $$ -o c.fdr").fails_with("is not recording");
     dir.write("go", "");
@@ -91,14 +115,27 @@ int main(void) { start(spin, 0); for (int request = 0; request < 8; request++) h
 fn each_slow_call_gets_a_snapshot_with_its_whole_tree() {
     let dir = app(STALLS);
     let options = "--size 4M --slow handle\\>190ms --snapshots slow -o run.fdr";
-    for script in [format!("fdr record {options} -- ./app"), format!("LD_PRELOAD=$(fdr libs --shared) FDR_OPTIONS='{options}' ./app")] {
+    for script in [
+        format!("fdr record {options} -- ./app"),
+        format!("LD_PRELOAD=$(fdr libs --shared) FDR_OPTIONS='{options}' ./app"),
+    ] {
         dir.sh(&format!("rm -rf slow; {script}")).ok();
         let snapshots = files(&dir, "slow");
         assert_eq!(snapshots.len(), 2, "{script}");
         for snapshot in snapshots {
             let report = dir.report(&format!("slow/{snapshot}"));
-            assert!(report.number("handle", "max_ns") > 190_000_000 && report.number("stall", "max_ns") > 190_000_000, "{}", report.0);
-            assert!(report.number("work", "recorded_calls") >= 1000 && report.number("other", "recorded_calls") > 0, "{}", report.0);
+            assert!(
+                report.number("handle", "max_ns") > 190_000_000
+                    && report.number("stall", "max_ns") > 190_000_000,
+                "{}",
+                report.0
+            );
+            assert!(
+                report.number("work", "recorded_calls") >= 1000
+                    && report.number("other", "recorded_calls") > 0,
+                "{}",
+                report.0
+            );
         }
     }
 }
@@ -107,9 +144,18 @@ fn each_slow_call_gets_a_snapshot_with_its_whole_tree() {
 fn triggers_past_the_caps_are_counted() {
     let dir = app("int main(void) { repeat(other, 10); repeat(work, 5); }");
     for (cap, saved) in [("--max-snapshots=2", 2), ("--max-snapshot-bytes=100", 0), ("-q", 5)] {
-        let run = dir.sh(&format!("rm -rf seen; fdr record --on-entry work --snapshots seen {cap} -- ./app")).ok();
+        let run = dir
+            .sh(&format!("rm -rf seen; fdr record --on-entry work --snapshots seen {cap} -- ./app"))
+            .ok();
         assert_eq!(files(&dir, "seen").len(), saved, "{run}");
-        assert_eq!(run.stderr.contains(&format!("{} triggers got no snapshot", 5 - saved)), saved < 5, "{run}");
+        assert_eq!(
+            run.stderr.contains(&format!("{} triggers got no snapshot", 5 - saved)),
+            saved < 5,
+            "{run}"
+        );
     }
-    assert_eq!(dir.report(&format!("seen/{}", files(&dir, "seen")[0])).number("other", "recorded_calls"), 10);
+    assert_eq!(
+        dir.report(&format!("seen/{}", files(&dir, "seen")[0])).number("other", "recorded_calls"),
+        10
+    );
 }
