@@ -181,6 +181,10 @@ fn slim_archive(archive: &Path, out: &Path) -> Result<()> {
     // Bitcode from rustc's LLVM would stop the older LLVM of a linker plugin.
     let strip = ["--strip-debug", "--remove-section=.llvmbc", "--remove-section=.llvmcmd", "fdr.o"];
     run(tool("OBJCOPY", "objcopy").current_dir(out).args(strip))?;
+    // In a static program this would displace the unwinder's own, not stand in front of it.
+    run(tool("OBJCOPY", "objcopy")
+        .current_dir(out)
+        .args(["--localize-symbol=_Unwind_Find_FDE", "fdr.o"]))?;
     make_archive(out, "libfdr.a", "fdr.o")
 }
 

@@ -23,9 +23,8 @@ const HEADER: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/fdr.h"));
 
 /// Pulls the recorder and its constructor out of libfdr.a.
 pub const START: &str = "-Wl,-u,fdr_start";
-/// Lets a recorder inside the executable see libraries come and go.
-pub const EXPORTS: &str =
-    "-Wl,--export-dynamic-symbol=__gmon_start__,--export-dynamic-symbol=dlclose";
+/// Lets a recorder inside the executable see libraries come and go, and makes a preloaded one defer to it.
+pub const EXPORTS: &str = "-Wl,--export-dynamic-symbol=__gmon_start__,--export-dynamic-symbol=dlclose,--export-dynamic-symbol=fdr_runtime_v1";
 /// What libfdr.a needs from the system. Since glibc 2.34 these are part of libc.
 pub const SYSTEM_LIBS: [&str; 3] = ["-lpthread", "-ldl", "-lm"];
 

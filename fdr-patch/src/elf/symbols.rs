@@ -42,11 +42,14 @@ pub fn describe<'a>(elf: &Elf<'a>, addresses: &[u64]) -> Vec<FunctionInfo<'a>> {
             }
         }
         if is_rust && name.contains(SITE) {
+            let path = path(name);
+            let parent = path.strip_suffix(SITE).and_then(|parent| parent.strip_suffix("::"));
+            // In an `async fn`, the item's parent is the closure that is the function's body.
+            let function = parent
+                .and_then(|parent| parent.rsplit_once("::"))
+                .filter(|(_, last)| last.starts_with('{') && last.contains("closure"));
             marked.extend(
-                path(name)
-                    .strip_suffix(SITE)
-                    .and_then(|parent| parent.strip_suffix("::"))
-                    .map(str::to_owned),
+                parent.into_iter().chain(function.map(|(function, _)| function)).map(str::to_owned),
             );
         }
     }

@@ -122,7 +122,7 @@ pub unsafe extern "C" fn fdr_init(options: *const c_char) -> c_int {
         let earlier = recording().1.take();
         drop(earlier);
         // A constructor of the program may get here before ours has run.
-        super::loader::fdr_start();
+        super::loader::start();
         let recorder = Recorder::init(options)?;
         recording().0 = Some(recorder);
         Ok(())

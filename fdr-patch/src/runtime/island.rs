@@ -55,6 +55,7 @@ pub fn near(code: &Range<usize>) -> io::Result<Island> {
     // SAFETY: nothing else uses the page.
     unsafe { protect(page..page + PAGE, libc::PROT_READ | libc::PROT_EXEC) }?;
     let island = Island { page, trampolines, event: page + len };
+    super::unwind::add(page..page + len);
     islands.push(island);
     Ok(island)
 }

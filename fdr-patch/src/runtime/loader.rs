@@ -107,12 +107,19 @@ fn add(image: Arc<Image>, key: u64, sources: &mut Sources) -> Option<usize> {
     first
 }
 
-/// libfdr's constructor. A static program names it to pull libfdr out of the archive.
+/// A static program names this to pull libfdr out of the archive.
 #[unsafe(no_mangle)]
 pub extern "C" fn fdr_start() {
+    start();
+}
+
+/// libfdr's constructor. It is not exported, so no other copy of libfdr can stand in for it.
+#[inline(never)]
+pub extern "C" fn start() {
     static STARTED: Once = Once::new();
     // Outside the `Once`, since this takes the loader's lock, under which we may also be called.
     let is_host = writer::is_host();
+    super::unwind::next_finder();
     STARTED.call_once(|| {
         let _errno = sys::SavedErrno::new();
         // SAFETY: this comes before the recorder's own handlers of `fork`, so it locks the allocator
@@ -127,12 +134,12 @@ pub extern "C" fn fdr_start() {
 
 #[used]
 #[unsafe(link_section = ".init_array.00099")]
-static CONSTRUCTOR: extern "C" fn() = fdr_start;
+static CONSTRUCTOR: extern "C" fn() = start;
 
 /// Called by each object that is loaded, before its constructors.
 #[unsafe(no_mangle)]
 pub extern "C" fn __gmon_start__() {
-    fdr_start();
+    start();
 }
 
 /// gcc's AddressSanitizer refuses to start after a preloaded library unless it is told that this is fine.

@@ -8,6 +8,7 @@ mod island;
 mod loader;
 mod sled;
 mod sleds;
+mod unwind;
 
 /// libfdr never calls the program's `malloc`, which may be instrumented, or not ready yet.
 #[global_allocator]

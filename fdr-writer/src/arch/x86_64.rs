@@ -284,6 +284,11 @@ impl Trampolines {
         self.conditional_tails + 4 * usize::from(condition & 15)
     }
 
+    /// The address of the original that [`write`](Self::write) copies, which has unwind tables.
+    pub fn original() -> usize {
+        &raw const fdr_template as usize
+    }
+
     /// Writes the trampolines at the start of `page`, to run there. Gives them and their length.
     ///
     /// The kernel may read the page for as long as the process lives, so it must never be unmapped.

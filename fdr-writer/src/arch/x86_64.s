@@ -418,6 +418,7 @@ FDR_END fdr_call_preserving
 // Trampolines, for sleds. This is a template: it is copied to within reach of the sleds, and each
 // PLACEHOLDER is replaced by an offset from the thread pointer. A sled calls with its site word nine
 // bytes before the return address. Every register is kept; the flags only where it says so.
+// The template lies among the code, though it never runs there, so that it has unwind tables.
 
 .macro FDR_SITE_WORD register, register32, pushed
     mov \register, [rsp + \pushed]
@@ -427,9 +428,10 @@ FDR_END fdr_call_preserving
 .macro FDR_TRAMPOLINE name, kind, limit
     .p2align 6
 .L\name:
-    push rax
-    push rcx
-    push rdx
+    .cfi_def_cfa_offset 8
+    FDR_PUSH rax
+    FDR_PUSH rcx
+    FDR_PUSH rdx
     mov rax, fs:[{PLACEHOLDER} + {GATE}]
     FDR_SITE_WORD rdx, edx, 24
     cmp edx, [rax + \limit]
@@ -445,11 +447,12 @@ FDR_END fdr_call_preserving
     lea rax, [rsp + 32]
     FDR_APPEND \kind, .L\name\()_counted
 .L\name\()_end:
-    pop rdx
-    pop rcx
-    pop rax
+    FDR_POP rdx
+    FDR_POP rcx
+    FDR_POP rax
     ret
 .L\name\()_uncounted:
+    .cfi_def_cfa_offset 32
     mov eax, \kind
     jmp .Lsled_general
     .long 0x53053053
@@ -463,7 +466,7 @@ FDR_END fdr_call_preserving
     .quad 0, .L\name\()_start - fdr_template, .L\name\()_end - .L\name\()_start, .L\name\()_counted - fdr_template
 .endm
 
-    .pushsection .rodata.fdr_template, "a", @progbits
+    .pushsection .text.fdr_template, "ax", @progbits
     .p2align 6
     .globl fdr_template
     .hidden fdr_template
@@ -479,36 +482,38 @@ fdr_template:
     .quad \label - fdr_template
     .endr
 
+    .cfi_startproc
     FDR_TRAMPOLINE sled_entry, {ENTRY}, {ENTRY_LIMIT}
     FDR_TRAMPOLINE sled_exit, {EXIT}, {EXIT_LIMIT}
     FDR_TRAMPOLINE sled_tail, {TAIL}, {EXIT_LIMIT}
 
 .Lsled_general:
-    push rsi
+    FDR_PUSH rsi
     FDR_SITE_WORD rsi, esi, 32
     lea rdx, [rsp + 40]
     call [rip + .Lsled_general_address]
-    pop rsi
-    pop rdx
-    pop rcx
-    pop rax
+    FDR_POP rsi
+    FDR_POP rdx
+    FDR_POP rcx
+    FDR_POP rax
     ret
 
     .p2align 6
 .Lsled_count:
-    push rax
-    push rdx
+    FDR_PUSH rax
+    FDR_PUSH rdx
     mov rax, fs:[{PLACEHOLDER} + {GATE}]
     FDR_SITE_WORD rdx, edx, 16
     cmp edx, [rax + {COUNT_LIMIT}]
     jae 1f
     mov rax, fs:[{PLACEHOLDER} + {COUNTERS}]
     FDR_COUNT rdx, 1f
-    pop rdx
-    pop rax
+    FDR_POP rdx
+    FDR_POP rax
     ret
-1:  pop rdx
-    pop rax
+    .cfi_def_cfa_offset 24
+1:  FDR_POP rdx
+    FDR_POP rax
     jmp .Lsled_entry
 
     // Four bytes for each condition code: a tail exit only if that condition holds.
@@ -518,17 +523,20 @@ fdr_template:
     .endr
 .Lsled_tail_flags:
     pushfq
+    .cfi_adjust_cfa_offset 8
     .irp register, rax, rcx, rdx, rsi
-    push \register
+    FDR_PUSH \register
     .endr
     FDR_SITE_WORD rsi, esi, 40
     lea rdx, [rsp + 48]
     mov eax, {TAIL}
     call [rip + .Lsled_general_address]
     .irp register, rsi, rdx, rcx, rax
-    pop \register
+    FDR_POP \register
     .endr
     popfq
+    .cfi_adjust_cfa_offset -8
     ret
+    .cfi_endproc
 .Ltemplate_end:
     .popsection

@@ -37,3 +37,23 @@ fn hot_tiny_functions_go_and_the_rest_stay() {
     assert_eq!(coverage["covered"], coverage["total"]);
     assert!(dir.fdr(&["info", "run.fdr"]).ok().stdout.contains("budget"));
 }
+
+#[test]
+fn the_example_server_shows_the_cause_of_every_slow_request() {
+    let dir = Dir::new();
+    dir.compile("gcc -O2 -g -pthread", "server.c", include_str!("../../../examples/server.c"));
+    let run = dir
+        .sh("fdr record --budget 2% --slow 'handle>25ms' --snapshots slow -- ./server 30000")
+        .ok();
+    assert_eq!(run.stdout, "30000 requests, 3 slow\n");
+    // On a busy machine, a request that was preempted is slow too.
+    let shown = files(&dir, "slow")
+        .into_iter()
+        .map(|log| dir.sh(&format!("fdr slowest slow/{log} handle --top 1")).ok().stdout);
+    assert!(
+        shown
+            .filter(|tree| tree.contains("rotate_journal") && tree.contains("sync_to_disk"))
+            .count()
+            >= 3
+    );
+}

@@ -73,18 +73,18 @@ fn argument_and_event_sleds_survive_their_miscompilations() {
     // `swapped` needs its operands exchanged, and `leaf` keeps live data below the stack pointer.
     let source = r#"
         KEEP __attribute__((xray_always_instrument, xray_log_args(1))) long first(long x) { PIN; return x; }
-        #if __clang_major__ > 14 /* which crashes on it */
+        #if __clang_major__ > 14 /* which crashes if an operand is in rdi or rsi */
         KEEP __attribute__((xray_always_instrument)) void swapped(size_t size, const char *text) { __xray_customevent(text, size); PIN; }
         #else
-        #define swapped(size, text) leaf("x" text, size + 1)
+        #define swapped(size, text) leaf(0, 0, text, size)
         #endif
-        KEEP __attribute__((xray_always_instrument)) long leaf(const char *text, size_t size) {
+        KEEP __attribute__((xray_always_instrument)) long leaf(int a, int b, const char *text, size_t size) {
           volatile long local[4] = {1, 2, 3, 4};
-          __xray_customevent(text + 1, size - 1);
+          __xray_customevent(text, size);
           return local[0] + local[1] + local[2] + local[3];
         }
-        KEEP __attribute__((xray_always_instrument)) void typed(const char *text, size_t size, size_t kind) { __xray_typedevent(kind, text, size); PIN; }
-        int main(void) { first(42); swapped(2, "ab"); CHECK(leaf("xcde", 4) == 10); typed("f", 1, 9); }"#;
+        KEEP __attribute__((xray_always_instrument)) void typed(int a, int b, int c, const char *text, size_t size, size_t kind) { __xray_typedevent(kind, text, size); PIN; }
+        int main(void) { first(42); swapped(2, "ab"); CHECK(leaf(0, 0, "cde", 3) == 10); typed(0, 0, 0, "f", 1, 9); }"#;
     for compiler in ["clang-14", "clang-19"] {
         let dir = app_by(compiler, source);
         dir.fdr(&["record", "--", "./app"]).ok();
