@@ -9,16 +9,16 @@
 
 static unsigned long *calls;
 
-static void count(int32_t function, XRayEntryType kind) { calls[function] += kind == ENTRY; }
+[[clang::xray_never_instrument]] static void count(int32_t function, XRayEntryType kind) { calls[function] += kind == ENTRY; }
 
-static void write_counts() {
+[[clang::xray_never_instrument]] static void write_counts() {
   FILE *file = std::fopen(std::getenv("COUNT_TO"), "w");
   for (size_t id = 1; id <= __xray_max_function_id(); id++)
     std::fprintf(file, "%lx %lu\n", (unsigned long)__xray_function_address((int32_t)id), calls[id]);
   std::fclose(file);
 }
 
-__attribute__((constructor)) static void start() {
+[[clang::xray_never_instrument, gnu::constructor]] static void start() {
   if (std::getenv("COUNT_TO")) {
     calls = new unsigned long[__xray_max_function_id() + 1]();
     __xray_set_handler(count);
