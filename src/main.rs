@@ -12,6 +12,7 @@ mod info;
 mod libs;
 #[cfg(recorder)]
 mod live;
+mod manual;
 mod merge;
 #[cfg(recorder)]
 mod record;
@@ -28,11 +29,19 @@ mod wait;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 /// A flight data recorder for function calls.
 #[derive(Parser)]
-#[command(name = "fdr", version)]
+#[command(
+    name = "fdr",
+    version,
+    after_help = "Example:
+  fdr cc gcc -O2 -g app.c -o app
+  fdr record -- ./app
+  fdr report run.fdr
+  fdr convert run.fdr --to flamegraph -o run.svg"
+)]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -65,6 +74,8 @@ enum Command {
     #[cfg(recorder)]
     Collect(collect::Args),
     Libs(libs::Args),
+    Completions(manual::Completions),
+    Man(manual::Man),
 }
 
 fn run(cli: Cli) -> anyhow::Result<ExitCode> {
@@ -91,6 +102,8 @@ fn run(cli: Cli) -> anyhow::Result<ExitCode> {
         Command::Wait(args) => wait::run(args),
         #[cfg(recorder)]
         Command::Collect(args) => collect::run(args),
+        Command::Completions(args) => manual::completions(args, Cli::command()),
+        Command::Man(args) => manual::man(args, Cli::command()),
         Command::Libs(args) => libs::run(args),
     }
 }

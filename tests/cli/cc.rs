@@ -223,11 +223,7 @@ fn a_linked_recorder_needs_only_its_options() {
             fdr cc {flag} gcc main.c ./libtwice.so -o app
             FDR_OPTIONS='output=alone' ./app"
         );
-        if flag == "--libfdr" {
-            check(&dir, &script, "", &[("main", 1), ("twice", 1)]);
-        } else {
-            dir.sh(&format!("rm alone\n{script}")).ok();
-        }
+        check(&dir, &format!("rm -f alone\n{script}"), "", &[("main", 1), ("twice", 1)]);
         assert_eq!(dir.report("alone").calls("twice"), 1, "{flag}");
         assert_eq!(dir.sh("ldd app").ok().stdout.contains("libfdr.so"), flag == "--libfdr");
     }

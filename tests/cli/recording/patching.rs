@@ -81,9 +81,13 @@ fn argument_and_event_sleds_survive_their_miscompilations() {
         KEEP __attribute__((xray_always_instrument)) long leaf(int a, int b, const char *text, size_t size) {
           volatile long local[4] = {1, 2, 3, 4};
           __xray_customevent(text, size);
+          __asm__ volatile("" : : "d"(text), "c"(size));
           return local[0] + local[1] + local[2] + local[3];
         }
-        KEEP __attribute__((xray_always_instrument)) void typed(int a, int b, int c, const char *text, size_t size, size_t kind) { __xray_typedevent(kind, text, size); PIN; }
+        KEEP __attribute__((xray_always_instrument)) void typed(int a, int b, int c, const char *text, size_t size, size_t kind) { 
+          __xray_typedevent(kind, text, size);
+          __asm__ volatile("" : : "c"(text), "b"(size), "a"(kind));
+        }
         int main(void) { first(42); swapped(2, "ab"); CHECK(leaf(0, 0, "cde", 3) == 10); typed(0, 0, 0, "f", 1, 9); }"#;
     for compiler in ["clang-14", "clang-19"] {
         let dir = app_by(compiler, source);
