@@ -1,6 +1,5 @@
 //! `fdr completions` and `fdr man`: the command's own description, for shells and for `man`.
 
-use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
