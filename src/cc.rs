@@ -104,7 +104,9 @@ fn clang_flags(args: &Args, compiler: &Compiler, line: &Line) -> Vec<OsString> {
             flags.push("-fxray-ignore-loops".into());
         }
     }
-    if matches!(line.goal, Goal::Executable | Goal::Library | Goal::Partial) {
+    // All that clang links into a library is the constructor that registers it, for -fxray-shared.
+    let may_register = args.xray && line.goal == Goal::Library;
+    if matches!(line.goal, Goal::Executable | Goal::Library | Goal::Partial) && !may_register {
         // Each clang knows one of the two spellings.
         let new = "-fno-xray-link-deps";
         flags.push(if compiler.accepts(new) { new } else { "-fnoxray-link-deps" }.into());
@@ -135,13 +137,21 @@ fn link_flags(args: &Args, line: &Line, libs: &Libs) -> Vec<OsString> {
 
     let mut flags = Vec::new();
     if args.xray && executable {
-        flags.push("-Wl,-u,__xray_init".into());
+        // By this symbol libfdr knows that it stands in for XRay.
+        flags.push("-Wl,--defsym=fdr_xray_linked=1".into());
     }
     // A process has one recorder: a library uses the one in its executable.
     if linkage == Some(Linkage::Static) && executable {
         flags.extend([libs::START.into(), file(libs.archive())]);
         if !line.is_static {
             flags.push(libs::EXPORTS.into());
+            if args.xray {
+                // For libraries that the program opens.
+                let exports = ["__xray_*", "_ZN6__xray*"];
+                flags.extend(
+                    exports.map(|name| format!("-Wl,--export-dynamic-symbol={name}").into()),
+                );
+            }
         }
         flags.extend(libs::SYSTEM_LIBS.map(Into::into));
     }

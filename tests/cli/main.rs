@@ -10,3 +10,4 @@ mod reading;
 mod recording;
 mod stacks;
 mod support;
+mod xray;

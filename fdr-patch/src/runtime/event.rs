@@ -21,6 +21,8 @@ use crate::elf::map::Kind;
 
 const RED_ZONE: usize = 128;
 const STEP_OVER: [u8; 5] = [0x48, 0x8d, 0x64, 0x24, 0x80];
+/// Where in a sled the call of the thunk ends.
+const CALL_END: usize = 12;
 const NO_REGISTER: u8 = 0xff;
 const RDX: u8 = 2;
 const RSP: u8 = 4;
@@ -51,6 +53,16 @@ fn operands(kind: Kind, mut body: &[u8]) -> Option<[u8; 3]> {
     }
 }
 
+/// Whether the sled at `address`, as compiled, calls XRay's runtime and not the `ret` that `fdr cc`
+/// links in its place.
+pub fn calls_xray(kind: Kind, address: usize, bytes_at: impl Fn(usize) -> Option<[u8; 5]>) -> bool {
+    let pops = if kind == Kind::TypedEvent { 3 } else { 2 };
+    let end = address + len(kind) - pops;
+    let Some([0xe8, offset @ ..]) = bytes_at(end - 5) else { return false };
+    let target = end.wrapping_add_signed(i32::from_le_bytes(offset) as isize);
+    bytes_at(target).is_some_and(|[first, ..]| first != 0xc3)
+}
+
 /// Whether the sled is one that we can turn on.
 pub fn is_known(kind: Kind, code: &[AtomicU8]) -> bool {
     let [_, _, body @ ..] = sled::load::<22>(code);
@@ -76,7 +88,8 @@ pub unsafe fn step(
         // A body that we have written has no operands to find, and is never written again.
         (1, Some([first, second, third])) if on => {
             let end = [0xeb, body_len - 12, first, second, third];
-            let bytes = STEP_OVER.into_iter().chain(sled::call(address + 12, thunk)).chain(end);
+            let bytes =
+                STEP_OVER.into_iter().chain(sled::call(address + CALL_END, thunk)).chain(end);
             code.iter().skip(2).zip(bytes).for_each(|(to, from)| to.store(from, Relaxed));
         }
         // SAFETY: the caller's promise.
@@ -134,9 +147,14 @@ extern "C" fn record(saved: &Saved) {
         RSP => Some(&raw const *saved as usize + size_of::<Saved>() + RED_ZONE),
         _ => saved.registers.get(usize::from(register)).copied(),
     };
-    let kind = value(kind).map_or(0, |kind| u64::from(kind as u16) + 1);
+    let (kind, pointer, size) =
+        (value(kind), value(pointer).unwrap_or(0), value(size).unwrap_or(0));
+    if !super::xray::event(saved.returns_to as usize - CALL_END, kind, pointer, size) {
+        return;
+    }
+    let kind = kind.map_or(0, |kind| u64::from(kind as u16) + 1);
     // SAFETY: the program says that this is its payload.
-    unsafe { emit(kind, value(pointer).unwrap_or(0) as *const u8, value(size).unwrap_or(0)) };
+    unsafe { emit(kind, pointer as *const u8, size) };
 }
 
 /// Records an event from C, given an Event record's value.

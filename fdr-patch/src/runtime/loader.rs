@@ -14,6 +14,7 @@ use object::Object;
 
 use super::hooks::{self, Hooked};
 use super::sleds::Sleds;
+use super::xray;
 use crate::elf::{self, Elf};
 
 /// A loaded object with its file.
@@ -103,7 +104,10 @@ fn add(image: Arc<Image>, key: u64, sources: &mut Sources) -> Option<usize> {
     });
     let sleds = sleds.ok()??;
     let first = sleds.first_entry();
-    sources.add(key, Box::new(sleds));
+    sources.add(
+        key,
+        if xray::is_linked() { Box::new(xray::Gated::new(sleds)) } else { Box::new(sleds) },
+    );
     first
 }
 

@@ -9,6 +9,7 @@ mod loader;
 mod sled;
 mod sleds;
 mod unwind;
+mod xray;
 
 /// libfdr never calls the program's `malloc`, which may be instrumented, or not ready yet.
 #[global_allocator]

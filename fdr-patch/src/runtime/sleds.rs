@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use fdr_core::header::Mode;
 use fdr_core::table::{Function, Object};
+use fdr_writer::__internal::loaded::Loaded;
 use fdr_writer::__internal::{FunctionInfo, ObjectFile, Source, word};
 
 use super::code::{protect, synchronize_cores};
@@ -32,6 +33,8 @@ pub struct Sleds {
     applied: Vec<Applied>,
     island: Result<Island, io::ErrorKind>,
     has_chosen_entry: bool,
+    /// Whether the event sleds are left to XRay's own runtime, which needs their bodies as compiled.
+    leaves_events: bool,
 }
 
 fn len(kind: Kind) -> usize {
@@ -73,6 +76,21 @@ impl Sleds {
         else {
             return Ok(None);
         };
+        let bytes_at = |address: usize| {
+            // SAFETY: the bytes are checked to be loaded.
+            let load = |_| sled::load::<5>(unsafe { sled::code(address, 5) });
+            loaded.segment(address..address.saturating_add(5)).map(load)
+        };
+        let start = |sled: &Sled| span(sled.address, 0).start;
+        let first_entry = sleds.iter().find(|sled| sled.kind.is_entry());
+        if let Some([0x41, 0xba, ..]) = first_entry.and_then(|sled| bytes_at(start(sled))) {
+            return Err("XRay's own runtime is tracing it; link it with `fdr cc --xray`, or \
+                        run it without patch_premain"
+                .into());
+        }
+        let first_event = sleds.iter().find(|sled| sled.kind.is_event());
+        let leaves_events = !super::xray::is_linked()
+            && first_event.is_some_and(|sled| event::calls_xray(sled.kind, start(sled), bytes_at));
         let parts = map::functions(&sleds)
             .scan(0, |start, sleds| Some(std::mem::replace(start, *start + sleds.len())..*start));
         Ok(Some(Sleds {
@@ -83,11 +101,20 @@ impl Sleds {
             sleds,
             island: island::near(&code).map_err(|error| error.kind()),
             has_chosen_entry: false,
+            leaves_events,
         }))
     }
 
     fn address(&self, sled: &Sled) -> usize {
         self.image.loaded.bias.wrapping_add(sled.address as usize)
+    }
+
+    pub fn loaded(&self) -> &Loaded {
+        &self.image.loaded
+    }
+
+    pub fn sleds(&self) -> &[Sled] {
+        &self.sleds
     }
 
     pub fn first_entry(&self) -> Option<usize> {
@@ -97,15 +124,17 @@ impl Sleds {
     /// Each sled that `words` would change, with what it has and what it should be given.
     fn changes<'a>(
         &'a self,
+        first: usize,
         words: &'a [u32],
         mode: Mode,
     ) -> impl Iterator<Item = (&'a Applied, &'a Sled, u32)> + Clone {
         let records = move |site: u32| site != 0 && site & word::PAUSED == 0 && mode != Mode::Count;
         // A function that the budget has turned off still has its events recorded.
-        let events = u32::from(words.iter().any(|&site| records(site)));
+        let events = u32::from(!self.leaves_events && words.iter().any(|&site| records(site)));
         let sleds = self
             .functions
             .iter()
+            .skip(first)
             .zip(words)
             .flat_map(|(part, &site)| part.clone().map(move |index| (index, site)));
         sleds.filter_map(move |(index, site)| {
@@ -141,8 +170,8 @@ impl Sleds {
         .try_for_each(|(part, protection)| unsafe { protect(part, protection | more) })
     }
 
-    fn patch(&self, words: &[u32], mode: Mode, island: &Island) -> io::Result<()> {
-        let changes = self.changes(words, mode);
+    fn patch(&self, first: usize, words: &[u32], mode: Mode, island: &Island) -> io::Result<()> {
+        let changes = self.changes(first, words, mode);
         let spans = changes
             .clone()
             .map(|(_, sled, _)| self.address(sled)..self.address(sled) + len(sled.kind));
@@ -191,6 +220,19 @@ impl Sleds {
         let _ = self.protect(&span, 0);
         Ok(())
     }
+
+    /// [`Source::apply`] for the functions from the index `first` on, as far as `words` goes.
+    pub fn apply_from(&mut self, first: usize, words: &[u32], mode: Mode) -> io::Result<()> {
+        let island = self.island.as_mut().map_err(|kind| *kind)?;
+        // A sled's call never changes, so the first recording decides which trampoline entries get.
+        if !std::mem::replace(&mut self.has_chosen_entry, true) && mode == Mode::Count {
+            island.trampolines.entry = island.trampolines.count;
+        }
+        let island = *island;
+        self.patch(first, words, mode, &island)?;
+        self.changes(first, words, mode).for_each(|(applied, _, wanted)| applied.set(Some(wanted)));
+        Ok(())
+    }
 }
 
 impl Source for Sleds {
@@ -221,14 +263,6 @@ impl Source for Sleds {
     }
 
     fn apply(&mut self, words: &[u32], mode: Mode) -> io::Result<()> {
-        let island = self.island.as_mut().map_err(|kind| *kind)?;
-        // A sled's call never changes, so the first recording decides which trampoline entries get.
-        if !std::mem::replace(&mut self.has_chosen_entry, true) && mode == Mode::Count {
-            island.trampolines.entry = island.trampolines.count;
-        }
-        let island = *island;
-        self.patch(words, mode, &island)?;
-        self.changes(words, mode).for_each(|(applied, _, wanted)| applied.set(Some(wanted)));
-        Ok(())
+        self.apply_from(0, words, mode)
     }
 }
