@@ -3,6 +3,7 @@
 mod binary_info;
 mod cargo;
 mod cc;
+mod exports;
 mod libs;
 mod names;
 mod programs;
@@ -11,3 +12,4 @@ mod recording;
 mod stacks;
 mod support;
 mod xray;
+mod xray_logs;

@@ -97,9 +97,15 @@ pub(super) fn json_object<'a>(
     values.map(|(name, value)| (name.into_owned(), json(value))).collect()
 }
 
-/// JSON that may also stand inside a page's `<script>`.
+/// JSON with no more escapes than it needs, since Perfetto's reader shows most as they are written.
+///
+/// That reader also misses the end of a string that ends in `\\`, so this one backslash is `\u005c`.
 pub(super) fn json(value: impl Into<serde_json::Value>) -> String {
-    value.into().to_string().replace('<', "\\u003c")
+    let text = value.into().to_string();
+    let mut pieces = text.split(r"\\");
+    let first = pieces.next().unwrap_or_default().to_owned();
+    let backslash = |after: &str| if after.starts_with('"') { r"\u005c" } else { r"\\" };
+    pieces.fold(first, |json, piece| json + backslash(piece) + piece)
 }
 
 /// The name of a custom event's mark: `event`, or `event 7` for type 7.

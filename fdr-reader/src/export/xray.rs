@@ -5,14 +5,16 @@
 
 use std::io::{self, Write};
 
-use fdr_core::Nanos;
+use fdr_core::record::CallKind;
+use fdr_core::xray::{self, Buffer};
+use fdr_core::{Nanos, TickRate, Ticks};
 use rustc_hash::FxHashMap;
 use zerocopy::IntoBytes;
 
 use super::timeline::{self, Identity};
-use crate::xray::layout::{self, FileHeader, METADATA_LEN};
+use crate::xray::layout::{self, FileHeader};
 use crate::{
-    Caveat, CaveatKind, Ending, Event, Frame, Function, Log, ObjectKind, Result, Step, text,
+    Argument, Caveat, CaveatKind, Ending, Frame, Function, Log, ObjectKind, Result, Step, text,
 };
 
 /// A buffer is written once it has this many bytes.
@@ -26,40 +28,34 @@ const BUFFER_SLACK: usize = 32 << 10;
 /// [`xray_needs_map`] tells, [`xray_map`] writes a map of all.
 pub fn xray(log: &Log, out: &mut dyn Write) -> Result<Vec<Caveat>> {
     log.need_times()?;
-    let header = FileHeader {
-        version: 5.into(),
-        kind: FileHeader::FDR.into(),
-        flags: 3.into(),
-        ticks_per_second: 1_000_000_000.into(),
-        capacity: ((BUFFER_BYTES + BUFFER_SLACK) as u64).into(),
-        writer: FileHeader::WRITTEN_BY_FDR,
-    };
+    let capacity = (BUFFER_BYTES + BUFFER_SLACK) as u64;
+    let header = xray::fdr_header(TickRate::per_second(1_000_000_000), capacity);
+    let header = FileHeader { writer: FileHeader::WRITTEN_BY_FDR, ..zerocopy::transmute!(header) };
     out.write_all(header.as_bytes())?;
     let (ids, identities) = (ids(log), timeline::identities(log));
-    let (bytes, thread, number, time) = Default::default();
     // llvm-xray takes a time of 0 for none.
-    let epoch = timeline::epoch(log).max(1);
-    let mut buffer = Buffer { out, epoch, bytes, thread, number, time };
+    let (epoch, thread) = (timeline::epoch(log).max(1), xray::Thread { pid: 0, tid: 0 });
+    let mut buffers = Buffers { out, epoch, thread, number: 0, open: None };
     let start = log.span().map(|span| *span.start()).filter(|_| identities.len() > 1);
     let (mut current, mut ending, mut unfinished) = (None, None, Vec::new());
     let (mut inferred, mut inexact) = (0, 0);
     log.walk(|thread, step| {
         if current.replace(thread.index) != Some(thread.index) {
             unfinished.clear();
-            buffer.begin_thread(&identities[thread.index], start)?;
+            buffers.begin_thread(&identities[thread.index], start)?;
         }
         let id = |frame: &Frame| ids[frame.function().get()];
         match step {
             Step::Push { frame, time, .. } => {
                 // These were open at a gap, and what follows the gap is not inside them.
                 for (id, end) in unfinished.drain(..) {
-                    buffer.function(layout::EXIT, id, end)?;
+                    buffers.call(CallKind::Exit, id, end, &[])?;
                     inexact += 1;
                 }
                 if frame.is_inferred() {
                     inferred += u64::from(!frame.is_resumed());
                 } else {
-                    buffer.enter(frame, id(frame), time)?;
+                    buffers.call(CallKind::Entry, id(frame), time, frame.arguments())?;
                 }
             }
             Step::Call(call) if !call.is_parked => ending = Some(call.ending),
@@ -70,16 +66,16 @@ pub fn xray(log: &Log, out: &mut dyn Write) -> Result<Vec<Caveat>> {
                     let is_whole = how.is_some_and(Ending::is_exact) && !frame.is_resumed();
                     inexact += u64::from(!is_whole || frame.poll().is_some());
                     let is_tail = how == Some(Ending::TailCall);
-                    let action = if is_tail { layout::TAIL_EXIT } else { layout::EXIT };
-                    buffer.function(action, id(frame), slice.end)?;
+                    let kind = if is_tail { CallKind::Tail } else { CallKind::Exit };
+                    buffers.call(kind, id(frame), slice.end, &[])?;
                 }
             },
-            Step::Event(event) => buffer.event(&event)?,
+            Step::Event(event) => buffers.event(event.time, event.kind, event.bytes)?,
             _ => {}
         }
         Ok(())
     })?;
-    buffer.flush()?;
+    buffers.flush()?;
     let (left_out, parts) = (text::count(inferred, "call"), text::count(inexact, "call"));
     let messages = [
         (inferred, format!("the XRay log leaves out {left_out} whose entry is not recorded")),
@@ -89,7 +85,7 @@ pub fn xray(log: &Log, out: &mut dyn Write) -> Result<Vec<Caveat>> {
     Ok(messages.into_iter().filter(|(count, _)| *count > 0).map(caveat).collect())
 }
 
-/// Whether [`xray`] writes ids that the executable's own map lacks: those of macro functions, of
+/// Whether [`xray()`] writes ids that the executable's own map lacks: those of macro functions, of
 /// hooks, or of other objects.
 pub fn xray_needs_map(log: &Log) -> bool {
     let Some(first) = first_function(log) else { return false };
@@ -97,7 +93,7 @@ pub fn xray_needs_map(log: &Log) -> bool {
         || log.functions().iter().any(|function| function.object() != first.object())
 }
 
-/// Writes the ids of [`xray`] with their names, in the YAML that `--instr_map` of `llvm-xray` and
+/// Writes the ids of [`xray()`] with their names, in the YAML that `--instr_map` of `llvm-xray` and
 /// [`Options::instr_map`](crate::Options::instr_map) read.
 pub fn xray_map(log: &Log, out: &mut dyn Write) -> Result<()> {
     let mut functions: Vec<_> = ids(log).into_iter().zip(log.functions()).collect();
@@ -148,103 +144,64 @@ fn ids(log: &Log) -> Vec<u32> {
     log.functions().iter().map(id).collect()
 }
 
-/// The buffer being filled.
-struct Buffer<'a> {
+/// Splits each thread's records into buffers.
+struct Buffers<'a> {
     out: &'a mut dyn Write,
     /// The ticks at the log's start.
     epoch: u64,
-    bytes: Vec<u8>,
-    /// The process id and the thread id.
-    thread: (u32, u32),
+    thread: xray::Thread,
     /// How many buffers the thread has begun.
-    number: u32,
-    /// The ticks of the last record.
-    time: u64,
+    number: u64,
+    open: Option<Buffer>,
 }
 
-fn metadata(kind: u8, fields: &[&[u8]]) -> [u8; METADATA_LEN] {
-    fdr_core::nul_padded(&[&[kind], &*fields.concat()].concat())
-}
-
-impl Buffer<'_> {
+impl Buffers<'_> {
     fn flush(&mut self) -> io::Result<()> {
-        if !self.bytes.is_empty() {
-            let len = (self.bytes.len() as u64).to_le_bytes();
-            self.out.write_all(&metadata(layout::BUFFER_EXTENTS, &[&len]))?;
-            self.out.write_all(&self.bytes)?;
-            self.bytes.clear();
-        }
-        Ok(())
+        self.open.take().map_or(Ok(()), |mut buffer| self.out.write_all(buffer.bytes()))
     }
 
     /// llvm-xray takes threads in any order, and refuses a record that is earlier than the first that it
     /// saw. So each of several threads begins with an event at the `start` of all.
     fn begin_thread(&mut self, identity: &Identity, start: Option<Nanos>) -> io::Result<()> {
         self.flush()?;
-        (self.thread, self.number) = ((identity.pid, identity.tid), 0);
-        let mark = |time| Event { time, kind: None, bytes: layout::START_MARK, callers: &[] };
-        start.map_or(Ok(()), |time| self.event(&mark(time)))
+        (self.thread, self.number) = (xray::Thread { pid: identity.pid, tid: identity.tid }, 0);
+        start.map_or(Ok(()), |time| self.event(time, None, layout::START_MARK))
     }
 
-    /// Makes room for a record at `time`, and gives its ticks since the last.
-    fn advance(&mut self, time: Nanos) -> io::Result<u32> {
-        let time = self.epoch.saturating_add(time.0);
-        if self.bytes.len() >= BUFFER_BYTES {
+    /// A buffer with room for a record at `time`, and that time in ticks.
+    fn room(&mut self, time: Nanos) -> io::Result<(&mut Buffer, Ticks)> {
+        let ticks = Ticks(self.epoch.saturating_add(time.0));
+        if self.open.as_ref().is_some_and(|buffer| buffer.extent() >= BUFFER_BYTES) {
             self.flush()?;
         }
-        if self.bytes.is_empty() {
+        let buffer = self.open.get_or_insert_with(|| {
             // llvm-xray keeps a thread's buffers in order only if both the seconds and the microseconds
-            // rise, and uses the wall time for nothing else.
+            // of their wall times rise, and uses those times for nothing else.
             self.number += 1;
-            let (seconds, micros) = (u64::from(self.number), self.number);
-            let preamble = [
-                metadata(layout::NEW_BUFFER, &[&self.thread.1.to_le_bytes()]),
-                metadata(layout::WALL_TIME, &[&seconds.to_le_bytes(), &micros.to_le_bytes()]),
-                metadata(layout::PID, &[&self.thread.0.to_le_bytes()]),
-                metadata(layout::NEW_CPU, &[&[0; 2], &time.to_le_bytes()]),
-            ];
-            self.bytes.extend(preamble.as_flattened());
-            self.time = time;
-        }
-        let delta = time.checked_sub(std::mem::replace(&mut self.time, time));
-        Ok(match delta.and_then(|delta| i32::try_from(delta).ok()) {
-            Some(delta) => delta.cast_unsigned(),
-            None => {
-                self.bytes.extend(metadata(layout::TSC_WRAP, &[&time.to_le_bytes()]));
-                0
-            }
-        })
-    }
-
-    fn function(&mut self, action: u8, id: u32, time: Nanos) -> io::Result<()> {
-        let delta = self.advance(time)?;
-        self.bytes.extend((id << layout::ID_SHIFT | u32::from(action) << 1).to_le_bytes());
-        self.bytes.extend(delta.to_le_bytes());
-        Ok(())
-    }
-
-    fn enter(&mut self, frame: &Frame, id: u32, time: Nanos) -> io::Result<()> {
-        let plain = frame.arguments().is_empty();
-        self.function(if plain { layout::ENTER } else { layout::ENTER_WITH_ARGUMENT }, id, time)?;
-        for argument in frame.arguments() {
-            let bits = argument.encoded().1.to_le_bytes();
-            self.bytes.extend(metadata(layout::CALL_ARGUMENT, &[&bits]));
-        }
-        Ok(())
-    }
-
-    fn event(&mut self, event: &Event<'_>) -> io::Result<()> {
-        // llvm-xray refuses an event without bytes.
-        let bytes = if event.bytes.is_empty() { &[0] } else { event.bytes };
-        let delta = self.advance(event.time)?.to_le_bytes();
-        let size = (bytes.len() as u32).to_le_bytes();
-        self.bytes.extend(match event.kind {
-            Some(kind) => {
-                metadata(layout::TYPED_EVENT, &[&size, &delta, &(kind as u16).to_le_bytes()])
-            }
-            None => metadata(layout::CUSTOM_EVENT, &[&size, &delta]),
+            Buffer::new(self.thread, ticks, Nanos(self.number * 1_000_001_000))
         });
-        self.bytes.extend(bytes);
+        Ok((buffer, ticks))
+    }
+
+    fn call(
+        &mut self,
+        kind: CallKind,
+        function: u32,
+        time: Nanos,
+        arguments: &[Argument],
+    ) -> io::Result<()> {
+        let (buffer, ticks) = self.room(time)?;
+        let mut values = arguments.iter().map(|argument| argument.encoded().1);
+        buffer.call(&xray::Call { kind, function, ticks, argument: values.next() });
+        values.for_each(|value| buffer.argument(value));
+        Ok(())
+    }
+
+    fn event(&mut self, time: Nanos, kind: Option<u64>, bytes: &[u8]) -> io::Result<()> {
+        let (buffer, ticks) = self.room(time)?;
+        // The format has no event without bytes.
+        let bytes = if bytes.is_empty() { &[0] } else { bytes };
+        buffer.event(ticks, kind.map(|kind| kind as u16), bytes);
         Ok(())
     }
 }

@@ -1,4 +1,5 @@
-//! The bytes of XRay's logs, for both reading and writing. XRay leaves garbage in unused bytes.
+//! The bytes of XRay's logs in all versions; [`fdr_core::xray`] writes the latest.
+//! XRay leaves garbage in unused bytes.
 //!
 //! In FDR mode a function record is a `u32` with the action in bits 1 to 3 and the id above, then a
 //! `u32` of ticks since the last record. A metadata record has 16 bytes, the first of them odd.

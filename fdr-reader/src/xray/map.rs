@@ -188,7 +188,9 @@ fn read(path: &Path) -> Result<(Origin, Entries), String> {
         path: path.canonicalize().unwrap_or_else(|_| path.to_owned()),
         build_id: Vec::new(),
         size: found.len(),
-        modified: (found.mtime() as u64).wrapping_mul(1_000_000_000) + found.mtime_nsec() as u64,
+        modified: (found.mtime() as u64)
+            .wrapping_mul(1_000_000_000)
+            .wrapping_add(found.mtime_nsec() as u64),
         is_binary: bytes == object::elf::ELFMAG,
     };
     let entries = if origin.is_binary {
