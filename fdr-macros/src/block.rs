@@ -9,6 +9,7 @@ use quote::{ToTokens, quote};
 use syn::{Attribute, Meta};
 
 use crate::attr::Options;
+use crate::tokens::{as_group, is_punct, is_word, regroup, split_inner_attributes, take_apart};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Kind {
@@ -23,42 +24,6 @@ pub struct Item {
     rest: Vec<TokenTree>,
 }
 
-pub fn is_punct(token: &TokenTree, character: char) -> bool {
-    matches!(token, TokenTree::Punct(punct) if punct.as_char() == character)
-}
-
-pub fn is_word(token: &TokenTree, word: &str) -> bool {
-    matches!(token, TokenTree::Ident(ident) if ident == word)
-}
-
-/// The token as a group with this delimiter, also if a `macro_rules` fragment has wrapped it.
-pub fn as_group(token: &TokenTree, delimiter: Delimiter) -> Option<Group> {
-    let TokenTree::Group(group) = token else { return None };
-    if group.delimiter() != Delimiter::None {
-        return (group.delimiter() == delimiter).then(|| group.clone());
-    }
-    let [inner] = &Vec::from_iter(group.stream())[..] else { return None };
-    as_group(inner, delimiter)
-}
-
-/// A group in the place of `old`. The span of a block's braces also decides its edition.
-pub fn regroup(old: &Group, stream: TokenStream) -> Group {
-    let mut group = Group::new(old.delimiter(), stream);
-    group.set_span(old.span());
-    group
-}
-
-/// Splits off a block's inner attributes. The rest is taken apart only if there are some, since
-/// that makes the compiler forget the grouping of a `macro_rules` expression.
-pub fn split_inner_attributes(block: &Group) -> (TokenStream, TokenStream) {
-    let tokens = Vec::from_iter(block.stream());
-    let is_inner = |three: &&[TokenTree]| is_punct(&three[0], '#') && is_punct(&three[1], '!');
-    match tokens.split_at(3 * tokens.chunks_exact(3).take_while(is_inner).count()) {
-        ([], _) => (TokenStream::new(), block.stream()),
-        (inner, rest) => (quote!(#(#inner)*), quote!(#(#rest)*)),
-    }
-}
-
 impl Item {
     pub fn new(tokens: impl IntoIterator<Item = TokenTree>) -> Item {
         let (mut attributes, mut rest) = (Vec::new(), Vec::from_iter(tokens));
@@ -66,7 +31,7 @@ impl Item {
             match &rest[..] {
                 [pound, _, ..] if is_punct(pound, '#') => attributes.extend(rest.drain(..2)),
                 [TokenTree::Group(fragment), ..] if fragment.delimiter() == Delimiter::None => {
-                    let inside = fragment.stream();
+                    let inside = take_apart(fragment.stream());
                     rest.splice(..1, inside);
                 }
                 _ => return Item { attributes, rest },
@@ -77,6 +42,7 @@ impl Item {
     /// What the keywords at its front make it.
     pub fn kind(&self) -> Option<Kind> {
         let qualifiers = ["pub", "default", "const", "async", "unsafe", "safe", "extern", "auto"];
+        self.rest.first().filter(|token| matches!(token, TokenTree::Ident(_)))?;
         let mut words = self.rest.iter().filter(|token| matches!(token, TokenTree::Ident(_)));
         match &*words.find(|token| !qualifiers.iter().any(|word| is_word(token, word)))?.to_string()
         {
@@ -132,7 +98,7 @@ pub fn hand_down(options: &Options, body: &Group) -> Group {
     // This also cuts after the braces in `const A: B = B {};`, but no piece after such a cut starts
     // like an item.
     let ends_item = |token: &TokenTree| is_punct(token, ';') || ends_with_body(token);
-    for tokens in Vec::from_iter(items).split_inclusive(ends_item) {
+    for tokens in take_apart(items).split_inclusive(ends_item) {
         let mut item = Item::new(tokens.iter().cloned());
         if item.kind().is_some() && item.head_and_body().is_some() {
             item.attributes.extend(inherited.clone());

@@ -7,8 +7,9 @@ use syn::ext::IdentExt;
 use syn::{Error, Ident, Result, Type};
 
 use crate::attr::Options;
-use crate::block::{self, Item, Kind, regroup};
+use crate::block::{self, Item, Kind};
 use crate::function::{Function, Shape};
+use crate::tokens::regroup;
 
 /// Where an attribute comes from.
 #[derive(Clone, Copy, PartialEq, Eq)]

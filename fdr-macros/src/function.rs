@@ -8,7 +8,7 @@ use syn::{
     Token, Type, TypeParamBound, Visibility,
 };
 
-use crate::block::{as_group, is_punct, is_word, split_inner_attributes};
+use crate::tokens::{as_group, for_parsing, is_punct, is_word, split_inner_attributes, take_apart};
 
 pub struct Function {
     /// The visibility, and `default`.
@@ -45,7 +45,7 @@ impl Function {
                 (input.parse()?, input.parse()?);
             Ok((quote!(#visibility #default), input.parse()?))
         };
-        let (front, signature) = parser.parse2(quote!(#(#head)*))?;
+        let (front, signature) = parser.parse2(for_parsing(quote!(#(#head)*)))?;
         let (inner_attributes, statements) = split_inner_attributes(body);
         Ok(Function { front, signature, inner_attributes, statements })
     }
@@ -60,7 +60,7 @@ impl Function {
             return Shape::Async;
         }
         let Some(output) = self.output() else { return Shape::Plain };
-        let tokens = Vec::from_iter(self.statements.clone());
+        let tokens = take_apart(self.statements.clone());
         if is_only_a_future(output) {
             return if is_async_block(&tokens) { Shape::AsyncBlock } else { Shape::MakesFuture };
         }
@@ -109,12 +109,16 @@ impl Function {
             name.set_span(Span::mixed_site().located_at(name.span()));
             let (conditions, lints): (Vec<_>, Vec<_>) =
                 typed.attrs.drain(..).partition(|attribute| attribute.path().is_ident("cfg"));
-            if plain.is_none() {
+            let value = if plain.is_some() {
+                // Clippy finds a bare `let _a = _a` pointless.
+                quote!(::fdr_writer::__private::pass(#name))
+            } else {
                 // What the pattern leaves behind drops after what it binds.
                 moves.extend(quote!(#(#conditions)* let mut #name = #name;));
-            }
+                quote!(#name)
+            };
             let pattern = &typed.pat;
-            moves.extend(quote!(#(#conditions)* #(#lints)* let #pattern = #name;));
+            moves.extend(quote!(#(#conditions)* #(#lints)* let #pattern = #value;));
             *typed.pat = Pat::Ident(PatIdent {
                 attrs: Vec::new(),
                 by_ref: None,

@@ -15,6 +15,8 @@ mod block;
 mod expand;
 #[cfg(feature = "expand")]
 mod function;
+#[cfg(feature = "expand")]
+mod tokens;
 
 /// This form of the attribute records.
 #[cfg(feature = "expand")]

@@ -9,6 +9,7 @@ mod names;
 mod programs;
 mod reading;
 mod recording;
+mod rust;
 mod stacks;
 mod support;
 mod xray;

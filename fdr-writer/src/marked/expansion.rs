@@ -93,6 +93,12 @@ fn parent(item: &'static str) -> &'static str {
 #[inline(always)]
 pub fn capture<T: ?Sized>(_: &T) {}
 
+/// Moves a value.
+#[inline(always)]
+pub fn pass<T>(value: T) -> T {
+    value
+}
+
 /// Calls a closure as `FnOnce`, which lets its result borrow through what it captured.
 #[inline(always)]
 pub fn run<T>(body: impl FnOnce() -> T) -> T {

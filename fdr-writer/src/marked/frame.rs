@@ -3,7 +3,11 @@
 //! While a site is off, its entry and its exit are each a load and a branch. The exit loads the word
 //! anew, because the recording may have changed during the call. An entry is always recorded with
 //! the stack pointer of the marked function, so that its callees lie below it.
+//!
+//! The branches are marked cold so that a site that is off takes none. A recorded call hides the
+//! jumps behind its reads of the clock; the `append` benchmark measures both.
 
+use std::hint::cold_path;
 use std::marker::PhantomData;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use std::thread::panicking;
@@ -47,6 +51,7 @@ impl Frame {
     pub fn enter(site: &'static Site) -> Frame {
         let mut began_in_panic = false;
         if let word @ 1.. = word(site) {
+            cold_path();
             // SAFETY: the host stored the hook before the word, whose load orders this one.
             unsafe { call_hook(HOOKS.entry.load(Relaxed), word) };
             began_in_panic = panicking();
@@ -59,6 +64,7 @@ impl Frame {
     pub fn enter_with<const N: usize>(site: &'static Site, arguments: Arguments<N>) -> Frame {
         let mut began_in_panic = false;
         if let word @ 1.. = word(site) {
+            cold_path();
             began_in_panic = enter_with(word, stack_pointer(), arguments);
         }
         Frame { site, began_in_panic, on_one_thread: PhantomData }
@@ -73,20 +79,23 @@ fn enter_with<const N: usize>(word: u32, stack: u64, arguments: Arguments<N>) ->
 
 #[cold]
 #[inline(never)]
-fn unwind(word: u32, stack: u64) {
-    record(word, CallKind::Exit as u32, stack, Bytes::new(UNWOUND.as_bytes()));
+fn unwind(site: &Site, stack: u64) {
+    record(word(site), CallKind::Exit as u32, stack, Bytes::new(UNWOUND.as_bytes()));
 }
 
 impl Drop for Frame {
     #[inline(always)]
     fn drop(&mut self) {
-        if let word @ 1.. = word(self.site) {
-            if panicking() && !self.began_in_panic {
-                unwind(word, stack_pointer());
-            } else {
-                // SAFETY: as in `enter`.
-                unsafe { call_hook(HOOKS.exit.load(Relaxed), word) };
-            }
+        if word(self.site) == 0 {
+            return;
+        }
+        cold_path();
+        if panicking() && !self.began_in_panic {
+            unwind(self.site, stack_pointer());
+        } else if let word @ 1.. = word(self.site) {
+            // Keeping the first load across `panicking` would cost every call a saved register.
+            // SAFETY: as in `enter`.
+            unsafe { call_hook(HOOKS.exit.load(Relaxed), word) };
         }
     }
 }

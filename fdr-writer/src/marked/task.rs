@@ -186,13 +186,17 @@ impl<const N: usize> Started<N> {
 }
 
 impl<const N: usize> Drop for Started<N> {
-    /// Ends a call that panicked, or returned early with some other future.
+    /// Ends a call that panicked, or that returned early with a future whose polls we cannot time.
     #[inline]
     fn drop(&mut self) {
         if self.entered != 0 {
             let panicked = std::thread::panicking() && !self.began_in_panic;
-            let outcome = if panicked { TaskEnd::PANICKED } else { TaskEnd::READY };
-            self.task.account.leave(self.entered, self.stack, Some(outcome));
+            self.task.account.leave(
+                self.entered,
+                self.stack,
+                panicked.then_some(TaskEnd::PANICKED),
+            );
+            self.task.account.state = State::Ended;
         }
     }
 }
