@@ -59,7 +59,9 @@ pub use marked::expansion as __private;
 #[doc(hidden)]
 pub mod __internal {
     pub use crate::abi::{Bytes, Call, Runtime};
-    pub use crate::arch::{Trampolines, call_hook, call_preserving, entry_hook, exit_hook};
+    pub use crate::arch::{
+        Trampolines, call_hook, call_preserving, entry_hook, exit_hook, general,
+    };
     pub use crate::log::functions::{FunctionInfo, ObjectFile};
     pub use crate::os::{identity::trusted_variable, loaded, sys};
     pub use crate::outside::{LiveLog, Supervisor, wait_until_complete};

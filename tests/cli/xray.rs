@@ -265,3 +265,25 @@ fn other_programs_ignore_xray_options() {
     }
     assert_eq!(dir.report("run.fdr").calls("main"), 1);
 }
+
+#[test]
+fn a_handler_may_use_any_register() {
+    let dir = Dir::new();
+    dir.write("common.h", include_str!("xray/common.h"));
+    dir.compile("--xray clang++-19 -O1 -w", "app.cpp", include_str!("xray/registers.cpp"));
+    for command in ["./app", "fdr record -o run.fdr -- ./app"] {
+        assert_eq!(dir.sh(command).ok().stdout, "narrow 57, wide 10, calls 4\n", "{command}");
+    }
+}
+
+#[test]
+fn modes_and_handlers_change_under_running_threads() {
+    let dir = Dir::new();
+    dir.write("common.h", include_str!("xray/common.h"));
+    dir.compile(
+        "--xray clang++-19 -O1 -w -fxray-ignore-loops",
+        "app.cpp",
+        include_str!("xray/threads.cpp"),
+    );
+    assert_eq!(dir.sh("./app").ok().stdout, "rounds 6, wrong ids 0\n");
+}

@@ -49,7 +49,7 @@ pub fn near(code: &Range<usize>) -> io::Result<Island> {
 
     // SAFETY: the page has just been mapped, writable, for us alone.
     let bytes = unsafe { std::slice::from_raw_parts_mut(page as *mut u8, PAGE) };
-    let (trampolines, len) = Trampolines::write(bytes);
+    let (trampolines, len) = Trampolines::write(bytes, super::xray::general_path());
     let jump = super::event::far_jump();
     bytes[len..len + jump.len()].copy_from_slice(&jump);
     // SAFETY: nothing else uses the page.

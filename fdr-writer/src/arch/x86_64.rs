@@ -140,7 +140,9 @@ unsafe extern "C" {
     pub fn call_preserving();
     fn fdr_count_hook();
     fn fdr_idle_hook();
-    fn fdr_general();
+    /// The general path. For assembly only.
+    #[link_name = "fdr_general"]
+    pub fn general();
     static fdr_template: Template;
 }
 
@@ -290,13 +292,14 @@ impl Trampolines {
     }
 
     /// Writes the trampolines at the start of `page`, to run there. Gives them and their length.
+    /// They call `detour`, if there is one, in place of [`general`].
     ///
     /// The kernel may read the page for as long as the process lives, so it must never be unmapped.
     ///
     /// # Panics
     ///
     /// If `page` is shorter than 2 KiB or not aligned to 64 bytes.
-    pub fn write(page: &mut [u8]) -> (Trampolines, usize) {
+    pub fn write(page: &mut [u8], detour: Option<usize>) -> (Trampolines, usize) {
         prepare();
         let base = page.as_ptr() as usize;
         assert!(base.is_multiple_of(64));
@@ -314,7 +317,7 @@ impl Trampolines {
             };
             page[at..at + 4].copy_from_slice(&(offset as i32).to_le_bytes());
         }
-        front.general = fdr_general as *const () as usize;
+        front.general = detour.unwrap_or(general as *const () as usize);
         let Trampolines { entry, count, exit, tail, tail_keeping_flags, conditional_tails } =
             &mut front.trampolines;
         let sequences =

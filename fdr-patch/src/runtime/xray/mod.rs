@@ -21,6 +21,7 @@ mod objects;
 mod options;
 mod round;
 mod sinks;
+mod thunk;
 mod translate;
 
 use std::ffi::{CStr, c_char};
@@ -33,6 +34,7 @@ use fdr_writer::__internal::{self as writer, sys};
 pub use self::gate::Gated;
 pub use self::handlers::event;
 use self::options::Options;
+pub use self::thunk::general_path;
 
 /// The address of a symbol that the program may define, or zero.
 macro_rules! weak_symbol {

@@ -9,6 +9,7 @@ use std::sync::OnceLock;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU32};
 
+use fdr_core::Ticks;
 use fdr_writer::__internal::{self as writer, Sources, sys, word};
 
 use super::gate::Gated;
@@ -50,6 +51,9 @@ pub struct Object {
     events: Vec<(usize, usize)>,
     /// The recorder's id of its first function, or zero.
     pub first_recorded: AtomicU32,
+    /// The recorder's clock when it was added, or zero. A library that is loaded again gets a new
+    /// number from us, but the same ids from the recorder.
+    pub added: Ticks,
     is_loaded: AtomicBool,
 }
 
@@ -200,6 +204,7 @@ fn add(sources: &mut Sources, is_wanted: impl Fn(&Sleds) -> bool) -> Option<&'st
         functions,
         events,
         first_recorded: 0.into(),
+        added: Ticks(writer::runtime().map_or(0, |runtime| (runtime.now)())),
         is_loaded: true.into(),
     });
     gated.publish(object);

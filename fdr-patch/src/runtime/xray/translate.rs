@@ -139,7 +139,7 @@ impl Decoder<'_> {
                         _ => None,
                     };
                     if let Some((function, ticks)) =
-                        xray_id(call.function.0).zip(self.time(thread, call.ticks))
+                        xray_id(&call).zip(self.time(thread, call.ticks))
                         && thread.depth(&call) < self.filter.max_depth
                     {
                         self.call(
@@ -170,13 +170,14 @@ impl Decoder<'_> {
     }
 }
 
-/// XRay's id for one of the recorder's, if the program patched that function.
-fn xray_id(recorded: u32) -> Option<u32> {
-    objects::all().find_map(|object| {
-        let first = Some(object.first_recorded.load(Relaxed)).filter(|&first| first != 0)?;
-        let (id, function) = object.at(recorded.wrapping_sub(first))?;
-        function.was_patched.load(Relaxed).then_some(id)
-    })
+/// XRay's id for the function of a call, if the program patched it.
+fn xray_id(call: &record::Call) -> Option<u32> {
+    let candidates =
+        objects::all().filter(|object| object.added <= call.ticks).filter_map(|object| {
+            let first = Some(object.first_recorded.load(Relaxed)).filter(|&first| first != 0)?;
+            object.at(call.function.0.wrapping_sub(first))
+        });
+    candidates.last().filter(|(_, function)| function.was_patched.load(Relaxed)).map(|(id, _)| id)
 }
 
 pub struct Translator<'a> {
