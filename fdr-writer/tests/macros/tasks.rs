@@ -98,7 +98,6 @@ fn prepares(pending: u32) -> impl Future<Output = ()> + Send {
 }
 
 #[instrument]
-#[expect(clippy::manual_async_fn)]
 fn only_a_block() -> impl Future<Output = ()> {
     async { pend(1).await }
 }
