@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::bail;
-use fdr_reader::text::{count, duration};
+use fdr_reader::text::count;
 use fdr_reader::{Change, Figures, Log, Metric, Nanos};
 use serde_json::{Value, json};
 
@@ -14,7 +14,7 @@ use crate::view::{self, Format, table};
 
 const COLUMNS: &str = "name,change_percent,over_threshold,calls_before,calls_after,exact_before,\
     exact_after,total_ns_before,total_ns_after,self_ns_before,self_ns_after,p50_ns_before,\
-    p50_ns_after,p99_ns_before,p99_ns_after";
+    p50_ns_after,p99_ns_before,p99_ns_after,lacks_short_calls_before,lacks_short_calls_after";
 
 /// Show what changed in calls and time between two logs
 #[derive(clap::Args)]
@@ -84,7 +84,8 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let notes = notes(&logs, metric, figure, args.threshold.is_some())?;
     if args.threshold.is_some() && changes.iter().all(|change| change.pair(metric).is_none()) {
         bail!(
-            "no function's {figure} can be compared; check the filters, and that both logs traced it"
+            "no function's {figure} can be compared; check the filters, and that both logs traced \
+             it and took back none of its calls for --min-duration"
         );
     }
 
@@ -104,7 +105,11 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
                 table::json(out, &head, "functions", rows)?;
             }
             Format::Table => {
-                let changed = |one: &&Change| size(one) > 0 || one.before.calls != one.after.calls;
+                let changed = |one: &&Change| {
+                    let differs = |metric| one.before.get(metric) != one.after.get(metric);
+                    let biased = one.before.lacks_short_calls || one.after.lacks_short_calls;
+                    size(one) > 0 || differs(Metric::Calls) || biased && differs(metric)
+                };
                 let rows: Vec<_> =
                     changes.iter().filter(changed).map(|one| (one, over(one))).collect();
                 print_table(&rows, (metric, figure), top, out)?;
@@ -131,6 +136,9 @@ fn notes(
         if !metric.is_whole_in(log) {
             let cure = match metric {
                 Metric::Calls => "record again",
+                Metric::SelfTime if log.has_times() && log.missing().filtered_events > 0 => {
+                    "use another --by, or record without --min-duration"
+                }
                 _ if log.has_times() => "use --by p50, p99 or calls, or record with --mode stream",
                 _ => "use --by calls",
             };
@@ -146,6 +154,7 @@ fn fields(change: &Change, metric: Metric, over: bool) -> Value {
     let mut row = json!({ "name": change.name, "change_percent": change.percent(metric), "over_threshold": over });
     for (side, figures) in [("before", change.before), ("after", change.after)] {
         row[format!("exact_{side}")] = (!figures.is_inexact).into();
+        row[format!("lacks_short_calls_{side}")] = figures.lacks_short_calls.into();
         for by in <By as clap::ValueEnum>::value_variants() {
             let (metric, name) = by.metric();
             let unit = if metric == Metric::Calls { "" } else { "_ns" };
@@ -173,8 +182,10 @@ fn print_table(
             Some(percent) => format!("{percent:+.1}%"),
         };
         let timed = |cell: String| if metric == Metric::Calls { String::new() } else { cell };
-        let time =
-            |side: Figures| timed(side.get(metric).map_or("-".into(), |ns| duration(Nanos(ns))));
+        let time = |side: Figures| {
+            let bound = side.lacks_short_calls && matches!(metric, Metric::P50 | Metric::P99);
+            timed(side.get(metric).map_or("-".into(), |ns| view::time(Nanos(ns), bound)))
+        };
         let (before, after) = (change.before, change.after);
         let name = format!("{}{}", change.name, if over { " [over threshold]" } else { "" });
         [

@@ -76,6 +76,11 @@ pub fn calls(count: u64, exact: bool) -> String {
     format!("{}{}", if exact { "" } else { ">=" }, text::number(count))
 }
 
+/// A duration, marked if it is an upper bound.
+pub fn time(length: fdr_reader::Nanos, is_bound: bool) -> String {
+    format!("{}{}", if is_bound { "<=" } else { "" }, text::duration(length))
+}
+
 /// How many rows to show: as asked, or a screenful if a person is looking.
 pub fn top(asked: Option<usize>, is_table: bool, path: Option<&std::path::Path>) -> usize {
     use std::io::IsTerminal;

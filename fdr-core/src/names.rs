@@ -13,9 +13,15 @@ impl Glob {
     }
 
     /// Whether the glob matches the whole of a demangled name, or that name without its C++
-    /// parameters, so that `db::get` selects `db::get(int) const`.
+    /// parameters, or also without its trailing template arguments, so that `db::get` selects
+    /// `db::get<int>(int) const`. `[abi:...]` tags may be left out of each.
     pub fn matches(&self, name: &str) -> bool {
-        self.0.matches(name) || without_parameters(name).is_some_and(|short| self.0.matches(short))
+        let any_form = |name: &str| {
+            let short = without_parameters(name);
+            let bare = without_template_arguments(short.unwrap_or(name));
+            [Some(name), short, bare].into_iter().flatten().any(|form| self.0.matches(form))
+        };
+        any_form(name) || without_abi_tags(name).is_some_and(|name| any_form(&name))
     }
 }
 
@@ -33,6 +39,24 @@ fn without_parameters(name: &str) -> Option<&str> {
         depth == 0
     })?;
     Some(&name[..open])
+}
+
+/// `get` for C++'s `get<int>` and Rust's `get::<i32>`.
+fn without_template_arguments(name: &str) -> Option<&str> {
+    let inner = name.strip_suffix('>').filter(|inner| !inner.ends_with(['-', '=']))?;
+    let mut depth = 1;
+    let (open, _) = inner.rmatch_indices(['<', '>']).find(|&(at, bracket)| {
+        let is_arrow = bracket == ">" && inner[..at].ends_with('-');
+        depth += i32::from(bracket == ">" && !is_arrow) - i32::from(bracket == "<");
+        depth == 0
+    })?;
+    Some(name[..open].trim_end_matches([':', ' ']))
+}
+
+fn without_abi_tags(name: &str) -> Option<String> {
+    let (first, tagged) = name.split_once("[abi:")?;
+    let rest = tagged.split("[abi:").map(|piece| piece.split_once(']').map(|(_, rest)| rest));
+    std::iter::once(Some(first)).chain(rest).collect()
 }
 
 /// The readable form of a Rust or C++ symbol, without Rust's hash or a C++ return type.
@@ -73,6 +97,29 @@ mod tests {
         assert!(Glob::new("*::operator[]").matches("v::operator[](unsigned long)"));
         assert!(!Glob::new("db::get").matches("db::get(int)::{lambda()#1}::run"));
         assert!(!Glob::new("get").matches("db::get(int)"));
+    }
+
+    #[test]
+    fn globs_match_without_abi_tags_and_template_arguments() {
+        for (glob, name) in [
+            ("db::S::name", "db::S::name[abi:cxx11]() const"),
+            ("db::S::name() const", "db::S[abi:v2]::name[abi:cxx11][abi:x]() const"),
+            ("db::get", "db::get<int>(int)"),
+            ("db::get<int>", "db::get[abi:cxx11]<int>(int)"),
+            ("db::get", "db::get[abi:cxx11]<std::pair<int, void (*)()> >(int)"),
+            ("operator<<", "operator<< <int>(int)"),
+            ("app::get", "app::get::<fn(u8) -> Vec<u8>>"),
+        ] {
+            assert!(Glob::new(glob).matches(name), "{name}");
+        }
+        for (glob, name) in [
+            ("db::get", "db::get<int>::run()"),
+            ("db::get<long>", "db::get<int>(int)"),
+            ("S::operator", "S::operator<=>(S)"),
+            ("S", "S<int>::operator>(S)"),
+        ] {
+            assert!(!Glob::new(glob).matches(name), "{name}");
+        }
     }
 
     #[cfg(feature = "demangle")]

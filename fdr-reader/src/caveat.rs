@@ -79,7 +79,13 @@ pub(crate) fn describe(log: &Log) -> Vec<Caveat> {
         let scope =
             if windows > 1 { format!("{windows} windows within {covered}") } else { covered };
         let counts = "counts run from the start or the last clearing";
-        say(Window, format!("this is a snapshot or a round: times cover {scope}; {counts}"));
+        let mut starts = log.files.parts.iter().map(|part| part.header.window_start.get());
+        let what = if starts.all(|start| start == 0) {
+            "this log holds the run until it was saved"
+        } else {
+            "this is a snapshot or a round"
+        };
+        say(Window, format!("{what}: times cover {scope}; {counts}"));
     }
     if missing.lost_events > 0 {
         say(Lost, format!("{} could not be recorded", count(missing.lost_events, "event")));
@@ -89,10 +95,8 @@ pub(crate) fn describe(log: &Log) -> Vec<Caveat> {
         say(Lost, format!("{calls} reached no counter, so all counts are lower bounds"));
     }
     if recordings.iter().any(|one| !one.has_counters && !one.slots.is_empty()) {
-        say(
-            Lost,
-            "counters are missing, so counts come from the records and are lower bounds".into(),
-        );
+        let source = "each is the greater of its records and any counter that is left";
+        say(Lost, format!("counters may be missing, so counts are lower bounds: {source}"));
     }
     if missing.skipped_triggers > 0 {
         say(Lost, format!("{} got no snapshot", count(missing.skipped_triggers, "trigger")));
@@ -104,7 +108,8 @@ pub(crate) fn describe(log: &Log) -> Vec<Caveat> {
     if missing.filtered_events > 0 {
         let limit = recordings.iter().map(|recording| recording.min_duration).max();
         let (events, limit) = (count(missing.filtered_events, "event"), limit.unwrap_or_default());
-        let effect = "they are counted, and their time goes to their callers";
+        let effect =
+            "they are counted, their time goes to their callers, and percentiles omit them";
         say(
             Filtered,
             format!("{events} of calls under {} were filtered; {effect}", duration(limit)),

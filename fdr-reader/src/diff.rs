@@ -35,6 +35,8 @@ pub struct Figures {
     pub self_time: Nanos,
     /// Those of the function with the most recorded calls.
     pub durations: Option<Durations>,
+    /// As in [`FunctionProfile::lacks_short_calls`].
+    pub lacks_short_calls: bool,
 }
 
 /// A figure to compare.
@@ -61,6 +63,8 @@ impl Metric {
         match self {
             Self::Calls => recordings().all(|one| one.counted && one.has_counters),
             Self::P50 | Self::P99 => timed,
+            // Any function's self time may hold calls that were taken back.
+            Self::SelfTime if recordings().any(|one| one.lacks_short_calls()) => false,
             Self::Total | Self::SelfTime => {
                 timed
                     && recordings()
@@ -84,8 +88,13 @@ impl Figures {
 }
 
 impl Change {
-    /// The figure before and after, if they can be compared: a function that was off has no sums.
+    /// The figure before and after, if they can be compared: a function that was off has no sums,
+    /// and one that lacks its short calls has no times.
     pub fn pair(&self, metric: Metric) -> Option<(u64, u64)> {
+        let biased = self.before.lacks_short_calls || self.after.lacks_short_calls;
+        if biased && metric != Metric::Calls {
+            return None;
+        }
         let exact = !self.before.is_inexact && !self.after.is_inexact;
         let pair = self.before.get(metric).zip(self.after.get(metric));
         pair.filter(|_| exact || matches!(metric, Metric::P50 | Metric::P99))
@@ -132,6 +141,7 @@ pub fn diff(before: &Log, after: &Log) -> Result<Vec<Change>> {
             let sum = &mut figures.entry(name).or_default()[side];
             sum.calls = sum.calls.saturating_add(function.calls);
             sum.is_inexact |= !function.exact;
+            sum.lacks_short_calls |= row.lacks_short_calls;
             sum.recorded_calls += row.recorded_calls;
             sum.total.0 = sum.total.0.saturating_add(row.total.0);
             sum.self_time.0 = sum.self_time.0.saturating_add(row.self_time.0);

@@ -17,7 +17,7 @@ pub enum Error {
     Missing { path: PathBuf },
     #[error("{} is not an fdr log: {found}; `fdr record -o LOG -- PROGRAM` makes one", path.display())]
     NotALog { path: PathBuf, found: &'static str },
-    #[error("{} holds no *.fdr file; name the logs themselves", path.display())]
+    #[error("{} holds no *.fdr or *.fdr.live log; name the logs themselves", path.display())]
     EmptyDirectory { path: PathBuf },
     #[error("{} has format version {version}, and this fdr reads version 1; upgrade fdr", path.display())]
     Version { path: PathBuf, version: u32 },

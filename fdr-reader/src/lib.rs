@@ -43,6 +43,7 @@ mod profile;
 mod recording;
 mod reduce;
 mod replay;
+mod rounds;
 mod slowest;
 mod step;
 mod survey;

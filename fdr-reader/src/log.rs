@@ -33,7 +33,7 @@ pub struct Log {
 }
 
 impl Log {
-    /// Opens a log, or the `*.fdr` files in a directory.
+    /// Opens a log, or the `*.fdr` and `*.fdr.live` files in a directory.
     pub fn open(path: impl AsRef<Path>) -> Result<Log> {
         Self::open_with([path], &Options::default())
     }

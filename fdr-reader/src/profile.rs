@@ -32,6 +32,9 @@ pub struct FunctionProfile {
     pub self_time: Nanos,
     /// Over the calls whose entry and exit are both in the log, if any.
     pub durations: Option<Durations>,
+    /// Whether its calls under the minimum duration may have been taken back. Its minimum and
+    /// percentiles are then upper bounds.
+    pub lacks_short_calls: bool,
     /// Frames whose entry is not in the log.
     pub inferred_calls: u64,
     /// Frames that were still open at the end.
@@ -186,7 +189,7 @@ impl Sink for Worker {
     }
 }
 
-fn combine(workers: &[Worker], function: &crate::Function) -> FunctionProfile {
+fn combine(workers: &[Worker], function: &crate::Function, filtered: bool) -> FunctionProfile {
     let tallies = || workers.iter().map(|worker| &worker.tallies[function.index.get()]);
     let sum = |field: fn(&Tally) -> u64| tallies().map(field).fold(0, u64::saturating_add);
     let most = |field: fn(&Tally) -> u64| tallies().map(field).max().unwrap_or(0);
@@ -201,9 +204,13 @@ fn combine(workers: &[Worker], function: &crate::Function) -> FunctionProfile {
     let at = |percent| Some(Nanos(distribution.percentile(percent)?.clamp(min, max)));
     let (min, max) = (Nanos(min), Nanos(max));
     let durations = || Some(Durations { min, p50: at(50)?, p90: at(90)?, p99: at(99)?, max });
+    let recorded_calls = sum(|tally| tally.recorded);
     FunctionProfile {
         function: function.index,
-        recorded_calls: sum(|tally| tally.recorded),
+        recorded_calls,
+        lacks_short_calls: filtered
+            && !function.is_async
+            && (recorded_calls < function.calls || !function.exact),
         total: Nanos(sum(|tally| tally.total)),
         self_time: Nanos(sum(|tally| tally.own)),
         durations: durations(),
@@ -225,8 +232,9 @@ impl Log {
         let (workers, mut profile) = (self.fold(new, |_, _| {})?, Profile::default());
         // Under a filter of threads or time, a function that only has a count is beside the point.
         let counts_suffice = !self.options.narrows_records() || !self.has_times();
+        let filtered = self.recordings.iter().any(crate::Recording::lacks_short_calls);
         for function in &self.functions {
-            let row = combine(&workers, function);
+            let row = combine(&workers, function, filtered);
             profile.total.0 = profile.total.0.saturating_add(row.self_time.0);
             let seen = row.recorded_calls + row.inferred_calls + row.total.0.min(1) > 0;
             let shown = seen || row.durations.is_some() || counts_suffice && function.calls > 0;

@@ -1,7 +1,7 @@
 //! One recording, put together from all of its dumps and snapshots that were given.
 //!
-//! Parts with one recording id overlap. Their windows are united, and of counts that run from the
-//! same clearing only the highest is kept.
+//! Parts with one recording id overlap. Their windows are united, and [`Rounds`] combines their
+//! counters.
 
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
@@ -17,6 +17,7 @@ use crate::caveat::{Caveat, CaveatKind};
 use crate::file::{Files, Part};
 use crate::machine::words::{Clock, NEVER};
 use crate::machine::{Mark, MarkKind, Slot};
+use crate::rounds::Rounds;
 use crate::tables::{Counts, Tables};
 use crate::{FunctionIndex, Object, Options, Result};
 
@@ -207,6 +208,11 @@ impl Recording {
         Ok(recording)
     }
 
+    /// Whether calls may have been taken back for being under the minimum duration.
+    pub(crate) fn lacks_short_calls(&self) -> bool {
+        self.missing.filtered_events > 0 || self.min_duration > Nanos(0) && !self.has_counters
+    }
+
     fn read_tables(&mut self, files: &Files, parts: &[&Part], tables: &mut Tables) -> Result<()> {
         let counts = [BlockKind::COUNTERS, BlockKind::BASELINE];
         let mut blocks: Vec<_> = parts.iter().flat_map(|part| &part.tables).collect();
@@ -228,7 +234,7 @@ impl Recording {
     }
 
     fn count(&mut self, files: &Files, parts: &[&Part], tables: &mut Tables) -> Result<()> {
-        let mut rounds = BTreeMap::<u64, (Counts, Missing)>::new();
+        let mut rounds = Rounds::new(parts);
         for part in parts {
             let (mut counts, mut baseline) = (Counts::default(), Counts::default());
             for &(kind, place) in &part.tables {
@@ -254,21 +260,23 @@ impl Recording {
                 uncounted_calls: totals.uncounted_calls.get(),
                 skipped_triggers: totals.skipped_triggers.get(),
             };
-            let round = rounds.entry(cleared_at).or_default();
-            round.0.combine(&counts, u64::max);
-            round.1 = round.1.combine(missing, u64::max);
+            rounds.add(part, counts, missing);
         }
+        let (total, is_whole) = rounds.total();
+        self.missing = total.missing;
         let functions = &mut tables.catalog.functions;
-        for (counts, missing) in rounds.values() {
-            self.missing = self.missing.combine(*missing, u64::saturating_add);
-            for (slot, count) in self.slots.iter().zip(&counts.0).skip(1) {
-                if slot.has(Slot::SHOWN) {
-                    let calls = &mut functions[slot.function().get()].calls;
-                    *calls = calls.saturating_add(*count);
-                }
+        for (slot, count) in self.slots.iter().zip(&total.counts.0).skip(1) {
+            if slot.has(Slot::SHOWN) {
+                let calls = &mut functions[slot.function().get()].calls;
+                *calls = calls.saturating_add(*count);
             }
         }
-        self.counted = self.has_counters && self.missing.uncounted_calls == 0;
+        if !is_whole {
+            let message = "the counters of these dumps or snapshots may overlap, so counts are \
+                           lower bounds; read the dumps alone, or add the recording's whole log";
+            tables.caveats.push(Caveat::new(CaveatKind::Window, message));
+        }
+        self.counted = is_whole && self.has_counters && self.missing.uncounted_calls == 0;
         self.has_all_ends &= self.missing.lost_events == 0;
         for slot in self.slots.iter().filter(|slot| slot.has(Slot::SHOWN)) {
             functions[slot.function().get()].exact &= self.counted && !slot.has(Slot::INEXACT);

@@ -184,7 +184,7 @@ fn trigger(recording: &Recording, body: &[u8]) -> Option<Trigger> {
 }
 
 /// The counts in Counters blocks less those in Baseline blocks. The one at 0 is of filtered events.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Counts(pub Vec<u64>);
 
 impl Counts {

@@ -11,7 +11,7 @@ use crate::view::{self, Format, table};
 
 const COLUMNS: &str = "name,calls,exact,recorded_calls,total_ns,self_ns,min_ns,p50_ns,p90_ns,\
     p99_ns,max_ns,inferred_calls,open_calls,unwound_calls,async,ended_calls,dropped_calls,wall_ns,\
-    busy_ns,polls,label,object";
+    busy_ns,polls,label,object,lacks_short_calls";
 
 #[derive(Clone, Copy, Default, clap::ValueEnum)]
 pub enum Sort {
@@ -80,6 +80,7 @@ fn fields(log: &Log, row: &FunctionProfile) -> Value {
         "p90_ns": timed(|all| all.p90),
         "p99_ns": timed(|all| all.p99),
         "max_ns": timed(|all| all.max),
+        "lacks_short_calls": row.lacks_short_calls,
         "inferred_calls": row.inferred_calls,
         "open_calls": row.open_calls,
         "unwound_calls": row.unwound_calls,
@@ -112,8 +113,8 @@ fn print_table(log: &Log, profile: &Profile, top: usize, out: &mut dyn Write) ->
     let rows = shown.iter().map(|row| {
         let timed = |cell: String| if log.has_times() { cell } else { String::new() };
         let known = |cell| if row.total.0 + row.recorded_calls > 0 { cell } else { "-".into() };
-        let single = |pick: fn(Durations) -> Nanos| {
-            timed(row.durations.map_or("-".into(), |all| duration(pick(all))))
+        let single = |pick: fn(Durations) -> Nanos, is_bound| {
+            timed(row.durations.map_or("-".into(), |all| view::time(pick(all), is_bound)))
         };
         [
             calls(row),
@@ -121,10 +122,10 @@ fn print_table(log: &Log, profile: &Profile, top: usize, out: &mut dyn Write) ->
             timed(known(duration(row.total))),
             timed(known(duration(row.self_time))),
             timed(known(share(row.self_time.0, profile.total.0))),
-            single(|all| all.p50),
-            single(|all| all.p90),
-            single(|all| all.p99),
-            single(|all| all.max),
+            single(|all| all.p50, row.lacks_short_calls),
+            single(|all| all.p90, row.lacks_short_calls),
+            single(|all| all.p99, row.lacks_short_calls),
+            single(|all| all.max, false),
             format!("{}{}", log.label(row.function), remarks(row)),
         ]
     });

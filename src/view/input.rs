@@ -15,7 +15,7 @@ const QUIET: Duration = Duration::from_millis(400);
 /// The logs that a subcommand reads as one.
 #[derive(clap::Args)]
 pub struct Logs {
-    /// Logs, or directories of *.fdr files; several add up
+    /// Logs, or directories of *.fdr and *.fdr.live files; several add up
     #[arg(value_name = "LOG", required = true)]
     pub paths: Vec<PathBuf>,
     #[command(flatten)]

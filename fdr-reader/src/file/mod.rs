@@ -7,6 +7,7 @@ pub(crate) mod compress;
 mod live;
 mod source;
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::path::{Path, PathBuf};
 
@@ -20,6 +21,7 @@ use source::Bytes;
 pub(crate) use source::Source;
 
 use crate::caveat::{Caveat, CaveatKind};
+use crate::text::count;
 use crate::{Error, Options, Result};
 
 /// Files beyond this many are not held open.
@@ -120,23 +122,67 @@ pub(crate) struct Files {
 impl Files {
     /// Finds the parts at `path`. Most buffers' checksums are left for [`Files::load`].
     pub fn add_path(&mut self, path: &Path, options: &Options) -> Result<()> {
-        self.resolve(path)?.into_iter().try_for_each(|path| self.add(open_source(path)?, options))
+        if path.is_dir() {
+            return self.add_directory(path, options);
+        }
+        let path = self.resolve(path);
+        self.add(open_source(path)?, options)
     }
 
-    /// The files that a path stands for.
-    fn resolve(&mut self, path: &Path) -> Result<Vec<PathBuf>> {
-        if path.is_dir() {
-            let entries = path.read_dir().map_err(Error::reading(path))?;
-            let mut logs: Vec<_> = (entries.filter_map(|entry| Some(entry.ok()?.path())))
-                .filter(|log| log.extension().is_some_and(|end| end == "fdr") && log.is_file())
-                .collect();
-            logs.sort();
-            let empty = || Error::EmptyDirectory { path: path.to_owned() };
-            return Some(logs).filter(|logs| !logs.is_empty()).ok_or_else(empty);
+    /// Adds the `*.fdr` and `*.fdr.live` files in a directory.
+    fn add_directory(&mut self, path: &Path, options: &Options) -> Result<()> {
+        let ends = |log: &Path, end: &str| log.extension().is_some_and(|found| found == end);
+        let is_live = |log: &Path| ends(log, "live") && ends(&log.with_extension(""), "fdr");
+        let entries = path.read_dir().map_err(Error::reading(path))?;
+        let logs: BTreeSet<_> = (entries.filter_map(|entry| Some(entry.ok()?.path())))
+            .filter(|log| (ends(log, "fdr") || is_live(log)) && log.is_file())
+            .collect();
+        let (first, mut closed_parts, mut live) = (self.parts.len(), BTreeMap::new(), 0);
+        for log in &logs {
+            let start = self.parts.len();
+            if !is_live(log) {
+                self.add(open_source(log.clone())?, options)?;
+                closed_parts.insert(log, start..self.parts.len());
+                continue;
+            }
+            let (closed, name) = (log.with_extension(""), log.display());
+            match open_source(log.clone()).and_then(|source| self.add(source, options)) {
+                Ok(()) => live += 1,
+                // Its recording has ended since the listing.
+                Err(_) if !log.exists() && closed.is_file() => {
+                    self.add(open_source(closed)?, options)?;
+                    continue;
+                }
+                // A process that is starting, or was killed then, has written no header.
+                Err(error @ Error::NotALog { .. }) if logs.len() > 1 => {
+                    self.caveats.push(Caveat::new(CaveatKind::Damaged, error.to_string()));
+                    continue;
+                }
+                Err(error) => return Err(error),
+            }
+            let id = |part: usize| self.parts[part].header.recording_id;
+            if closed_parts.remove(&closed).is_some_and(|mut own| own.all(|i| id(i) != id(start))) {
+                let other = closed.display();
+                let message = format!("{name} and {other} are different runs; both are counted");
+                self.caveats.push(Caveat::new(CaveatKind::Live, message));
+            }
         }
+        if live > 0 {
+            let (name, live) = (path.display(), count(live, "running or killed recording"));
+            let message = format!("{name} includes {live} (*.fdr.live)");
+            self.caveats.push(Caveat::new(CaveatKind::Live, message));
+        }
+        if self.parts.len() == first {
+            return Err(Error::EmptyDirectory { path: path.to_owned() });
+        }
+        Ok(())
+    }
+
+    /// The file that a path stands for.
+    fn resolve(&mut self, path: &Path) -> PathBuf {
         let live = path.with_added_extension("live");
         if !live.is_file() {
-            return Ok(vec![path.to_owned()]);
+            return path.to_owned();
         }
         let (exists, name, live_name) = (path.exists(), path.display(), live.display());
         let message = if exists {
@@ -145,7 +191,7 @@ impl Files {
             format!("{name} does not exist; reading {live_name}, a running or killed recording")
         };
         self.caveats.push(Caveat::new(CaveatKind::Live, message));
-        Ok(vec![if exists { path.to_owned() } else { live }])
+        if exists { path.to_owned() } else { live }
     }
 
     pub fn add(&mut self, mut source: Source, options: &Options) -> Result<()> {
@@ -157,19 +203,25 @@ impl Files {
         let number = self.sources.len() as u32;
         if header.layout == Header::LIVE && header.checksum.get() == 0 {
             let (part, copy) = live::scan(&mut source, number, header)?;
+            self.keep(source, !part.running);
             self.parts.push(part);
-            self.sources.extend([source].into_iter().chain(copy));
+            self.sources.extend(copy);
             return Ok(());
         }
         self.parts.extend(closed::scan(&source, number, false)?);
         // A merge keeps the caveats of parts, and a rescan those of files.
         self.parts.last_mut().into_iter().for_each(|part| part.caveats.extend_from_slice(&notes));
         self.caveats.append(&mut notes);
-        if self.sources.len() >= MAX_OPEN_FILES && is_at_its_path(&source) {
+        self.keep(source, true);
+        Ok(())
+    }
+
+    /// Keeps a source, and holds it open unless there are many and it is to stay at its path.
+    fn keep(&mut self, mut source: Source, stays: bool) {
+        if stays && self.sources.len() >= MAX_OPEN_FILES && is_at_its_path(&source) {
             source.bytes = Bytes::Reopened;
         }
         self.sources.push(source);
-        Ok(())
     }
 
     /// Scans the sealed blocks again, checking every one.

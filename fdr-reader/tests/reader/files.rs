@@ -3,7 +3,7 @@
 use std::fs::File;
 
 use fdr_core::block::BlockHeader;
-use fdr_core::header::Header;
+use fdr_core::header::{Header, Mode};
 use fdr_reader::{CaveatKind, Compression, Error, Log, Options};
 use zerocopy::{FromBytes, IntoBytes};
 
@@ -99,6 +99,7 @@ fn dumps_of_one_recording_count_nothing_twice() {
     cleared.thread.skip(1);
     cleared.time = 1000;
     cleared.run(CALLS);
+    let late = recording(Header { window_end: 900.into(), ..header(1) }, CALLS);
     let log = open([late, cleared.bytes()].concat());
     assert_eq!((log.events(), counts(&log)), (12, vec![("main", 2, true), ("f", 4, true)]));
 }
@@ -161,5 +162,83 @@ fn what_is_no_log_is_refused_with_its_cause() {
         [(&b""[..], "empty"), (b"\x7fELF\x02", "a program"), (&newer[..99], "header")]
     {
         assert!(refusal(bytes).to_string().contains(cause), "{cause}");
+    }
+}
+
+#[test]
+fn a_directory_includes_live_logs_and_counts_each_recording_once() {
+    let directory = tempfile::tempdir().unwrap();
+    let add = |name: &str, bytes: &[u8]| {
+        std::fs::write(directory.path().join(name), bytes).unwrap();
+        Log::open(directory.path()).unwrap()
+    };
+    let says = |log: &Log, text| log.caveats().iter().any(|one| one.message.contains(text));
+    let log = add("run.fdr.live", &live());
+    assert!(log.events() == 4 && says(&log, "includes 1 running or killed recording"));
+    add("other.live", b"no log");
+    let log = add("run.fdr", &recording(header(1), "+main@0"));
+    assert_eq!(counts(&log), [("main", 1, true), ("f", 2, true)]);
+    assert!(!says(&log, "different runs"));
+    assert!(says(&add("run.fdr", &recording(header(2), CALLS)), "different runs"));
+    let log = add("starting.fdr.live", b"");
+    assert_eq!(counts(&log), [("main", 2, true), ("f", 4, true)]);
+    assert!(says(&log, "starting.fdr.live"));
+}
+
+#[test]
+fn counters_add_up_only_where_their_times_do_not_overlap() {
+    const OPEN: u64 = u64::MAX;
+    // Each part is its clearing, its window and its count.
+    let total = |mode: Mode, parts: &[(u64, u64, u64, u64)]| {
+        let part = |&(cleared, start, end, calls): &(u64, u64, u64, u64)| {
+            let mut front = Header { mode: mode as u8, cleared_at: cleared.into(), ..header(1) };
+            (front.window_start, front.window_end) = (start.into(), end.into());
+            let mut script = Script::with(front);
+            script.id("f");
+            script.log.counters(&[calls]).unwrap();
+            script.bytes()
+        };
+        let log = open(parts.iter().flat_map(part).collect());
+        (log.functions()[0].calls(), log.functions()[0].is_exact())
+    };
+    let (first, second, third) = ((0, 0, 100, 10), (100, 100, 200, 20), (200, 200, 300, 40));
+    let whole = (0, 0, OPEN, 75);
+    for mode in [Mode::Ring, Mode::Count] {
+        assert_eq!(total(mode, &[third, first, second, first]), (70, true));
+        assert_eq!(total(mode, &[first, second, third, whole]), (75, true));
+        assert_eq!(total(mode, &[third, whole]), (75, true));
+        assert_eq!(total(mode, &[first, (0, 0, 200, 30), second, third]), (70, true));
+        assert_eq!(total(mode, &[first, third]), (50, true));
+        assert_eq!(total(mode, &[(0, 0, 150, 25), second]), (25, false));
+    }
+    let saved_late = (0, 50, 90, 15);
+    assert_eq!(total(Mode::Ring, &[first, saved_late, second]), (30, true));
+    assert_eq!(total(Mode::Ring, &[saved_late, second]), (20, false));
+    assert_eq!(total(Mode::Count, &[(0, 0, OPEN, 10), (100, 0, OPEN, 20)]), (30, true));
+}
+
+#[test]
+fn a_log_cut_after_its_counters_uses_them_and_says_so() {
+    let mut script = Script::new();
+    script.run(CALLS).log.counters(&[0, 98]).unwrap();
+    let whole = script.bytes();
+    let cut = open(whole[..whole.len() - 8].to_vec());
+    assert_eq!(counts(&cut), [("main", 1, false), ("f", 100, false)]);
+    assert!(cut.caveats().iter().any(|one| one.message.contains("any counter that is left")));
+}
+
+#[test]
+fn the_first_block_lies_after_a_header_of_any_length() {
+    let (short, len) = (recording(header(1), CALLS), 1 << 20);
+    let mut front = Header { len: len.into(), ..header(1) };
+    front.close();
+    let mut long = [front.as_bytes(), &live()[256..]].concat();
+    long.resize(len as usize, 0);
+    long.extend(&short[256..]);
+    let (log, mut merged) = (open(long), Vec::new());
+    log.save(Compression::None, &mut merged).unwrap();
+    for log in [log, open(merged)] {
+        assert_eq!(log.caveats(), []);
+        assert_eq!((log.events(), counts(&log)), (6, vec![("main", 1, true), ("f", 2, true)]));
     }
 }

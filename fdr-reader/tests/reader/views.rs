@@ -157,3 +157,21 @@ fn diff_judges_growth_above_the_noise() {
     assert!(!changes[0].exceeds(Metric::Total, 200.0, Nanos(0)));
     assert!(!changes[0].exceeds(Metric::Total, 0.0, Nanos(201)));
 }
+
+#[test]
+fn times_of_a_function_that_lacks_its_short_calls_are_marked_and_not_judged() {
+    let before = log_of("+main@0 +f@32 -f@32 -main@0");
+    let mut script = Script::new();
+    script.run("+main@0 +f@32").time += 5000;
+    script.run("-f@32 -main@0");
+    let taken_back = [18, 0, 0, 9].map(u64::to_le);
+    script.log.table(fdr_core::block::BlockKind::COUNTERS, &[taken_back.as_bytes()]).unwrap();
+    let after = script.open();
+    assert!(row(&after, "f").lacks_short_calls && !row(&after, "main").lacks_short_calls);
+    let [f, main] = &fdr_reader::diff(&before, &after).unwrap()[..] else { panic!() };
+    for metric in [Metric::P50, Metric::P99, Metric::Total] {
+        assert!(f.pair(metric).is_none() && main.exceeds(metric, 10.0, Nanos(0)));
+    }
+    assert_eq!(f.pair(Metric::Calls), Some((1, 10)));
+    assert!(Metric::SelfTime.is_whole_in(&before) && !Metric::SelfTime.is_whole_in(&after));
+}
