@@ -273,7 +273,7 @@ impl Recording {
         }
         if !is_whole {
             let message = "the counters of these dumps or snapshots may overlap, so counts are \
-                           lower bounds; read the dumps alone, or add the recording's whole log";
+                           lower bounds; the recording's whole log, read alone, has exact ones";
             tables.caveats.push(Caveat::new(CaveatKind::Window, message));
         }
         self.counted = is_whole && self.has_counters && self.missing.uncounted_calls == 0;

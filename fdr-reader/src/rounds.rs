@@ -61,9 +61,28 @@ impl Rounds {
         self.times.push(start..end);
     }
 
+    /// Undoes the end at the next clearing for a round that has at least the counts of all later
+    /// ones, since it may be the whole log.
+    fn doubt_guessed_ends(&mut self) {
+        let mut later = Counts::default();
+        for ((mut reach, start), round) in std::mem::take(&mut self.rounds).into_iter().rev() {
+            let mut excess = later.clone();
+            excess.combine(&round.counts, u64::saturating_sub);
+            let is_empty = |counts: &Counts| counts.0.iter().all(|&count| count == 0);
+            if is_empty(&excess) && !is_empty(&later) {
+                (reach, later) = (u64::MAX, Counts::default());
+            }
+            later.combine(&round.counts, u64::saturating_add);
+            self.rounds.insert((reach, start), round);
+        }
+    }
+
     /// The counts, and whether they stand for all the time that the parts do. If not, they are
     /// lower bounds.
     pub fn total(mut self) -> (Round, bool) {
+        if !self.clearings.is_empty() {
+            self.doubt_guessed_ends();
+        }
         // For each reach, the best of what ends by then.
         let mut best = Vec::<(u64, Round)>::new();
         for ((reach, start), mut round) in self.rounds {

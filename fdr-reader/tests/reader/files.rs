@@ -215,6 +215,7 @@ fn counters_add_up_only_where_their_times_do_not_overlap() {
     assert_eq!(total(Mode::Ring, &[first, saved_late, second]), (30, true));
     assert_eq!(total(Mode::Ring, &[saved_late, second]), (20, false));
     assert_eq!(total(Mode::Count, &[(0, 0, OPEN, 10), (100, 0, OPEN, 20)]), (30, true));
+    assert_eq!(total(Mode::Count, &[whole, (100, 0, OPEN, 20)]), (75, false));
 }
 
 #[test]
