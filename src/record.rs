@@ -2,6 +2,7 @@
 
 mod child;
 mod flags;
+mod witness;
 
 use std::ffi::OsString;
 use std::process::ExitCode;
@@ -95,7 +96,7 @@ fn summarize(supervisor: &Supervisor, child: &Child, is_gone: bool, quiet: bool)
     let (lost, skipped) = (summary.totals.lost_events.get(), summary.totals.skipped_triggers.get());
     if summary.functions == 0 && is_gone {
         warn(format_args!("nothing was recorded: {}", child.why_unrecorded()));
-    } else if let Some(log) = summary.path.filter(|_| !quiet) {
+    } else if let Some(log) = summary.path.filter(|log| !quiet && log.exists()) {
         let here = std::env::current_dir().unwrap_or_default();
         let log = log.strip_prefix(here).unwrap_or(&log).display();
         if is_gone {
@@ -110,8 +111,6 @@ fn summarize(supervisor: &Supervisor, child: &Child, is_gone: bool, quiet: bool)
         warn(format_args!("{lost} events could not be recorded; counts are not affected"));
     }
     if skipped > 0 {
-        warn(format_args!(
-            "{skipped} triggers got no snapshot; see --max-snapshots and --max-snapshot-bytes"
-        ));
+        warn(format_args!("{skipped} triggers got no snapshot"));
     }
 }

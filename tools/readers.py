@@ -1,4 +1,4 @@
-"""Finds the outside readers that .ci/install-readers has installed."""
+"""Finds the outside readers that scripts/install-tools has installed."""
 
 import importlib
 import os
@@ -13,7 +13,7 @@ PACKAGES = ROOT / "python"
 def require(path: Path) -> Path:
     """Gives `path`, or exits with the cure if it is missing."""
     if not path.exists():
-        sys.exit(f"{path} is missing; run .ci/install-readers")
+        sys.exit(f"{path} is missing; run scripts/install-tools")
     return path
 
 

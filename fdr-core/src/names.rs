@@ -59,6 +59,18 @@ fn without_abi_tags(name: &str) -> Option<String> {
     std::iter::once(Some(first)).chain(rest).collect()
 }
 
+/// Whether a symbol is mangled by one of Rust's schemes.
+pub fn is_rust(symbol: &str) -> bool {
+    // The older scheme borrows C++'s, so only its hash tells them apart.
+    let is_hash = |(_, rest): (&str, &str)| {
+        rest.get(..17).is_some_and(|hash| {
+            hash.bytes().all(|digit| digit.is_ascii_hexdigit()) && hash.ends_with('E')
+        })
+    };
+    symbol.starts_with("_R")
+        || symbol.starts_with("_ZN") && symbol.rsplit_once("17h").is_some_and(is_hash)
+}
+
 /// The readable form of a Rust or C++ symbol, without Rust's hash or a C++ return type.
 ///
 /// Any other symbol comes back as it is. A compiler's whole copy of a function, such as
@@ -74,9 +86,8 @@ pub fn demangle(mut symbol: &str) -> std::borrow::Cow<'_, str> {
     {
         symbol = name;
     }
-    // Rust's older scheme borrows C++'s, so only its hash tells them apart.
-    let rust = symbol.starts_with("_R") || symbol.contains("17h");
-    if let Some(name) = rust.then(|| rustc_demangle::try_demangle(symbol).ok()).flatten() {
+    if let Some(name) = is_rust(symbol).then(|| rustc_demangle::try_demangle(symbol).ok()).flatten()
+    {
         return format!("{name:#}").into();
     }
     let cpp = || {

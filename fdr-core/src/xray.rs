@@ -41,10 +41,19 @@ fn metadata(kind: Metadata, fields: &[&[u8]]) -> [u8; METADATA_LEN] {
     packed(&[&[(kind as u8) << 1 | 1], &packed::<{ METADATA_LEN - 1 }>(fields)])
 }
 
+/// The last bytes of a header that fdr wrote: the extents of its buffers with typed events are right,
+/// which XRay's own are not.
+pub const WRITTEN_BY_FDR: [u8; 8] = *b"by fdr\0\0";
+
 fn header(version: u8, kind: u8, rate: TickRate, capacity: u64) -> [u8; HEADER_LEN] {
     const CONSTANT_AND_NONSTOP: u8 = 3;
     let front = [version, 0, kind, 0, CONSTANT_AND_NONSTOP, 0, 0, 0];
-    packed(&[&front, &rate.ticks_per_second().to_le_bytes(), &capacity.to_le_bytes()])
+    packed(&[
+        &front,
+        &rate.ticks_per_second().to_le_bytes(),
+        &capacity.to_le_bytes(),
+        &WRITTEN_BY_FDR,
+    ])
 }
 
 /// The header of an FDR log whose buffers hold up to `capacity` bytes after their extents record.

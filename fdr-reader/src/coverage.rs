@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use crate::{FunctionIndex, Log};
+use rustc_hash::FxHashMap;
+
+use crate::{Function, FunctionIndex, Log};
 
 /// Which of the selected functions ran, by source file.
 #[derive(Clone, Debug, Default)]
@@ -136,8 +138,18 @@ impl Log {
     /// several test programs is covered by all of them together.
     pub fn coverage(&self) -> Coverage {
         let locations = self.locations();
+        // A Rust symbol names its crate's build, so its copies are one function even where the binary
+        // is gone, as a doctest's is, or has no DWARF.
+        let is_rust = |function: &Function| fdr_core::names::is_rust(&function.symbol);
+        let rust = self.functions.iter().filter(|function| is_rust(function));
+        let known: FxHashMap<_, _> = rust
+            .filter_map(|function| Some((&*function.symbol, locations.get(function.index)?)))
+            .collect();
+        let locate = |function: &Function| {
+            locations.get(function.index).or_else(|| known.get(&*function.symbol).copied())
+        };
         let mut all: Vec<_> = (self.functions.iter().filter(|function| function.selected))
-            .map(|function| (locations.get(function.index), function))
+            .map(|function| (locate(function), function))
             .collect();
         all.sort_by_key(|&(at, function)| (at.is_none(), at, function.name()));
         let same_file = |a: Option<&crate::Location>, b: Option<&crate::Location>| {
@@ -145,8 +157,9 @@ impl Log {
         };
         let files = all.chunk_by(|a, b| same_file(a.0, b.0)).map(|own| FileCoverage {
             path: own[0].0.map(|at| at.file.clone()),
-            functions: (own
-                .chunk_by(|a, b| a.0.is_some() && a.0 == b.0 && a.1.name() == b.1.name()))
+            functions: (own.chunk_by(|a, b| {
+                (a.0.is_some() || is_rust(a.1)) && a.0 == b.0 && a.1.name() == b.1.name()
+            }))
             .map(|copies| FunctionCoverage {
                 function: copies[0].1.index,
                 line: copies[0].0.map(|at| at.line).filter(|&line| line != 0),

@@ -75,7 +75,7 @@ pub struct Hooks {
     pub exit: AtomicPtr<c_void>,
 }
 
-/// An entry or an exit that needs more than the [`Hooks`] can do.
+/// An entry or an exit that needs more than the hooks can do.
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]
 pub struct Call<'a> {

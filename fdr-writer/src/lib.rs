@@ -11,7 +11,6 @@ mod abi;
 mod config;
 mod control;
 mod error;
-#[cfg(feature = "macros")]
 mod marked;
 mod options;
 mod recorder;
@@ -42,7 +41,6 @@ pub use control::{
 };
 pub use error::{Error, ErrorKind};
 pub use fdr_core::header::Mode;
-#[cfg(feature = "macros")]
 #[doc = include_str!("marked/instrument.md")]
 #[doc(inline)]
 pub use marked::instrument;

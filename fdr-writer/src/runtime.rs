@@ -28,6 +28,7 @@ pub fn get() -> Option<&'static Runtime> {
 #[cold]
 fn find() -> *const Runtime {
     crate::os::clock::bind();
+    crate::os::sys::stderr_is_unchanged();
     // SAFETY: only libfdr defines this symbol, as a reference to its `Runtime`.
     let exported = unsafe { crate::os::sys::symbol(c"fdr_runtime_v1").cast::<&Runtime>().as_ref() };
     exported.copied().unwrap_or(&crate::process::RUNTIME)

@@ -116,7 +116,7 @@ impl Service {
                 self
             },
         )?;
-        Ok(Running { log, stop, thread })
+        Ok(Running { log, stop, thread, pid: sys::pid() })
     }
 
     fn run(&mut self, stop: &AtomicBool) {
@@ -174,6 +174,7 @@ impl Service {
                 || self.config.snapshots.is_none()
             {
                 self.log.close_mailbox();
+                self.log.notice("the snapshots have reached max-snapshots or max-snapshot-bytes");
                 self.log.skip_trigger();
             } else if let Err(error) = self.save_snapshot(trigger, room) {
                 self.log.notice(error);
@@ -232,11 +233,17 @@ pub struct Running {
     log: &'static Log,
     stop: Arc<AtomicBool>,
     thread: JoinHandle<Service>,
+    pid: u32,
 }
 
 impl Running {
     /// Waits for the thread to end. Gives the service back, unless it panicked.
     pub fn stop(self) -> Option<Service> {
+        // A child that was forked without the C library's handlers does not have the thread.
+        if self.pid != sys::pid() {
+            std::mem::forget(self.thread);
+            return None;
+        }
         // SAFETY: takes nothing.
         let me = unsafe { libc::pthread_self() } as usize;
         // If the service thread was the process's last, it is the one that runs the exit handlers.

@@ -26,6 +26,7 @@ static UNLOAD: extern "C" fn() = unload;
 
 extern "C" fn load() {
     crate::runtime::get();
+    crate::process::host::watch_forks();
     if !FDR_SITES.is_empty() {
         let _errno = crate::os::sys::SavedErrno::new();
         // The host reports its own failures, and the program runs on.

@@ -18,19 +18,20 @@ use anyhow::{Context, Result};
 use fdr_writer::__internal::sys::warn;
 use fdr_writer::__internal::{VARIABLE, pass_on};
 use nix::errno::Errno;
-use nix::sys::signal::{SigHandler, SigSet, SigmaskHow, Signal, kill, raise, signal};
-use nix::unistd::{AccessFlags, ForkResult, Pid, access, fork};
+use nix::sys::signal::{SigHandler, SigSet, SigmaskHow, Signal, raise, signal};
+use nix::unistd::{AccessFlags, ForkResult, Pid, access, fork, getpgid};
 
-const PASSED_ON: [Signal; 8] = [
-    Signal::SIGHUP,
-    Signal::SIGINT,
-    Signal::SIGQUIT,
-    Signal::SIGTERM,
-    Signal::SIGUSR1,
-    Signal::SIGUSR2,
-    Signal::SIGALRM,
-    Signal::SIGWINCH,
-];
+use super::witness::{self, Witness};
+
+/// The signals that `fdr` takes and passes on. Those of job control act on it as on the program.
+fn passed_on() -> impl Iterator<Item = i32> {
+    use libc::*;
+    let classic = [
+        SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM, SIGWINCH, SIGABRT, SIGURG,
+        SIGIO, SIGPWR, SIGPROF, SIGVTALRM,
+    ];
+    classic.into_iter().chain(SIGRTMIN()..=SIGRTMAX())
+}
 
 /// Whether `fdr` was started with SIGPIPE ignored. Written before any thread exists.
 static IGNORED_SIGPIPE: AtomicBool = AtomicBool::new(false);
@@ -83,6 +84,7 @@ pub struct Child {
     /// Ends without a byte if `exec` succeeds.
     failure: PipeReader,
     signals: SigSet,
+    witness: Option<Witness>,
 }
 
 /// Finds the program first, so that a misspelt name does not replace an old log with an empty one.
@@ -113,7 +115,10 @@ impl Child {
         let prepare = || {
             let program = find(&command[0])?;
             let ((wait, go), (failure, failed)) = (io::pipe()?, io::pipe()?);
-            let signals = PASSED_ON.into_iter().chain([Signal::SIGCHLD]).collect::<SigSet>();
+            // SAFETY: the set is initialized.
+            let signals = unsafe {
+                SigSet::from_sigset_t_unchecked(witness::set_of(passed_on().chain([libc::SIGCHLD])))
+            };
             let mask = signals.thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
             let on_child = set(Signal::SIGCHLD, SigHandler::SigDfl);
             if adopts_orphans {
@@ -122,7 +127,11 @@ impl Child {
             // SAFETY: the process has one thread, so the child may do anything.
             match unsafe { fork() }? {
                 ForkResult::Parent { child } => {
-                    Ok(Child { pid: child, program, go: Some(go), failure, signals })
+                    drop((wait, failed));
+                    let mut go = Some(go);
+                    // Without one, a signal that a process sends to the group arrives twice.
+                    let witness = Witness::start(&mut go).ok();
+                    Ok(Child { pid: child, program, go, failure, signals, witness })
                 }
                 ForkResult::Child => {
                     drop((go, failure));
@@ -153,19 +162,14 @@ impl Child {
         sent && self.failure.read(&mut [0]).is_ok_and(|bytes| bytes == 0)
     }
 
-    /// Takes a blocked signal, and says whether a process sent it.
-    fn next_signal(&self, timeout: Duration) -> Option<(Signal, bool)> {
-        let timeout = nix::sys::time::TimeSpec::from_duration(timeout);
-        // SAFETY: zeros are a valid `siginfo_t`, which is all that the call writes.
-        let (number, info) = unsafe {
-            let mut info: libc::siginfo_t = std::mem::zeroed();
-            (libc::sigtimedwait(self.signals.as_ref(), &mut info, timeout.as_ref()), info)
-        };
-        // SAFETY: a signal that a process sent has the sender's id.
-        Some((
-            Signal::try_from(number).ok()?,
-            info.si_code <= 0 && unsafe { info.si_pid() } != self.pid.as_raw(),
-        ))
+    fn pass_on(&self, signal: i32, sender: Option<i32>) {
+        let for_group =
+            self.witness.as_ref().map_or(sender.is_none(), |witness| witness.got(signal));
+        let has_got_it = for_group && getpgid(Some(self.pid)) == getpgid(None);
+        if !has_got_it && sender != Some(self.pid.as_raw()) {
+            // SAFETY: takes only numbers. If the program has just ended, no matter.
+            unsafe { libc::kill(self.pid.as_raw(), signal) };
+        }
     }
 
     /// Collects a child that has ended: the program or an orphan. Nothing if all still run.
@@ -177,19 +181,17 @@ impl Child {
     }
 
     /// Waits for the program, passing signals on.
-    pub fn wait(&self) -> Result<ExitStatus> {
+    pub fn wait(&mut self) -> Result<ExitStatus> {
         loop {
             while let Some((pid, status)) = Self::reap().context("cannot wait for the program")? {
                 if pid == self.pid {
+                    self.witness = None;
                     return Ok(status);
                 }
             }
-            // What the terminal sends, the program has got too. If it has just ended, no matter.
-            if let Some((signal, true)) = self
-                .next_signal(Duration::from_secs(3600))
-                .filter(|(signal, _)| *signal != Signal::SIGCHLD)
-            {
-                let _ = kill(self.pid, signal);
+            match witness::take(self.signals.as_ref(), Duration::from_secs(3600)) {
+                None | Some((libc::SIGCHLD, _)) => {}
+                Some((signal, sender)) => self.pass_on(signal, sender),
             }
         }
     }
@@ -204,8 +206,8 @@ impl Child {
     /// Sleeps, once the program has ended. Says false if a signal asks us to stop waiting.
     pub fn pause(&self, time: Duration) -> bool {
         !matches!(
-            self.next_signal(time),
-            Some((Signal::SIGHUP | Signal::SIGINT | Signal::SIGQUIT | Signal::SIGTERM, _))
+            witness::take(self.signals.as_ref(), time),
+            Some((libc::SIGHUP | libc::SIGINT | libc::SIGQUIT | libc::SIGTERM, _))
         )
     }
 
@@ -225,7 +227,8 @@ impl Child {
             }
             _ => format!(
                 "neither {program} nor anything that it ran is instrumented; build C and C++ with `fdr cc`, \
-                 and Rust with `fdr cargo` or #[fdr_writer::instrument]"
+                 and Rust with `fdr cargo` or #[fdr_writer::instrument] (`fdr info FILE` checks one), \
+                 and let children keep LD_PRELOAD and {VARIABLE}"
             ),
         }
     }
@@ -242,13 +245,15 @@ fn exec(command: &[OsString], library: &Path, mut wait: PipeReader, mask: SigSet
     program.args(&command[1..]).env_remove(VARIABLE).env_remove("FDR_OPTIONS");
     match (!log.is_empty()).then(|| pass_on(OsStr::from_bytes(log).as_ref())) {
         Some(Ok(ticket)) => {
-            // Last, so that what the user preloads keeps its place.
-            let others =
-                std::env::var_os("LD_PRELOAD").into_iter().filter(|others| !others.is_empty());
-            program.env(VARIABLE, ticket).env(
-                "LD_PRELOAD",
-                others.chain([library.into()]).collect::<Vec<_>>().join(":".as_ref()),
-            );
+            let mut preload = std::env::var_os("LD_PRELOAD").unwrap_or_default();
+            // The user may have installed a copy that other users can load too.
+            if !preload.to_string_lossy().contains("libfdr.so") {
+                preload.extend([
+                    if preload.is_empty() { "" } else { ":" }.as_ref(),
+                    library.as_os_str(),
+                ]);
+            }
+            program.env(VARIABLE, ticket).env("LD_PRELOAD", preload);
         }
         Some(Err(error)) => {
             warn(format_args!("cannot open the log: {error}; the program runs unrecorded"))

@@ -85,10 +85,9 @@ fn test_gives_the_coverage_of_the_whole_suite() {
     let dir = project();
     dir.sh(&format!("{CLEAN}fdr cargo -o log test")).ok();
     let coverage = Report(dir.fdr(&["coverage", "log", "--format", "json"]).ok().json());
-    for (name, calls) in [("app::in_both", 2), ("app::in_none", 0)] {
+    for (name, calls) in [("app::in_both", 2), ("app::in_none", 0), ("app::in_doctest", 1)] {
         assert_eq!((coverage.functions(name).count(), coverage.calls(name)), (1, calls), "{name}");
     }
-    assert_eq!(coverage.calls("app::in_doctest"), 1);
 }
 
 #[test]

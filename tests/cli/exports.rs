@@ -1,4 +1,4 @@
-//! Each export, as read by a program that we did not write. `.ci/install-readers` installs those.
+//! Each export, as read by a program that we did not write. `scripts/install-tools` installs those.
 
 use std::collections::BTreeMap;
 
@@ -163,7 +163,8 @@ fn timelines_keep_names_arguments_events_tasks_and_threads() {
 
 /// Each function's flat and cumulative value in `go tool pprof -top`.
 fn pprof_top(dir: &Dir, file: &str, options: &str) -> BTreeMap<String, Vec<u64>> {
-    dir.sh("command -v go || { echo 'Go is missing; run .ci/install-readers' >&2; exit 1; }").ok();
+    dir.sh("command -v go || { echo 'Go is missing; run scripts/install-tools' >&2; exit 1; }")
+        .ok();
     let top = dir.sh(&format!("go tool pprof -top -nodefraction=0 {options} {file}")).ok().stdout;
     let row = |line: &str| {
         let cells: Vec<_> = line.split_whitespace().collect();

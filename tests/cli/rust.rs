@@ -27,7 +27,7 @@ fn workspace() -> Dir {
             "package = {{ name = {name:?}, edition = {edition:?} }}
              features = {{ default = ['record'], record = ['fdr-writer/instrument'] }}
              [dependencies]
-             fdr-writer = {{ path = '{ROOT}/fdr-writer', default-features = false, features = ['macros'] }}
+             fdr-writer = {{ path = '{ROOT}/fdr-writer', default-features = false }}
              {more}"
         );
         dir.write(&format!("crates/{name}/Cargo.toml"), manifest);

@@ -1,7 +1,5 @@
 //! What the command's tests share: a scratch directory, and child processes with deadlines.
 
-#![allow(dead_code)]
-
 use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io::{Read, Seek};

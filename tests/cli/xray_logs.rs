@@ -19,7 +19,7 @@ fn with_llvm() -> Dir {
     let dir = Dir::new();
     for program in ["llvm-xray-14", "llvm-xray-19", "clang++-14", "clang++-19"] {
         let found = dir.sh(&format!("command -v {program}")).status.success();
-        assert!(found, "{program} is missing; run .ci/install-readers");
+        assert!(found, "{program} is missing; run scripts/install-tools");
     }
     dir
 }

@@ -12,7 +12,7 @@ use fdr_writer::{ErrorKind, Finalized, Recorder, Snapshot};
 
 use super::event;
 
-/// The recording that `fdr_init` started. The lock is never held while a log is written.
+/// The recording that `fdr_init` started. The lock is held only to move it.
 static RECORDING: Mutex<(Option<Recorder>, Option<Arc<Finalized>>)> = Mutex::new((None, None));
 
 fn recording() -> MutexGuard<'static, (Option<Recorder>, Option<Arc<Finalized>>)> {
@@ -132,11 +132,13 @@ pub unsafe extern "C" fn fdr_init(options: *const c_char) -> c_int {
 #[unsafe(no_mangle)]
 pub extern "C" fn fdr_finalize() -> c_int {
     status(|| {
-        let mut recording = recording();
-        let recorder = recording.0.take().ok_or_else(|| {
+        let recorder = recording().0.take();
+        let recorder = recorder.ok_or_else(|| {
             Failure(ErrorKind::NotRecording, "fdr_init has started no recording".into())
         })?;
-        recording.1 = Some(Arc::new(recorder.finalize()));
+        let finalized = Some(Arc::new(recorder.finalize()));
+        let earlier = std::mem::replace(&mut recording().1, finalized);
+        drop(earlier);
         Ok(())
     })
 }

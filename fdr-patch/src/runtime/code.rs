@@ -20,6 +20,18 @@ pub unsafe fn protect(addresses: Range<usize>, protection: i32) -> io::Result<()
         .map(drop)
 }
 
+/// False if the kernel says that `address` is unmapped, or holds something other than `bytes`.
+pub fn may_hold(address: usize, bytes: &[u8; 16]) -> bool {
+    let mut found = [0_u8; 16];
+    let (to, from) = ([found.as_mut_ptr() as usize, found.len()], [address, found.len()]);
+    let arguments = [sys::tid() as usize, to.as_ptr() as usize, 1, from.as_ptr() as usize, 1];
+    // SAFETY: the kernel writes only `found`.
+    match unsafe { sys::call(libc::SYS_process_vm_readv, arguments) } {
+        Ok(_) => found == *bytes,
+        Err(error) => error.raw_os_error() != Some(libc::EFAULT),
+    }
+}
+
 /// Makes every thread of the process execute a serializing instruction before it runs on. Intel's and
 /// AMD's manuals require that between a change of code and its execution on another core.
 pub fn synchronize_cores() {

@@ -10,7 +10,7 @@ use fdr_core::table::{Function, Object};
 use fdr_writer::__internal::loaded::Loaded;
 use fdr_writer::__internal::{FunctionInfo, ObjectFile, Source, word};
 
-use super::code::{protect, synchronize_cores};
+use super::code::{may_hold, protect, synchronize_cores};
 use super::island::{self, Island};
 use super::loader::Image;
 use super::{event, sled};
@@ -33,6 +33,8 @@ pub struct Sleds {
     applied: Vec<Applied>,
     island: Result<Island, io::ErrorKind>,
     has_chosen_entry: bool,
+    /// The address and bytes of the first entry of its table.
+    fingerprint: (usize, [u8; 16]),
     /// Whether the event sleds are left to XRay's own runtime, which needs their bodies as compiled.
     leaves_events: bool,
 }
@@ -101,6 +103,7 @@ impl Sleds {
             sleds,
             island: island::near(&code).map_err(|error| error.kind()),
             has_chosen_entry: false,
+            fingerprint: (span(table.address, 0).start, fdr_core::nul_padded(table.bytes)),
             leaves_events,
         }))
     }
@@ -179,14 +182,20 @@ impl Sleds {
         else {
             return Ok(());
         };
+        // A library can go without our `dlclose`, and the recording path cannot ask the loader.
+        if !self.image.loaded.name.as_os_str().is_empty()
+            && !may_hold(self.fingerprint.0, &self.fingerprint.1)
+        {
+            return Ok(());
+        }
         let code = |sled: &Sled| {
             let (start, end) = (self.address(sled), self.address(sled) + len(sled.kind));
             // A tail sled is followed by its jump, of which only a `ret` is shorter than the look-ahead.
             let ahead =
                 (sled.kind == Kind::Tail).then(|| self.image.loaded.segment(start..end)).flatten();
             let ahead = ahead.map_or(0, |segment| LOOK_AHEAD.min(segment.addresses.end - end));
-            // SAFETY: `new` checked that the sled is in a segment, and the host applies nothing while
-            // an object may be unloaded.
+            // SAFETY: `new` checked that the sled is in a segment, the object is still there, and
+            // the host keeps it there meanwhile.
             unsafe { sled::code(start, end - start + ahead) }
         };
         let is_known = |sled: &Sled| {

@@ -9,10 +9,9 @@ use fdr_core::record::CallKind;
 use fdr_core::xray::{self, Buffer};
 use fdr_core::{Nanos, TickRate, Ticks};
 use rustc_hash::FxHashMap;
-use zerocopy::IntoBytes;
 
 use super::timeline::{self, Identity};
-use crate::xray::layout::{self, FileHeader};
+use crate::xray::layout;
 use crate::{
     Argument, Caveat, CaveatKind, Ending, Frame, Function, Log, ObjectKind, Result, Step, text,
 };
@@ -30,8 +29,7 @@ pub fn xray(log: &Log, out: &mut dyn Write) -> Result<Vec<Caveat>> {
     log.need_times()?;
     let capacity = (BUFFER_BYTES + BUFFER_SLACK) as u64;
     let header = xray::fdr_header(TickRate::per_second(1_000_000_000), capacity);
-    let header = FileHeader { writer: FileHeader::WRITTEN_BY_FDR, ..zerocopy::transmute!(header) };
-    out.write_all(header.as_bytes())?;
+    out.write_all(&header)?;
     let (ids, identities) = (ids(log), timeline::identities(log));
     // llvm-xray takes a time of 0 for none.
     let (epoch, thread) = (timeline::epoch(log).max(1), xray::Thread { pid: 0, tid: 0 });

@@ -47,7 +47,8 @@ pub(super) fn read<'a>(
             while let Some(record) = decoder.next()? {
                 out.record(record)?;
             }
-            let is_short = decoder.has_typed_event && header.writer != FileHeader::WRITTEN_BY_FDR;
+            let is_short =
+                decoder.has_typed_event && header.writer != fdr_core::xray::WRITTEN_BY_FDR;
             let is_cut = out.faults.is_cut && buffer.bytes.end == source.len;
             let unread = decoder.cursor.left();
             out.faults.short_buffers += u64::from(is_short);

@@ -25,8 +25,6 @@ const _: () = assert!(size_of::<FileHeader>() == 32);
 
 impl FileHeader {
     pub const FDR: u16 = 1;
-    /// As `writer`: the extents of buffers with typed events are right, which XRay's own are not.
-    pub const WRITTEN_BY_FDR: [u8; 8] = *b"by fdr\0\0";
 }
 
 pub(crate) const ENTER: u8 = 0;

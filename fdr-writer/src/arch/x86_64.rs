@@ -32,6 +32,8 @@ pub struct Globals {
     save_size: AtomicUsize,
     /// 0 for `fxsave`, 1 for `xsave`, 2 for `xsavec`.
     save_kind: AtomicU8,
+    /// 1 if `xgetbv` says which registers are in use.
+    tracks_use: AtomicU8,
     /// The log's count of outside commands.
     pub commands: AtomicPtr<AtomicU32>,
     /// How many of them this process has carried out.
@@ -45,12 +47,15 @@ pub static GLOBALS: Globals = Globals {
     rseq_cs: AtomicIsize::new(0),
     save_size: AtomicUsize::new(576),
     save_kind: AtomicU8::new(0),
+    tracks_use: AtomicU8::new(0),
     commands: AtomicPtr::new((&raw const NO_COMMANDS).cast_mut()),
     commands_seen: AtomicU32::new(0),
 };
 
 /// The `xsave` components of the vector and mask registers.
 const SAVE_MASK: u32 = 0xe6;
+/// Those of the bits of registers 0 to 15 above the first 128.
+const UPPER_HALVES: u32 = 0x44;
 const PLACEHOLDER: u32 = 0x7e57_ab00;
 const RSEQ_PLACE: u32 = 0xf8;
 
@@ -63,6 +68,9 @@ global_asm!(
     RSEQ_CS = const offset_of!(Globals, rseq_cs),
     SAVE_SIZE = const offset_of!(Globals, save_size),
     SAVE_KIND = const offset_of!(Globals, save_kind),
+    TRACKS_USE = const offset_of!(Globals, tracks_use),
+    UPPER_HALVES = const UPPER_HALVES,
+    VECTORS_UNSAVED = const offset_of!(Thread, vectors_unsaved),
     COMMANDS = const offset_of!(Globals, commands),
     COMMANDS_SEEN = const offset_of!(Globals, commands_seen),
     THREAD_SIZE = const size_of::<Thread>(),
@@ -72,6 +80,7 @@ global_asm!(
     BUSY = const offset_of!(Thread, busy),
     FLAGS = const offset_of!(Thread, flags),
     MIN_TICKS = const offset_of!(Thread, min_ticks),
+    PAYLOAD_END = const offset_of!(Thread, payload_end),
     COUNTDOWN = const offset_of!(Thread, countdown),
     SHARED_COUNTERS = const Thread::SHARED_COUNTERS,
     COUNT_ONLY = const Thread::COUNT_ONLY,
@@ -153,7 +162,7 @@ pub fn hooks(count_only: bool) -> [*mut c_void; 2] {
     hooks.map(|hook| hook as *mut c_void)
 }
 
-/// Calls one of [`Hooks`](crate::abi::Hooks). Since it keeps nearly every register, a function that
+/// Calls one of the hooks that the host has stored. Since it keeps nearly every register, a function that
 /// is off needs no frame and no spills for it.
 ///
 /// # Safety
@@ -163,8 +172,45 @@ pub fn hooks(count_only: bool) -> [*mut c_void; 2] {
 pub unsafe fn call_hook(hook: *mut c_void, word: u32) {
     // SAFETY: a hook changes only the registers named here, and the flags.
     unsafe {
-        asm!("call rax", inout("rax") hook => _, in("rsi") u64::from(word), out("rcx") _, out("rdx") _)
-    };
+        asm!(
+            "call rax", inout("rax") hook => _, in("rsi") u64::from(word), out("rcx") _, out("rdx") _,
+            // An unoptimized host calls `memcpy` where an optimized one does not, and that uses these.
+            out("zmm16") _, out("zmm17") _, out("zmm18") _, out("zmm19") _, out("zmm20") _, out("zmm21") _,
+            out("zmm22") _, out("zmm23") _, out("zmm24") _, out("zmm25") _, out("zmm26") _, out("zmm27") _,
+            out("zmm28") _, out("zmm29") _, out("zmm30") _, out("zmm31") _, out("k0") _, out("k1") _,
+            out("k2") _, out("k3") _, out("k4") _, out("k5") _, out("k6") _, out("k7") _,
+        );
+    }
+}
+
+/// Runs `work`, which may call libraries, saving first whatever vector registers `fdr_call_slow` has not.
+pub fn with_vectors_saved<T>(work: impl FnOnce() -> T) -> T {
+    extern "C" fn run(work: &mut &mut dyn FnMut()) {
+        work();
+    }
+    let (mut work, mut result) = (Some(work), None);
+    let mut once: &mut dyn FnMut() = &mut || result = work.take().map(|work| work());
+    let unsaved = thread().vectors_unsaved.get();
+    if unsaved == 0 {
+        once();
+    } else {
+        thread().vectors_unsaved.set(0);
+        // SAFETY: the routine calls `run` with this argument, and changes only what a C function may.
+        unsafe {
+            asm!("call {}", sym call_preserving, in("rax") run, in("rdi") &mut once, clobber_abi("C"))
+        };
+        thread().vectors_unsaved.set(unsaved);
+    }
+    // SAFETY: either branch has called `once`.
+    unsafe { result.unwrap_unchecked() }
+}
+
+/// Touches the stack that a change of the thread's state needs. If that overflows, it does so before
+/// the change has begun, and a handler that jumps out of it leaves the thread recording.
+#[inline(always)]
+pub fn probe_stack() {
+    // SAFETY: only reads, from where our callees are about to write.
+    unsafe { asm!("cmp byte ptr [rsp - 2048], 0", options(nostack)) };
 }
 
 /// The stack pointer, as a hook called from here would record it.
@@ -242,7 +288,9 @@ pub fn prepare() -> bool {
             GLOBALS
                 .save_size
                 .store(last.map_or(576, |last| (last.ebx + last.eax) as usize), Relaxed);
-            GLOBALS.save_kind.store(1 + u8::from(__cpuid_count(0xd, 1).eax & 2 != 0), Relaxed);
+            let features = __cpuid_count(0xd, 1).eax;
+            GLOBALS.save_kind.store(1 + u8::from(features & 2 != 0), Relaxed);
+            GLOBALS.tracks_use.store(u8::from(features & 4 != 0), Relaxed);
         }
     });
     let rseq = registered_rseq();

@@ -203,6 +203,8 @@ FDR_FUNCTION fdr_general
     test r10b, 3
     jz 1f
     // Is the last record this function's entry, and recent enough to take back?
+    cmp edx, fs:[r8 + {PAYLOAD_END}]
+    jbe 1f
     mov edi, [rcx + rdx - 4]
     xor edi, esi
     shl edi, 32 - {ID_BITS}
@@ -277,8 +279,7 @@ FDR_FUNCTION fdr_general
     and edi, 3 + {COUNTED}
     mov rdx, r9
     mov rcx, [rsp + 24]
-    mov rax, [rip + {slow}@GOTPCREL]
-    call fdr_call_preserving
+    call fdr_call_slow
     jmp .Lgeneral_done
 FDR_END fdr_general
 
@@ -367,6 +368,53 @@ FDR_FUNCTION fdr_commit
     xor eax, eax
     ret
 FDR_END fdr_commit
+
+// Calls `slow` with rdi, rsi, rdx and rcx. In: r8 the offset of the thread's state. Clobbers as below.
+//
+// `xsave` and `xrstor` can take as long as twenty records. So while the upper halves of the vector
+// registers are unused, which is nearly always, this saves only the lower halves, and marks the
+// thread so that `with_vectors_saved` does the rest before anything that may call a library.
+FDR_FUNCTION fdr_call_slow
+    FDR_PUSH rcx
+    FDR_PUSH rdx
+    mov eax, {UPPER_HALVES}
+    cmp byte ptr [rip + {globals} + {TRACKS_USE}], 0
+    je 1f
+    mov ecx, 1
+    xgetbv
+1:  test eax, {UPPER_HALVES}
+    FDR_POP rdx
+    FDR_POP rcx
+    mov rax, [rip + {slow}@GOTPCREL]
+    jnz fdr_call_preserving
+    push rbp
+    .cfi_def_cfa_offset 16
+    .cfi_offset rbp, -16
+    mov rbp, rsp
+    .cfi_def_cfa_register rbp
+    .irp register, rdi, rsi, r8, r9, r10, r11
+    push \register
+    .endr
+    push qword ptr fs:[r8 + {VECTORS_UNSAVED}]
+    mov qword ptr fs:[r8 + {VECTORS_UNSAVED}], 1
+    sub rsp, 256
+    and rsp, -16
+    .irp n, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15
+    movaps [rsp + 16 * \n], xmm\n
+    .endr
+    call rax
+    .irp n, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15
+    movaps xmm\n, [rsp + 16 * \n]
+    .endr
+    lea rsp, [rbp - 56]
+    .irp register, rax, r11, r10, r9, r8, rsi, rdi
+    pop \register
+    .endr
+    mov fs:[r8 + {VECTORS_UNSAVED}], rax
+    pop rbp
+    .cfi_def_cfa rsp, 8
+    ret
+FDR_END fdr_call_slow
 
 // Calls the C function in rax with rdi, rsi, rdx and rcx, on an aligned stack.
 // Clobbers rax, rcx, rdx and the flags. Vectors keep their full width; nothing here touches the x87.

@@ -21,7 +21,7 @@ use crate::os::sys::Descriptor;
 use crate::os::{identity, sys};
 
 const PAGE: usize = 4096;
-const CONTROL_END: usize = 2 * PAGE;
+const CONTROL_END: usize = 11 * PAGE;
 /// The addresses kept for tables. The file takes only what is used.
 const TABLES_LEN: usize = 256 << 20;
 

@@ -77,10 +77,10 @@ impl Log {
         }
         if self.mode != Mode::Count {
             header.window_start.set(since.0);
-            // A recording that has ended has no window to speak of.
-            if part.until.is_some() || self.control.closed.load(Relaxed) == 0 {
-                header.window_end.set(until.0);
-            }
+        }
+        // A recording that has ended has no window to speak of.
+        if part.until.is_some() || self.control.closed.load(Relaxed) == 0 {
+            header.window_end.set(until.0);
         }
         header.totals = subtract(totals, totals_before);
         header.close();
@@ -133,12 +133,19 @@ impl Log {
             (0..).zip(self.slot_times()).map(|(slot, time)| (time.load(Relaxed) & !SAVED, slot));
         let mut slots: Vec<(u64, u32)> =
             times.filter(|&(time, _)| time >= since.0.max(1)).collect();
-        // Oldest first, to stay ahead of the threads that are recycling them.
         slots.sort_unstable();
+        // Oldest first, to stay ahead of the threads that recycle them. Once those have caught up,
+        // they could stay ahead to the end, so the rest goes newest first.
+        let (mut slots, mut is_overtaken) = (slots.into_iter(), false);
+        let slots = std::iter::from_fn(|| {
+            let (time, number) = if is_overtaken { slots.next_back() } else { slots.next() }?;
+            is_overtaken |= self.control.recycled_until.load(Relaxed) >= time;
+            Some(number)
+        });
 
         let (mut copied, mut written) = (Vec::new(), HashSet::new());
         let key = |start: &NewBuffer| (start.thread.get(), start.sequence.get());
-        for (_, number) in slots {
+        for number in slots {
             copied.clear();
             slot::copy(self.slot(number), takes_back, &mut copied);
             for bytes in slot::blocks(&mut copied) {

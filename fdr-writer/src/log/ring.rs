@@ -165,8 +165,10 @@ impl Log {
         });
     }
 
-    /// Makes the queues hand out nothing more.
+    /// Makes the queues hand out nothing more, in a log that no other process has.
     pub fn finalize(&self) {
+        // Whoever joins later takes the lock first, which orders this.
+        self.control.closed.store(1, Relaxed);
         [self.released(), self.pending().filter(|_| self.mode == Mode::Ring)]
             .iter()
             .flatten()

@@ -20,7 +20,7 @@ pub(super) struct Mailbox {
     bell: AtomicU32,
     /// Set once no more snapshots will be saved, so that triggers are only counted.
     closed: AtomicU32,
-    cells: [Cell; 128],
+    cells: [Cell; 1024],
 }
 
 #[repr(C)]

@@ -26,22 +26,26 @@ impl Clock {
 
     /// Picks the best clock and calibrates it, which takes about a millisecond.
     pub fn calibrate() -> Clock {
+        let tsc = Clock { is_tsc: true, ..Self::monotonic() };
+        let start = tsc.pair();
         let quanta = quanta::Clock::new();
-        let reads_tsc = (arch::counter()..arch::counter() + (1 << 32)).contains(&quanta.raw());
-        let (ticks, nanos) = if reads_tsc {
-            (1 << 40, quanta.delta_as_nanos(0, 1 << 40))
-        } else if kernel_trusts_tsc() {
-            // Some hypervisors hide the invariant-TSC flag that quanta goes by.
-            let tsc = Clock { is_tsc: true, ..Self::monotonic() };
-            let start = tsc.pair();
-            sys::sleep(Duration::from_millis(2));
-            let end = tsc.pair();
-            (end.0.since(start.0).0, end.1.0 - start.1.0)
-        } else {
+        let reads_tsc = (start.0.0..start.0.0 + (1 << 36)).contains(&quanta.raw());
+        // Some hypervisors hide the invariant-TSC flag that quanta goes by.
+        if !reads_tsc && !kernel_trusts_tsc() {
             return Self::monotonic();
+        }
+        sys::sleep(
+            Duration::from_micros(500).saturating_sub(Nanos(monotonic().0 - start.1.0).into()),
+        );
+        let end = tsc.pair();
+        let rate = |ticks: u64, nanos: u64| {
+            (u128::from(ticks) * 1_000_000_000 / u128::from(nanos.max(1))) as u64
         };
-        let per_second = u128::from(ticks) * 1_000_000_000 / u128::from(nanos.max(1));
-        Clock { is_tsc: true, rate: TickRate::per_second(per_second as u64) }
+        let coarse = rate(end.0.since(start.0).0, end.1.0 - start.1.0);
+        // quanta is finer, unless the thread was interrupted between its first two readings.
+        let fine = Some(rate(1 << 40, quanta.delta_as_nanos(0, 1 << 40)))
+            .filter(|fine| fine.abs_diff(coarse) < coarse / 5000);
+        Clock { is_tsc: true, rate: TickRate::per_second(fine.unwrap_or(coarse)) }
     }
 
     /// The clock that a log was made with.

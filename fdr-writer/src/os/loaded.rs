@@ -173,6 +173,20 @@ pub fn changes() -> [u64; 2] {
     changes
 }
 
+/// Runs `work` while the loader can neither list a new object nor unmap one.
+pub fn frozen<T>(work: impl FnOnce() -> T) -> T {
+    unsafe extern "C" fn first(_: *mut libc::dl_phdr_info, _: usize, once: *mut c_void) -> c_int {
+        // SAFETY: the loader passes on our own pointer.
+        (unsafe { &mut *once.cast::<&mut dyn FnMut()>() })();
+        1
+    }
+    let (mut work, mut result) = (Some(work), None);
+    let mut once: &mut dyn FnMut() = &mut || result = work.take().map(|work| work());
+    // SAFETY: `first` takes the pointer as what it is. The loader's lock is recursive.
+    unsafe { libc::dl_iterate_phdr(Some(first), (&raw mut once).cast()) };
+    result.expect("the executable is always loaded")
+}
+
 /// The object that holds `address`.
 pub fn containing(address: usize) -> Option<Loaded> {
     all().into_iter().find(|object| object.segment(address..address + 1).is_some())

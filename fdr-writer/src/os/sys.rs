@@ -176,8 +176,19 @@ pub fn without_io_signals<T>(io: impl FnOnce() -> io::Result<T>) -> io::Result<T
     })
 }
 
-/// Says something on stderr, as one write.
+/// Whether descriptor 2 leads where it did at the first call, which a constructor makes. A program
+/// that has closed it may have opened a file of its own there.
+pub fn stderr_is_unchanged() -> bool {
+    static FIRST: std::sync::OnceLock<Option<FileId>> = std::sync::OnceLock::new();
+    let now = FileId::of(libc::STDERR_FILENO).ok();
+    *FIRST.get_or_init(|| now) == now
+}
+
+/// Says something on stderr, as one write, unless the program has replaced stderr.
 pub fn warn(message: impl std::fmt::Display) {
+    if !stderr_is_unchanged() {
+        return;
+    }
     let line = format!("fdr: {message}\n");
     // If stderr is gone there is nowhere else to say it.
     let _ = without_io_signals(|| io::Write::write_all(&mut io::stderr(), line.as_bytes()));
@@ -193,6 +204,32 @@ pub fn symbol(name: &CStr) -> *mut std::ffi::c_void {
             libc::dlerror();
         }
         found
+    }
+}
+
+/// Keeps a pending `pthread_cancel` from acting in our own `open` or `write`, until dropped.
+pub struct CancellationDisabled(i32);
+
+unsafe extern "C" {
+    fn pthread_setcancelstate(state: i32, before: *mut i32) -> i32;
+}
+
+impl CancellationDisabled {
+    /// Disables it.
+    #[expect(clippy::new_without_default, reason = "making one is an action")]
+    pub fn new() -> Self {
+        const DISABLE: i32 = 1;
+        let mut before = DISABLE;
+        // SAFETY: only writes `before`, and cannot fail for this state.
+        unsafe { pthread_setcancelstate(DISABLE, &mut before) };
+        CancellationDisabled(before)
+    }
+}
+
+impl Drop for CancellationDisabled {
+    fn drop(&mut self) {
+        // SAFETY: as in `new`.
+        unsafe { pthread_setcancelstate(self.0, &mut 0) };
     }
 }
 

@@ -34,7 +34,7 @@ pub fn divert(diversion: fn(u32, u32, u64, u64)) {
 pub extern "C" fn slow(what: u32, site: u32, stack: u64, argument: u64) {
     if site & word::DIVERTED == word::DIVERTED {
         if let Some(diversion) = DIVERSION.get().filter(|_| !arch::thread().is_inside()) {
-            diversion(what, site, stack, argument);
+            arch::with_vectors_saved(|| diversion(what, site, stack, argument));
         }
         return;
     }
@@ -120,7 +120,9 @@ pub extern "C" fn record(call: &Call<'_>) -> u64 {
 
     let lane = lane(thread, session, function, call.stack);
     if is_uncounted {
-        let counts = lane.or_else(|| Some(session.log.lane(None, function)?.counts));
+        let counts = lane.or_else(|| {
+            Some(arch::with_vectors_saved(|| session.log.lane(None, function))?.counts)
+        });
         // Counts order nothing.
         counts
             .and_then(|counts| counts.get(function.0 as usize))
@@ -169,19 +171,26 @@ pub extern "C" fn record(call: &Call<'_>) -> u64 {
 
 /// Whether the buffer's last record is an entry of `function`, less than `min_ticks` ago.
 fn is_recent_entry(buffer: &LiveBuffer, function: FunctionId, now: Ticks, min_ticks: u32) -> bool {
-    buffer.words().and_then(|(words, _)| words.last()).map(|last| last.load(Relaxed)).is_some_and(
-        |last| {
+    buffer
+        .words()
+        .filter(|(words, _)| size_of_val(*words) > arch::thread().payload_end.get() as usize)
+        .and_then(|(words, _)| words.last())
+        .map(|last| last.load(Relaxed))
+        .is_some_and(|last| {
             let same_epoch = (now.0 >> 32) as u32 == buffer.time_high.load(Relaxed);
             same_epoch
                 && last & 3 == 0
                 && (last >> 32) as u32 & word::ID == function.0
                 && (now.0 as u32).wrapping_sub(last as u32) < min_ticks
-        },
-    )
+        })
 }
 
 #[inline]
 fn commit(buffer: &LiveBuffer, before: u64, after: u64, head: &[u8], tail: &[u8]) -> bool {
+    if head.len() + tail.len() > 8 {
+        // Before the commit, since a signal handler may come straight after it.
+        arch::thread().payload_end.set(after as u32);
+    }
     // SAFETY: `append` saw room for these bytes at `before`, and nothing is written unless the
     // thread's buffer and its commit word are still the same.
     unsafe {

@@ -1,8 +1,8 @@
 //! The process's recorder: its sources, its recordings, and what happens to them at start-up, at a
 //! `fork`, when libraries come and go, and at exit.
 //!
-//! One lock guards all of this. It is held with signals blocked, and never while the loader's own
-//! lock is taken, since the loader calls us while it holds that.
+//! One lock guards all of this. It is held with signals blocked. The loader calls us while it holds
+//! its main lock, so under ours only its lock on the list of objects may be taken, never that one.
 
 use std::cell::Cell;
 use std::ops::{Deref, DerefMut};
@@ -18,9 +18,10 @@ use crate::abi::{Handle, Request, ask};
 use crate::config::Config;
 use crate::error::Context;
 use crate::log::functions::Demangle;
-use crate::os::sys::{self, SavedErrno, SignalsBlocked};
+use crate::os::sys::{self, CancellationDisabled, SavedErrno, SignalsBlocked};
 use crate::os::{identity, loaded};
 use crate::service::{Running, Service};
+use crate::sink::file::DEFAULT_OUTPUT;
 use crate::sink::pattern::Naming;
 use crate::sink::{self, Opened, Opener, Sink, ticket};
 use crate::{Error, ErrorKind, arch};
@@ -51,7 +52,7 @@ pub(super) struct Host {
     bound: Option<&'static Session>,
     /// Adds and removes the sources of loaded objects.
     loader: Option<fn(&mut Sources)>,
-    /// The calls of `dlclose` under way, during which a source's code may vanish.
+    /// The calls of `dlclose` under way. The recording path cannot hold them up, so it patches nothing.
     unloading: u32,
     handles: u64,
     has_tried_environment: bool,
@@ -72,7 +73,7 @@ static HOST: Mutex<Host> = Mutex::new(Host {
 /// The host, locked.
 pub(super) struct Locked(
     MutexGuard<'static, Host>,
-    #[expect(dead_code, reason = "a guard")] SignalsBlocked,
+    #[expect(dead_code, reason = "guards")] (SignalsBlocked, CancellationDisabled),
 );
 
 impl Deref for Locked {
@@ -90,8 +91,8 @@ impl DerefMut for Locked {
 }
 
 pub(super) fn lock() -> Locked {
-    let blocked = SignalsBlocked::all();
-    Locked(HOST.lock().unwrap_or_else(PoisonError::into_inner), blocked)
+    let guards = (SignalsBlocked::all(), CancellationDisabled::new());
+    Locked(HOST.lock().unwrap_or_else(PoisonError::into_inner), guards)
 }
 
 /// The host, if it is free and `session`'s code may be patched now. Never waits.
@@ -114,8 +115,13 @@ impl Host {
         self.bound.is_some_and(|bound| std::ptr::eq(bound, session))
     }
 
-    pub fn may_patch(&self) -> bool {
-        self.unloading == 0
+    /// Runs `change`, which may read and patch the code of loaded objects, while none can be unloaded.
+    pub fn with_code<T>(&mut self, change: impl FnOnce(&mut Sources) -> T) -> T {
+        // Only a loader's sources touch code.
+        match self.loader {
+            Some(_) => loaded::frozen(|| change(&mut self.sources)),
+            None => change(&mut self.sources),
+        }
     }
 
     /// Finds a recording. The running one is the one that was started, not a handle that joined it.
@@ -140,7 +146,7 @@ impl Host {
         if let Some(loader) =
             self.loader.filter(|_| may_start || even_if_empty || self.bound.is_some())
         {
-            loader(&mut self.sources);
+            self.with_code(loader);
         }
         if may_start && (even_if_empty || !self.sources.is_empty()) {
             self.has_tried_environment = true;
@@ -152,7 +158,7 @@ impl Host {
             }
         }
         if let Some(session) = self.bound.filter(|session| !session.is_finalized()) {
-            self.sources.bind(session);
+            self.with_code(|sources| sources.bind(session));
             if session.log.control.supervised.load(Relaxed) == 0 {
                 session.log.print_notices();
             }
@@ -169,7 +175,7 @@ impl Host {
             let text =
                 options.to_str().ok_or_else(|| Error::new(ErrorKind::Options, "it is not UTF-8"));
             let config = text
-                .and_then(|text| Config::parse(&format!("output=%e.%p.fdr {text}")))
+                .and_then(|text| Config::parse(&format!("output={DEFAULT_OUTPUT} {text}")))
                 .and_then(Config::checked);
             return self.start(config.map_err(in_options)?, Opener::Environment);
         };
@@ -251,7 +257,8 @@ impl Host {
         if session.budget.is_some() {
             self.heat.resize(HEAT_CELLS, Heat::default());
         }
-        watch_the_process();
+        watch_forks();
+        super::thread::watch_exits();
         self.unbind();
         session.start();
         self.bound = Some(session);
@@ -273,7 +280,7 @@ impl Host {
 
     fn unbind(&mut self) {
         self.bound = None;
-        self.sources.unbind(self.unloading == 0);
+        self.with_code(Sources::unbind);
     }
 
     /// Unpatches the code of a session that has been finalized.
@@ -309,7 +316,11 @@ impl Host {
         self.recordings.retain(|recording| !std::ptr::eq(recording.session, session));
         session.finalize();
         session.retire();
-        match self.start(session.config.clone(), opener) {
+        // Another thread may have had the loader's lock at the fork, and no other is here to unload.
+        let loader = self.loader.take();
+        let started = self.start(session.config.clone(), opener);
+        self.loader = loader;
+        match started {
             Ok(_) => {
                 self.recordings.last_mut().into_iter().for_each(|started| started.handle = handle)
             }
@@ -341,8 +352,15 @@ impl Recording {
         if self.opener.is_none() {
             return sink.map_or(Ok(()), |sink| sink.dump(session.log));
         }
-        self.service.and_then(Running::stop).iter_mut().for_each(Service::finish);
+        if let Some(mut service) = self.service.and_then(Running::stop) {
+            service.finish();
+            session.log.close_mailbox();
+        }
         session.close(sink, self.creator == Some(sys::pid()), |log| {
+            log.take_triggers().iter().for_each(|_| log.skip_trigger());
+            if let skipped @ 1.. = log.totals.skipped_triggers.load(Relaxed) {
+                log.notice(format_args!("{skipped} triggers got no snapshot"));
+            }
             log.notice_unmatched(&session.config, demangle);
             log.print_notices();
         })
@@ -353,8 +371,8 @@ thread_local! {
     static FORKING: Cell<Option<std::mem::ManuallyDrop<Locked>>> = const { Cell::new(None) };
 }
 
-/// Installs the handlers for thread exits and forks.
-fn watch_the_process() {
+/// Keeps a child from inheriting the lock held. It is taken even in a process that never records.
+pub fn watch_forks() {
     extern "C" fn before_fork() {
         let host = lock();
         // The fork orders this for the child, and the parent has the lock.
@@ -376,7 +394,6 @@ fn watch_the_process() {
     }
     static INSTALLED: Once = Once::new();
     INSTALLED.call_once(|| {
-        super::thread::watch_exits();
         // SAFETY: the handlers may be called at any time. If there is no memory for them, a child
         // still finds its gates wiped.
         unsafe { libc::pthread_atfork(Some(before_fork), Some(in_parent), Some(in_child)) };
@@ -396,6 +413,7 @@ pub(super) fn pin() {
 /// Called by this object's destructor: a handler that is added then runs after all the others.
 pub fn close_after_destructors() {
     extern "C" fn close_all(_: *mut std::ffi::c_void) {
+        let _uncancelled = CancellationDisabled::new();
         // `fdr record` closes its own log, which can then take calls up to the last instruction.
         let is_ours = |recording: &&Recording| recording.opener != Some(Opener::Supervisor);
         loop {
@@ -439,10 +457,11 @@ pub fn set_loader(loader: fn(&mut Sources), demangle: Demangle) {
 /// that is being unloaded is still among them.
 pub fn with_sources<T>(change: impl FnOnce(&mut Sources) -> T) -> T {
     let mut host = lock();
-    if let Some(loader) = host.loader {
-        loader(&mut host.sources);
-    }
-    change(&mut host.sources)
+    let loader = host.loader;
+    host.with_code(|sources| {
+        loader.inspect(|loader| loader(sources));
+        change(sources)
+    })
 }
 
 /// Has the host look for objects that were loaded or unloaded.
@@ -452,7 +471,7 @@ pub fn rescan() {
     let _ = ask(Request::Rescan);
 }
 
-/// Runs `unload`, during which no code of an earlier object is patched, and then looks at what is left.
+/// Runs `unload`, during which the recording path patches no code, and then looks at what is left.
 pub fn unloading<T>(unload: impl FnOnce() -> T) -> T {
     lock().unloading += 1;
     let result = unload();
@@ -460,8 +479,5 @@ pub fn unloading<T>(unload: impl FnOnce() -> T) -> T {
     let mut host = lock();
     host.refresh(false);
     host.unloading = host.unloading.saturating_sub(1);
-    if let Some(session) = host.bound.filter(|_| host.may_patch()) {
-        host.sources.catch_up(session);
-    }
     result
 }

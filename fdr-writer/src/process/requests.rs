@@ -31,6 +31,7 @@ use crate::{Error, ErrorKind, arch};
 /// The sites of [`Request::AddSites`] must live until they are removed.
 pub unsafe extern "C" fn serve(request: &mut Request<'_>, mut reply: Output<'_>) -> Answer {
     let key = |hooks: &Hooks| &raw const *hooks as u64;
+    let _uncancelled = crate::os::sys::CancellationDisabled::new();
     let done = |()| 0;
     let served = match request {
         Request::AddSites(hooks, start, len) => {
@@ -202,12 +203,9 @@ fn switch(
             format!("{which} matches no instrumented function"),
         ));
     }
-    // Otherwise the thread that is unloading a library does it afterwards.
-    if host.may_patch() {
-        let refused = |error| {
-            Error::new(ErrorKind::Unsupported, format!("cannot make the code writable: {error}"))
-        };
-        host.sources.apply(session, Switch::PROGRAM).map_err(refused)?;
-    }
+    let refused = |error| {
+        Error::new(ErrorKind::Unsupported, format!("cannot make the code writable: {error}"))
+    };
+    host.with_code(|sources| sources.apply(session, Switch::PROGRAM)).map_err(refused)?;
     Ok(matched as u64)
 }

@@ -39,7 +39,7 @@ pub struct Session {
     pub watches: Watches,
     pub budget: Option<Budget>,
     pub paused: PausedSample,
-    /// Wiped by a `fork`: the process's identity, then a [`Place`] for each seat.
+    /// Wiped by a `fork`: the process's identity, its changes under way, then a [`Place`] for each seat.
     private: Mapping,
     places_used: AtomicUsize,
     is_finalized: AtomicBool,
@@ -100,6 +100,25 @@ impl Session {
             }
         }
         Owner(known.load(Relaxed))
+    }
+
+    /// Marks a change of buffers as under way, unless the session is finalized. Signal-safe.
+    pub fn begin_change(&self) -> Option<impl Drop> {
+        struct Change(&'static AtomicU64);
+        impl Drop for Change {
+            fn drop(&mut self) {
+                // Pairs with the load in `close`. Closing the log may have zeroed the count.
+                let _ = self.0.fetch_update(SeqCst, SeqCst, |changes| changes.checked_sub(1));
+            }
+        }
+        let change = Change(self.changes()?);
+        // With the store in `finalize`: either `close` sees this change, or it sees the flag.
+        change.0.fetch_add(1, SeqCst);
+        (!self.is_finalized()).then_some(change)
+    }
+
+    fn changes(&self) -> Option<&'static AtomicU64> {
+        self.private.get(size_of::<AtomicU64>())
     }
 
     /// The private half of a seat.
@@ -194,6 +213,9 @@ impl Session {
         is_creator: bool,
         last_words: impl FnOnce(&Log),
     ) -> Result<(), Error> {
+        // A thread that is saving a buffer has the file open, and must not find the log gone halfway.
+        let is_changing = || self.changes().is_some_and(|changes| changes.load(SeqCst) != 0);
+        (0..2000).take_while(|_| is_changing()).for_each(|_| sys::sleep(Duration::from_millis(1)));
         let Ok(apart) = self.log.backing.open_apart() else {
             last_words(self.log);
             let written = sink

@@ -8,7 +8,7 @@ use std::io;
 
 use fdr_core::header::Mode;
 use fdr_core::names::Glob;
-use fdr_core::table::{Function, Switch};
+use fdr_core::table::Function;
 use fdr_core::{FunctionId, Nanos};
 
 use super::session::Session;
@@ -193,10 +193,10 @@ impl Sources {
         }
     }
 
-    /// Forgets the session, and turns every function off if code may be patched now.
-    pub(super) fn unbind(&mut self, may_patch: bool) {
+    /// Turns every function off and forgets the session.
+    pub(super) fn unbind(&mut self) {
         for entry in &mut self.entries {
-            if let Some(Some(mut binding)) = entry.binding.take().filter(|_| may_patch) {
+            if let Some(Some(mut binding)) = entry.binding.take() {
                 binding.words.fill(0);
                 // Code that stays patched finds no session, which is only slower.
                 let _ = entry.source.apply(&binding.words, Mode::Ring);
@@ -265,7 +265,7 @@ impl Sources {
         }
     }
 
-    /// Carries out the changes of settings, for a [`Switch`] cause. Signal-safe.
+    /// Carries out the changes of settings, for a cause of a Switch block. Signal-safe.
     pub(super) fn apply(&mut self, session: &Session, cause: u8) -> io::Result<()> {
         let mut result = Ok(());
         for entry in &mut self.entries {
@@ -277,12 +277,6 @@ impl Sources {
             }
         }
         result
-    }
-
-    /// Carries out what the program asked for while a library was being unloaded.
-    pub(super) fn catch_up(&mut self, session: &Session) {
-        // A failure is in the log's notices.
-        let _ = self.apply(session, Switch::PROGRAM);
     }
 }
 
@@ -315,8 +309,8 @@ fn bind(source: &dyn Source, session: &Session, demangle: Demangle) -> io::Resul
             log.notice("a process can have 127 different triggers; further ones are ignored");
             0
         });
-        let is_wanted = (config.only.is_empty() || selects(&config.only) || watch != 0)
-            && !selects(&config.skip);
+        let is_wanted = watch != 0
+            || (config.only.is_empty() || selects(&config.only)) && !selects(&config.skip);
         let setting = match () {
             () if functions.flags(index) & Function::HIDDEN != 0 => Setting::Hidden,
             () if !is_wanted => Setting::Off,

@@ -98,10 +98,14 @@ pub struct Thread {
     pub busy: Local<u64>,
     pub flags: Local<u32>,
     pub min_ticks: Local<u32>,
+    /// The length of the buffer after its last payload, which may look like an entry to take back.
+    pub payload_end: Local<u32>,
     /// Calls of paused functions until one is sampled.
     pub countdown: Local<i32>,
     back_off: Local<u32>,
     pub unused_rseq_cs: Local<u64>,
+    /// Not zero while the program may have values in vector registers that nobody has saved.
+    pub vectors_unsaved: Local<u64>,
 
     session: Local<Option<&'static Session>>,
     /// The process that `session` was joined in.
@@ -169,11 +173,15 @@ impl Thread {
         self.is_inside.get()
     }
 
-    /// Runs `change` as fdr's own code, with signals blocked.
+    /// Runs `change` as fdr's own code, with signals blocked. Only here may the recording path call
+    /// a library, be it just `memcpy`.
     pub fn quietly<T>(&self, change: impl FnOnce() -> T) -> T {
-        let _blocked = SignalsBlocked::all();
-        let _inside = self.enter_recorder();
-        change()
+        arch::with_vectors_saved(|| {
+            arch::probe_stack();
+            let _blocked = SignalsBlocked::all();
+            let _inside = self.enter_recorder();
+            change()
+        })
     }
 
     /// The thread's place in `session`, if it has one in this process.
@@ -318,6 +326,7 @@ impl Thread {
             else {
                 return false;
             };
+            let Some(_changing) = session.begin_change() else { return false };
             // A signal handler may have been here since the caller looked.
             let buffer = self.buffer.get();
             if buffer.has_room(bytes) {
@@ -343,6 +352,7 @@ impl Thread {
             // A number that no buffer has tells the reader where events are missing.
             self.sequence.set(self.sequence.get().wrapping_add(1));
             self.back_off.set(if opened.is_some() { 0 } else { BACK_OFF });
+            self.payload_end.set(size_of::<LiveBuffer>() as u32);
             self.buffer.set(opened.unwrap_or(&FULL_BUFFER));
             session.start_budget_period(self);
             opened.is_some()

@@ -3,8 +3,8 @@
 //! A watched function's site word holds the number of its [`Watch`], which sends its events here.
 //! Other functions pay nothing. A trigger that fires is posted for the [`service`](crate::service).
 
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use fdr_core::Ticks;
 use fdr_core::record::CallKind;
@@ -14,6 +14,9 @@ use super::session::Session;
 use super::thread::Thread;
 use super::word;
 use crate::abi::Call;
+
+const TAIL_CALL: &str = "a function that --slow watches ends in a tail call, and its time ends there; \
+                         watch the function that it calls too, or build with -fno-optimize-sibling-calls";
 
 /// What a function is watched for: in the top bit its entry, and below it the ticks that a call may
 /// take, or zero for any.
@@ -128,6 +131,11 @@ impl Session {
             place.open_calls.enter(site, call.stack, now);
         } else if let Some(start) = place.open_calls.leave(site, call.stack) {
             self.watch_duration(thread, site, start, now);
+            // Only keeps the notice from being looked up at each call.
+            static NOTICED: AtomicBool = AtomicBool::new(false);
+            if kind == CallKind::Tail && !NOTICED.swap(true, Relaxed) {
+                thread.quietly(|| self.log.notice(TAIL_CALL));
+            }
         }
     }
 

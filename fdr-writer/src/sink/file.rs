@@ -22,6 +22,9 @@ use crate::log::Log;
 use crate::log::dump::Part;
 use crate::os::sys::{self, Descriptor, FileId};
 
+/// The output of `FDR_OPTIONS` that names none. Forked children share it, in spite of its `%p`.
+pub const DEFAULT_OUTPUT: &str = "./%e.%p.fdr";
+
 /// A file that dumps replace, or that is the live log.
 pub struct File {
     pattern: Pattern,
@@ -41,13 +44,18 @@ pub(super) fn open(
     naming: &Naming,
     opener: Opener,
 ) -> Result<Opened, Error> {
-    let is_per_process = pattern.has_pid();
+    let is_per_process = pattern.has_pid() && config.output.as_deref() != Some(DEFAULT_OUTPUT);
     let is_continuous =
         (opener == Opener::Supervisor || pattern.is_continuous()) && !config.in_memory;
     let mut file = File { is_continuous, ..File::for_dumps(pattern, naming) };
     let live = |path: &Path| if is_continuous { path.to_owned() } else { live_path(path) };
     let doing = format!("record to {}", file.path.display());
     check_replaceable(&file.path).cannot(&doing)?;
+    let identity = |path: &Path| FileId::at(&c_path(path).ok()?).ok();
+    if identity(&file.path).is_some_and(|log| Some(log) == identity(&naming.executable)) {
+        return Err(io::Error::other("that is the program; the option names the log"))
+            .cannot(&doing);
+    }
 
     let inherited = (opener == Opener::Environment && !config.in_memory)
         .then(|| ticket::join_relatives(&live(&file.path)))

@@ -3,6 +3,7 @@
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use crate::error::Context;
 use crate::os::{identity, sys};
@@ -13,11 +14,16 @@ use crate::{Error, ErrorKind};
 pub struct Naming {
     pub pid: u32,
     pub program: OsString,
+    pub executable: PathBuf,
 }
 
 impl Naming {
     pub fn new(pid: u32, program: &Path) -> Naming {
-        Naming { pid, program: program.file_name().unwrap_or_default().to_owned() }
+        Naming {
+            pid,
+            program: program.file_name().unwrap_or_default().to_owned(),
+            executable: program.to_owned(),
+        }
     }
 
     pub fn this_process() -> Naming {
@@ -89,19 +95,27 @@ impl Pattern {
                         .filter(|&&byte| byte != b'/'),
                 ),
                 Piece::Program => path.extend(naming.program.as_bytes()),
-                Piece::Time => {
-                    path.extend(utc(sys::read_clock(libc::CLOCK_REALTIME) / 1_000_000).bytes())
-                }
+                Piece::Time => path.extend(utc(distinct_micros()).bytes()),
                 Piece::Continuous => {}
             }
         }
-        self.directory.join(OsString::from_vec(path))
+        let path = PathBuf::from(OsString::from_vec(path));
+        self.directory.join(path.strip_prefix(".").unwrap_or(&path))
     }
 }
 
-/// Milliseconds since 1970 as text that sorts, such as `20240229T235959.250Z`.
-fn utc(millis: u64) -> String {
-    let (mut day, second) = (millis / 86_400_000, millis / 1000 % 86_400);
+/// Microseconds since 1970, never the same twice, so that threads do not replace each other's files.
+fn distinct_micros() -> u64 {
+    // Only has to be unique.
+    static LAST: AtomicU64 = AtomicU64::new(0);
+    let now = sys::read_clock(libc::CLOCK_REALTIME) / 1000;
+    LAST.fetch_max(now, Relaxed);
+    LAST.fetch_add(1, Relaxed)
+}
+
+/// Microseconds since 1970 as text that sorts, such as `20240229T235959.250000Z`.
+fn utc(micros: u64) -> String {
+    let (mut day, second) = (micros / 86_400_000_000, micros / 1_000_000 % 86_400);
     let (mut year, mut month) = (1970_u64, 0);
     loop {
         let leap =
@@ -115,11 +129,11 @@ fn utc(millis: u64) -> String {
     }
     let (hour, minute) = (second / 3600, second / 60 % 60);
     format!(
-        "{year}{:02}{:02}T{hour:02}{minute:02}{:02}.{:03}Z",
+        "{year}{:02}{:02}T{hour:02}{minute:02}{:02}.{:06}Z",
         month + 1,
         day + 1,
         second % 60,
-        millis % 1000
+        micros % 1_000_000
     )
 }
 
@@ -129,9 +143,9 @@ mod tests {
 
     #[test]
     fn times_are_calendar_dates() {
-        assert_eq!(utc(0), "19700101T000000.000Z");
-        assert_eq!(utc(1_709_251_199_250), "20240229T235959.250Z");
-        assert_eq!(utc(4_107_542_400_000), "21000301T000000.000Z");
+        assert_eq!(utc(0), "19700101T000000.000000Z");
+        assert_eq!(utc(1_709_251_199_250_000), "20240229T235959.250000Z");
+        assert_eq!(utc(4_107_542_400_000_000), "21000301T000000.000000Z");
     }
 
     #[test]

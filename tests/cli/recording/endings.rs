@@ -168,3 +168,22 @@ fn the_program_inherits_signals_and_descriptors_as_without_fdr() {
         assert_eq!(dir.sh(&format!("{setting} fdr record -- ./app")).ok().stdout, plain);
     }
 }
+
+#[test]
+fn a_signal_reaches_the_program_once_however_it_is_sent() {
+    let dir = app(r#"
+        static volatile sig_atomic_t got;
+        static void count(int signal) { got += signal > 0; }
+        int main(void) { signal(SIGRTMIN, count); touch("ready"); await("go"); return got; }"#);
+    // A real-time signal is queued, so a second one cannot merge with the first.
+    for target in [1, -1] {
+        dir.sh("rm -f ready go").ok();
+        let mut recording = Background::shell(&dir, "fdr record -- ./app");
+        until_exists(&dir, "ready");
+        // SAFETY: takes only numbers, and the process and its group are ours.
+        unsafe { libc::kill(target * recording.0.id() as i32, libc::SIGRTMIN()) };
+        std::thread::sleep(Duration::from_millis(500));
+        dir.write("go", "");
+        assert_eq!(recording.ended().code(), Some(1), "{target}");
+    }
+}

@@ -136,3 +136,18 @@ fn code_that_cannot_be_made_writable_runs_unpatched() {
     let report = dir.report("run.fdr");
     assert!(report.functions("work").all(|work| work["exact"] == false), "{}", report.0);
 }
+
+#[test]
+fn nothing_of_the_programs_is_written_over() {
+    let dir = linked_app(
+        r#"int main(void) { close(2); return write(creat("data", 0600), "data", 4) != 4; }"#,
+    );
+    dir.sh("FDR_OPTIONS='output=run.fdr skip=nothing' ./app").ok();
+    assert_eq!(dir.read("data"), "data");
+    assert!(
+        dir.fdr(&["record", "-o", "app", "--", "./app"])
+            .ok()
+            .stderr
+            .contains("that is the program")
+    );
+}

@@ -7,6 +7,7 @@ mod endings;
 mod faults;
 mod outputs;
 mod patching;
+mod races;
 mod snapshots;
 mod trees;
 

@@ -103,18 +103,18 @@ fn fdr_snapshot_copies_by_log_or_pid() {
     dir.fdr(&["snapshot", "run.fdr", "-o", "c.fdr"]).fails_with("has ended");
 }
 
-/// While requests 3 and 4 stall, a busy thread wraps the ring many times.
+/// While requests 3 and 4 stall, a busy thread wraps the ring twice.
 const STALLS: &str = r#"
-static volatile long spins;
-static void *spin(void *unused) { for (;;) spins = other(spins); return unused; }
-KEEP void stall(void) { long until = spins + 300000; usleep(200000); while (spins < until) usleep(1000); PIN; }
+static sem_t go, done;
+static void *spin(void *unused) { for (;; sem_post(&done)) { sem_wait(&go); repeat(other, 600000); } return unused; }
+KEEP void stall(void) { usleep(400000); sem_post(&go); sem_wait(&done); PIN; }
 KEEP void handle(int request) { repeat(work, 1000); if (request == 3 || request == 4) stall(); PIN; }
 int main(void) { start(spin, 0); for (int request = 0; request < 8; request++) handle(request); usleep(50000); }"#;
 
 #[test]
 fn each_slow_call_gets_a_snapshot_with_its_whole_tree() {
     let dir = app(STALLS);
-    let options = "--size 4M --slow handle\\>190ms --snapshots slow -o run.fdr";
+    let options = "--size 4M --slow handle\\>390ms --snapshots slow -o run.fdr";
     for script in [
         format!("fdr record {options} -- ./app"),
         format!("LD_PRELOAD=$(fdr libs --shared) FDR_OPTIONS='{options}' ./app"),
@@ -125,8 +125,8 @@ fn each_slow_call_gets_a_snapshot_with_its_whole_tree() {
         for snapshot in snapshots {
             let report = dir.report(&format!("slow/{snapshot}"));
             assert!(
-                report.number("handle", "max_ns") > 190_000_000
-                    && report.number("stall", "max_ns") > 190_000_000,
+                report.number("handle", "max_ns") > 390_000_000
+                    && report.number("stall", "max_ns") > 390_000_000,
                 "{}",
                 report.0
             );
@@ -158,4 +158,27 @@ fn triggers_past_the_caps_are_counted() {
         dir.report(&format!("seen/{}", files(&dir, "seen")[0])).number("other", "recorded_calls"),
         10
     );
+}
+
+#[test]
+fn triggers_that_cannot_be_served_are_pointed_out() {
+    let dir = linked_app(
+        r#"
+        KEEP long handle(long x) { return work(x); }
+        int main(void) {
+          handle(0);
+          for (int i = 0; i < 20; i++) CHECK(fdr_snapshot_last(1, FDR_THIS_THREAD, "timed/%t.fdr") == FDR_OK);
+          pid_t parent = getpid();
+          if (fork()) return 0;
+          while (getppid() == parent) usleep(1000);
+          return other(0) != 1;
+        }"#,
+    );
+    dir.sh("FDR_OPTIONS='output=run.fdr slow=handle>1h on-entry=other snapshots=seen' ./app; fdr wait run.fdr").ok();
+    let caveats = dir.report("run.fdr").0["caveats"].to_string();
+    assert!(
+        caveats.contains("tail call") && caveats.contains("1 triggers got no snapshot"),
+        "{caveats}"
+    );
+    assert_eq!(files(&dir, "timed").len(), 20);
 }
