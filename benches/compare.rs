@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use criterion::{Criterion, SamplingMode, Throughput};
 
 const ROUNDS: usize = 40;
-const CALLS_PER_ROUND: u64 = 100_000;
+const CALLS_PER_ROUND: u64 = 50_000;
 
 /// A name, and a function that gives the time of this many calls, without its set-up.
 pub type Case<'a> = (&'static str, &'a dyn Fn(u64) -> Duration);
@@ -24,9 +24,9 @@ pub fn time(calls: u64, function: impl Fn(u64) -> u64) -> Duration {
     start.elapsed()
 }
 
-/// Runs `calls` while a recording with a mapped ring runs, after the ring's first lap.
+/// Runs `calls` while a recording with the default mapped ring runs, after the ring's first lap.
 pub fn recording(mode: fdr_writer::Mode, calls: impl Fn(u64) -> Duration, count: u64) -> Duration {
-    const RING: u64 = 8 << 20;
+    const RING: u64 = 64 << 20;
     let directory = tempfile::tempdir().expect("cannot make a directory");
     let options = fdr_writer::Options::new().output(directory.path().join("bench%c.fdr"));
     let _recorder =

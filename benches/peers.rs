@@ -1,7 +1,7 @@
 //! One recorded call in fdr, `tracing` and fastrace: `cargo bench -p fdr-benches --bench peers`.
 //!
-//! Each time is that of the calling thread. The peers finish their work on threads of their own and
-//! then throw the data away, and neither is counted against them.
+//! The peers finish their work on threads of their own and then throw the data away, so each is
+//! measured twice: the calling thread's time, and the CPU time of all threads. fdr has no other thread.
 //!
 //! | | Recording | Clock |
 //! |---|---|---|
@@ -73,6 +73,19 @@ fn fastrace_on(calls: u64) -> Duration {
     elapsed
 }
 
+/// The CPU time that the whole process spends on `work`.
+fn on_all_threads(work: impl FnOnce() -> Duration) -> Duration {
+    let spent = || {
+        let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+        // SAFETY: only writes `time`.
+        assert_eq!(unsafe { libc::clock_gettime(libc::CLOCK_PROCESS_CPUTIME_ID, &mut time) }, 0);
+        Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
+    };
+    let before = spent();
+    work();
+    spent() - before
+}
+
 fn main() {
     fastrace::set_reporter(Discard, Config::default());
     let best = compare::run(
@@ -85,10 +98,12 @@ fn main() {
             ("fdr on", &|calls| recording(Mode::Ring, |calls| time(calls, by_fdr), calls)),
             ("tracing on", &tracing_on),
             ("fastrace on", &fastrace_on),
+            ("tracing on, all threads", &|calls| on_all_threads(|| tracing_on(calls))),
+            ("fastrace on, all threads", &|calls| on_all_threads(|| fastrace_on(calls))),
         ],
     );
-    if let Some([.., fdr, tracing, fastrace]) = best {
-        println!("\ntracing / fdr   {:6.1}", tracing / fdr);
-        println!("fastrace / fdr  {:6.1}", fastrace / fdr);
+    if let Some([.., fdr, tracing, fastrace, all_tracing, all_fastrace]) = best {
+        println!("\ntracing / fdr   {:6.1}, all threads {:.1}", tracing / fdr, all_tracing / fdr);
+        println!("fastrace / fdr  {:6.1}, all threads {:.1}", fastrace / fdr, all_fastrace / fdr);
     }
 }

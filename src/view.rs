@@ -108,7 +108,7 @@ pub fn why_empty(log: &Log) -> &'static str {
     } else if functions.iter().any(|function| function.calls() > 0) {
         "none is in the window and passes the filters; `fdr info` shows the threads and times"
     } else if functions.iter().all(|function| !function.is_exact()) {
-        "tracing was off; see --only, --skip and --paused of `fdr record`"
+        "tracing was off or kept nothing; see --only, --skip and --paused of `fdr record`, or XRay's thresholds"
     } else {
         "no instrumented function ran; `fdr coverage` lists them"
     }

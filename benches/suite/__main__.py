@@ -24,7 +24,7 @@ LONG = ("tail", "soak")
 def main() -> None:
     parser = argparse.ArgumentParser(prog="benches/run", description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"of {', '.join(PARTS)} (default: all but {' and '.join(LONG)})")
-    parser.add_argument("--rounds", type=int, default=7, help="how often each case runs (default: 7)")
+    parser.add_argument("--rounds", type=int, default=5, help="how often each case runs (default: 5)")
     parser.add_argument("--seconds", type=int, help="the length of a tail case (60) or of the soak (600)")
     parser.add_argument("--fdr", type=Path, default=ROOT / "target/release/fdr", help="the command to measure")
     arguments = parser.parse_args()

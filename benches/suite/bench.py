@@ -87,10 +87,10 @@ class Bench:
             run(*compilers[kind], "-O2", "-pthread", *arguments, "-lm", "-o", program)
         return program
 
-    def best(self, cases: Mapping[str, Command], measure: Measure) -> dict[str, float]:
+    def best(self, cases: Mapping[str, Command], measure: Measure, rounds: int | None = None) -> dict[str, float]:
         """Each case's least figure. The cases take turns, so a slow spell hits them all."""
         figures: dict[str, list[float]] = {name: [] for name in cases}
-        for _ in range(self.rounds):
+        for _ in range(rounds or self.rounds):
             for name, command in cases.items():
                 # One case must not pay for writing back, or for deleting, the last one's log.
                 run("find", self.logs, "-mindepth", "1", "-delete")

@@ -22,7 +22,7 @@ def xray_clock() -> str:
 def call(bench: Bench) -> None:
     def built(kind: str) -> Command:
         # Two laps of the default ring, in short rounds of which the best counts.
-        return (bench.build("call", kind, WORKLOADS / "call_cost.c"), 200_000, 50)
+        return (bench.build("call", kind, WORKLOADS / "call_cost.c"), 20_000, 500)
 
     cases = {
         "plain": built("plain"),
@@ -73,12 +73,16 @@ def sqlite(bench: Bench) -> None:
         "fdr --paused": recorded("--paused"),
         "fdr --budget 2%": recorded("--budget", "2%"),
         "fdr count": recorded("--mode", "count"),
+    }
+    slow = {
         "fdr ring": recorded(),
         "fdr stream": recorded("--mode", "stream"),
         f"XRay FDR ({xray_clock()})": (built("xray"),),
         "uftrace (clock_gettime)": (*bench.uftrace(), built("uftrace")),
     }
-    ratios("SQLite, every function instrumented", "ms", bench.best(cases, own_ms), "plain")
+    # Differences of a few percent need more rounds than differences of many times.
+    best = bench.best(cases, own_ms, 4 * bench.rounds) | bench.best(slow, own_ms)
+    ratios("SQLite, every function instrumented", "ms", best, "plain")
     if len(checksums) != 1:
         raise SystemExit(f"the checksums differ: {checksums}")
 
@@ -141,7 +145,7 @@ def rust(bench: Bench) -> None:
     for name, (attribute, set_up, crates) in RUST_TRACERS.items():
         source = re.sub(r"^( *)((pub )?fn (?!main))", rf"\1{attribute} \2", unmarked, flags=re.MULTILINE)
         if name == "fastrace":
-            source = re.sub(r"spawn\(move \|\| (.*)\)\)", rf"spawn(move || {{ {FASTRACE_ROOT} \1 }}))", source)
+            source = source.replace("move || work(number)", f"move || {{ {FASTRACE_ROOT} work(number) }}")
         source = source.replace("fn main() {", "fn main() {" + set_up)
         manifest = bench.crate(f"demo-{name}", source, crates)
         run("cargo", "build", "--release", "--manifest-path", manifest, "--target-dir", bench.builds / "target")

@@ -48,6 +48,9 @@ pub fn item(options: TokenStream, tokens: TokenStream, origin: Origin) -> Result
     if item.has_attribute("naked") {
         return Err(Error::new(Span::call_site(), "a naked function cannot be recorded"));
     }
+    if function.is_async_and_returns_closure() {
+        return Ok(item.into_token_stream());
+    }
     let statements = statements(&options, &mut function, &body, &item)?;
     let Function { front, signature, inner_attributes, .. } = &function;
     let body = regroup(&body, quote!(#inner_attributes #statements));
@@ -61,14 +64,15 @@ fn statements(
     item: &Item,
 ) -> Result<TokenStream> {
     let private = quote!(::fdr_writer::__private);
-    let shape = function.shape();
+    let shape = function.shape(item.has_attribute("track_caller"));
     // A closure has no caller's location.
     let in_closure = matches!(shape, Shape::MakesFuture) && !item.has_attribute("track_caller");
     let moves = (in_closure || matches!(shape, Shape::Async)).then(|| function.move_parameters());
     let site = site(options, &function.signature.ident, !matches!(shape, Shape::Plain));
     let arguments = arguments(options, function)?;
 
-    let [call, output] = ["call", "output"].map(|name| Ident::new(name, Span::mixed_site()));
+    let [call, output] =
+        ["__fdr_call", "__fdr_output"].map(|name| Ident::new(name, Span::mixed_site()));
     let written = &function.statements;
     // This item keeps `unused_braces` and `clippy::items_after_statements` off the user's code. An
     // `allow` would clash with the user's `forbid`.

@@ -55,14 +55,21 @@ impl Function {
         Some(bare(output))
     }
 
-    pub fn shape(&self) -> Shape {
+    pub fn shape(&self, tracks_caller: bool) -> Shape {
         if self.signature.asyncness.is_some() {
             return Shape::Async;
         }
         let Some(output) = self.output() else { return Shape::Plain };
         let tokens = take_apart(self.statements.clone());
         if is_only_a_future(output) {
-            return if is_async_block(&tokens) { Shape::AsyncBlock } else { Shape::MakesFuture };
+            let all = flatten(self.statements.clone());
+            // Neither would give the wrapper's type, which every way out of the function then must.
+            let returns_early = tracks_caller && all.iter().any(|token| is_word(token, "return"));
+            return match () {
+                () if is_async_block(&tokens) => Shape::AsyncBlock,
+                () if returns_early || self.calls_itself(&all) => Shape::Plain,
+                () => Shape::MakesFuture,
+            };
         }
         if let [.., owner, _, _, method, last] = &tokens[..]
             && is_word(owner, "Box")
@@ -76,6 +83,28 @@ impl Function {
             return Shape::Boxes { before: quote!(#(#before)*), parentheses, works_first };
         }
         Shape::Plain
+    }
+
+    /// Whether `tokens` name this function, and not another's method of the same name.
+    fn calls_itself(&self, tokens: &[TokenTree]) -> bool {
+        let name = self.signature.ident.to_string();
+        (0..tokens.len()).filter(|&at| is_word(&tokens[at], &name)).any(|at| match &tokens[..at] {
+            [.., owner, dot] if is_punct(dot, '.') => is_word(owner, "self"),
+            [.., owner, one, two] if is_punct(one, ':') && is_punct(two, ':') => {
+                is_word(owner, "Self")
+            }
+            _ => true,
+        })
+    }
+
+    /// A closure takes its signature from the function's `impl Fn`, which no inner block can be given.
+    pub fn is_async_and_returns_closure(&self) -> bool {
+        let output = flatten(quote::ToTokens::to_token_stream(&self.signature.output));
+        let has = |word| output.iter().any(|token| is_word(token, word));
+        self.signature.asyncness.is_some()
+            && has("impl")
+            && !has("dyn")
+            && ["Fn", "FnMut", "FnOnce"].into_iter().any(has)
     }
 
     /// The parameter called `name`, as the signature has it now.
@@ -132,6 +161,15 @@ impl Function {
     }
 }
 
+/// The tokens, with those of each group in the place of the group.
+fn flatten(tokens: TokenStream) -> Vec<TokenTree> {
+    let inner = |token| match token {
+        TokenTree::Group(group) => flatten(group.stream()),
+        token => vec![token],
+    };
+    tokens.into_iter().flat_map(inner).collect()
+}
+
 fn plain_name(pattern: &Pat) -> Option<&Ident> {
     match pattern {
         Pat::Ident(PatIdent { by_ref: None, subpat: None, ident, .. }) => Some(ident),
@@ -171,6 +209,7 @@ fn is_only_a_future(output: &Type) -> bool {
     only.ident == "Future"
         && match &only.arguments {
             PathArguments::AngleBracketed(arguments) => arguments.args.iter().all(is_output),
-            arguments => arguments.is_none(),
+            // Without `Output`, it may be a trait of the same name.
+            _ => false,
         }
 }

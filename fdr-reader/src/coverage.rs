@@ -135,21 +135,26 @@ impl Log {
     /// Finds which functions ran. This reads the binaries' DWARF, and no record.
     ///
     /// Functions with one name, file and line count as one, so that a library that is built into
-    /// several test programs is covered by all of them together.
+    /// several test programs is covered by all of them together. Instances of the generics of
+    /// Rust's standard library are left out.
     pub fn coverage(&self) -> Coverage {
         let locations = self.locations();
-        // A Rust symbol names its crate's build, so its copies are one function even where the binary
-        // is gone, as a doctest's is, or has no DWARF.
+        // Copies of a Rust function are one even where a binary is gone, as a doctest's is, or has no
+        // DWARF, as long as the path leads to one place.
         let is_rust = |function: &Function| fdr_core::names::is_rust(&function.symbol);
-        let rust = self.functions.iter().filter(|function| is_rust(function));
-        let known: FxHashMap<_, _> = rust
-            .filter_map(|function| Some((&*function.symbol, locations.get(function.index)?)))
-            .collect();
+        let mut known = FxHashMap::default();
+        for function in self.functions.iter().filter(|function| is_rust(function)) {
+            if let Some(at) = locations.get(function.index) {
+                let only = known.entry(function.name()).or_insert(Some(at));
+                *only = only.filter(|&other| other == at);
+            }
+        }
         let locate = |function: &Function| {
-            locations.get(function.index).or_else(|| known.get(&*function.symbol).copied())
+            locations.get(function.index).or_else(|| *known.get(function.name())?)
         };
         let mut all: Vec<_> = (self.functions.iter().filter(|function| function.selected))
             .map(|function| (locate(function), function))
+            .filter(|(at, _)| !at.is_some_and(|at| at.file.starts_with("/rustc/")))
             .collect();
         all.sort_by_key(|&(at, function)| (at.is_none(), at, function.name()));
         let same_file = |a: Option<&crate::Location>, b: Option<&crate::Location>| {

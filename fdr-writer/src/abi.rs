@@ -50,6 +50,8 @@ impl<'a> Bytes<'a> {
 pub struct Site {
     /// The site word: zero while the site is off. The host stores it.
     pub word: AtomicU32,
+    /// The same, but zero also while exits are of no interest, as in `count` mode.
+    pub exit_word: AtomicU32,
     /// Flags of [`fdr_core::table::Function`].
     pub flags: u32,
     /// The line of the source.

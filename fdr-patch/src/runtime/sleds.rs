@@ -30,6 +30,8 @@ pub struct Sleds {
     sleds: Vec<Sled>,
     /// Each function's part of `sleds`.
     functions: Vec<Range<usize>>,
+    /// Each function's last word, with the mode and whether events were on.
+    given: Vec<Option<(u32, Mode, bool)>>,
     applied: Vec<Applied>,
     island: Result<Island, io::ErrorKind>,
     has_chosen_entry: bool,
@@ -37,6 +39,10 @@ pub struct Sleds {
     fingerprint: (usize, [u8; 16]),
     /// Whether the event sleds are left to XRay's own runtime, which needs their bodies as compiled.
     leaves_events: bool,
+}
+
+fn records(site: u32, mode: Mode) -> bool {
+    site != 0 && site & word::PAUSED == 0 && mode != Mode::Count
 }
 
 fn len(kind: Kind) -> usize {
@@ -99,6 +105,7 @@ impl Sleds {
             image: Arc::clone(image),
             file: loaded.file(Object::SLEDS),
             functions: parts.collect(),
+            given: vec![None; map::functions(&sleds).count()],
             applied: vec![Cell::new(None); sleds.len()],
             sleds,
             island: island::near(&code).map_err(|error| error.kind()),
@@ -124,6 +131,11 @@ impl Sleds {
         self.sleds.iter().find(|sled| sled.kind.is_entry()).map(|sled| self.address(sled))
     }
 
+    /// A function that the budget has turned off still has its events recorded.
+    fn records_events(&self, words: &[u32], mode: Mode) -> bool {
+        !self.leaves_events && words.iter().any(|&site| records(site, mode))
+    }
+
     /// Each sled that `words` would change, with what it has and what it should be given.
     fn changes<'a>(
         &'a self,
@@ -131,15 +143,14 @@ impl Sleds {
         words: &'a [u32],
         mode: Mode,
     ) -> impl Iterator<Item = (&'a Applied, &'a Sled, u32)> + Clone {
-        let records = move |site: u32| site != 0 && site & word::PAUSED == 0 && mode != Mode::Count;
-        // A function that the budget has turned off still has its events recorded.
-        let events = u32::from(!self.leaves_events && words.iter().any(|&site| records(site)));
-        let sleds = self
-            .functions
-            .iter()
-            .skip(first)
-            .zip(words)
-            .flat_map(|(part, &site)| part.clone().map(move |index| (index, site)));
+        let records = move |site: u32| records(site, mode);
+        let events = u32::from(self.records_events(words, mode));
+        // A traced thread may be waiting for this, so functions that stay as they are cost one comparison.
+        let functions = self.functions.iter().zip(&self.given).skip(first).zip(words);
+        let changed = functions
+            .filter(move |((_, given), site)| **given != Some((**site, mode, events != 0)));
+        let sleds =
+            changed.flat_map(|((part, _), &site)| part.clone().map(move |index| (index, site)));
         sleds.filter_map(move |(index, site)| {
             let (sled, applied) = self.sleds.get(index).zip(self.applied.get(index))?;
             let wanted = match sled.kind {
@@ -240,6 +251,12 @@ impl Sleds {
         let island = *island;
         self.patch(first, words, mode, &island)?;
         self.changes(first, words, mode).for_each(|(applied, _, wanted)| applied.set(Some(wanted)));
+        let events = self.records_events(words, mode);
+        self.given
+            .iter_mut()
+            .skip(first)
+            .zip(words)
+            .for_each(|(given, &site)| *given = Some((site, mode, events)));
         Ok(())
     }
 }

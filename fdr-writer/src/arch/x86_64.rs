@@ -148,7 +148,6 @@ unsafe extern "C" {
     #[link_name = "fdr_call_preserving"]
     pub fn call_preserving();
     fn fdr_count_hook();
-    fn fdr_idle_hook();
     /// The general path. For assembly only.
     #[link_name = "fdr_general"]
     pub fn general();
@@ -158,7 +157,7 @@ unsafe extern "C" {
 /// The best hooks for entries and exits. Either pair is correct in any mode.
 pub fn hooks(count_only: bool) -> [*mut c_void; 2] {
     let hooks: [unsafe extern "C" fn(); 2] =
-        if count_only { [fdr_count_hook, fdr_idle_hook] } else { [entry_hook, exit_hook] };
+        [if count_only { fdr_count_hook } else { entry_hook }, exit_hook];
     hooks.map(|hook| hook as *mut c_void)
 }
 

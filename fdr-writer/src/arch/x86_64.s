@@ -145,10 +145,6 @@ FDR_FUNCTION fdr_count_hook
     ret
 FDR_END fdr_count_hook
 
-FDR_FUNCTION fdr_idle_hook
-    ret
-FDR_END fdr_idle_hook
-
 // ---------------------------------------------------------------------------------------------
 // The general path: all that is too rare for a hook or a trampoline and too common for Rust, whose
 // callers must save the vector registers.

@@ -58,7 +58,16 @@ pub const fn site(
 ) -> Site {
     let (file, arguments) = (Bytes::new(file.as_bytes()), Bytes::new(arguments.as_bytes()));
     let flags = if is_async { Function::ASYNC } else { 0 };
-    Site { word: AtomicU32::new(0), flags, line, name, file, arguments, slow_nanos }
+    Site {
+        word: AtomicU32::new(0),
+        exit_word: AtomicU32::new(0),
+        flags,
+        line,
+        name,
+        file,
+        arguments,
+        slow_nanos,
+    }
 }
 
 /// A site's name: `given`, or else the path of the function around `item`.

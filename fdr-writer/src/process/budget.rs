@@ -29,8 +29,8 @@ const MOST_NANOS: i64 = 1_000_000;
 /// A function with fewer events in the sample is turned off only if that has not been enough before.
 const HOT_EVENTS: u32 = 32;
 /// What an event costs, in readings of the clock. The `append` benchmarks give about 1.05 in a tight
-/// loop; real programs also pay for the cache that the ring takes.
-const EVENT_COST: f64 = 1.25;
+/// loop; real programs also pay for the cache that the ring takes, and for its first lap's page faults.
+const EVENT_COST: f64 = 1.5;
 
 pub struct Budget {
     fraction: f64,

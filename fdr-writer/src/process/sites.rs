@@ -53,10 +53,14 @@ impl Source for Sites {
 
     fn apply(&mut self, words: &[u32], mode: Mode) -> io::Result<()> {
         let [entry, exit] = crate::arch::hooks(mode == Mode::Count);
-        // All three pair with a site's load of its word, which comes before its load of a hook.
+        // All of these pair with a site's load of a word, which comes before its load of a hook.
         self.hooks.entry.store(entry, Release);
         self.hooks.exit.store(exit, Release);
-        self.sites.iter().zip(words).for_each(|(site, &word)| site.word.store(word, Release));
+        for (site, &word) in self.sites.iter().zip(words) {
+            let has_exits = mode != Mode::Count && word & super::word::PAUSED == 0;
+            site.exit_word.store(if has_exits { word } else { 0 }, Release);
+            site.word.store(word, Release);
+        }
         Ok(())
     }
 }

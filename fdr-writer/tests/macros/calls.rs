@@ -231,3 +231,48 @@ fn a_paused_function_records_once_it_is_enabled() {
     });
     assert_eq!(log.stacks(), ["None hello", "Some(7) \\xff", "leaf"]);
 }
+
+/// Forms that a wrapper or a local of the expansion would stop from compiling.
+#[fdr_writer::instrument]
+#[expect(non_upper_case_globals)]
+mod delicate {
+    use std::future::ready;
+
+    const call: u8 = 1;
+
+    pub trait Future {}
+    impl Future for u8 {}
+
+    pub fn not_a_future() -> impl Future + Into<u8> {
+        call
+    }
+
+    pub fn recursive(depth: u8) -> impl std::future::Future<Output = u8> {
+        if depth > 0 { recursive(depth - 1) } else { ready(2) }
+    }
+
+    #[track_caller]
+    pub fn early(leaves: bool) -> impl std::future::Future<Output = u8> {
+        if leaves {
+            return ready(3);
+        }
+        ready(0)
+    }
+
+    pub async fn closure(limit: usize) -> impl Fn(&str) -> bool {
+        move |text| text.len() > limit
+    }
+}
+
+#[test]
+fn delicate_forms_compile_and_give_their_values() {
+    let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
+    let values = runtime.block_on(async {
+        [
+            delicate::recursive(2).await,
+            delicate::early(true).await,
+            delicate::closure(1).await("ab").into(),
+        ]
+    });
+    assert_eq!((delicate::not_a_future().into(), values), (1_u8, [2, 3, 1]));
+}
