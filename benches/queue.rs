@@ -17,10 +17,12 @@ const BUFFERS: u32 = 1024;
 
 /// The time of the slower of two threads that each take `steps` steps.
 fn contended(steps: u64, step: impl Fn(u64) -> u64 + Sync) -> Duration {
+    // Much longer than it takes a thread to wake, or the best round is one where they never meet.
+    const STRETCH: u32 = 20;
     let together = std::sync::Barrier::new(2);
     let run = || {
         together.wait();
-        time(steps, &step)
+        time(steps * u64::from(STRETCH), &step) / STRETCH
     };
     std::thread::scope(|scope| {
         let other = scope.spawn(run);

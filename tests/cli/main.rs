@@ -4,6 +4,7 @@ mod binary_info;
 mod cargo;
 mod cc;
 mod exports;
+mod fixtures;
 mod libs;
 mod names;
 mod programs;
