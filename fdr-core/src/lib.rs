@@ -21,6 +21,8 @@ pub mod record;
 pub mod slot;
 pub mod table;
 mod units;
+// Shared by libfdr and the reader, which depend on this exact version. No part of the API.
+#[doc(hidden)]
 pub mod xray;
 
 mod primitive {

@@ -26,7 +26,7 @@ static UNLOAD: extern "C" fn() = unload;
 
 extern "C" fn load() {
     crate::runtime::get();
-    crate::process::host::watch_forks();
+    crate::process::lifetime::watch_forks();
     if !FDR_SITES.is_empty() {
         let _errno = crate::os::sys::SavedErrno::new();
         // The host reports its own failures, and the program runs on.
@@ -39,7 +39,7 @@ extern "C" fn unload() {
     if !FDR_SITES.is_empty() {
         let _ = ask(Request::RemoveSites(&HOOKS));
     }
-    crate::process::host::close_after_destructors();
+    crate::process::lifetime::close_after_destructors();
 }
 
 /// Puts a hook in front of the panic hook, if the recording has the `on-panic` trigger.

@@ -11,6 +11,7 @@
 mod budget;
 pub mod call;
 pub mod host;
+pub mod lifetime;
 mod requests;
 mod session;
 mod sites;

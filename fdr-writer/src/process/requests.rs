@@ -12,7 +12,7 @@ use fdr_core::names::Glob;
 use fdr_core::table::Switch;
 use fdr_core::{Nanos, Ticks};
 
-use super::host::{self, SharedSink, lock};
+use super::host::{SharedSink, lock};
 use super::session::Session;
 use super::sites::Sites;
 use super::sources::{Setting, Sources};
@@ -37,7 +37,7 @@ pub unsafe extern "C" fn serve(request: &mut Request<'_>, mut reply: Output<'_>)
         Request::AddSites(hooks, start, len) => {
             // SAFETY: the caller's promise.
             let sites = Sites::new(hooks, unsafe { std::slice::from_raw_parts(*start, *len) });
-            host::pin();
+            super::lifetime::pin();
             let mut host = lock();
             host.sources.add(key(hooks), Box::new(sites));
             host.refresh(false);
@@ -52,7 +52,7 @@ pub unsafe extern "C" fn serve(request: &mut Request<'_>, mut reply: Output<'_>)
             Ok(0)
         }
         Request::Init(options) => {
-            host::pin();
+            super::lifetime::pin();
             let config =
                 Config::parse(&String::from_utf8_lossy(options.get())).and_then(Config::checked);
             config.and_then(|config| lock().init(config)).map(|handle| handle.0)
