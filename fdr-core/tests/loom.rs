@@ -70,10 +70,8 @@ fn exclusive_and_none_lost_over_laps() {
             left.sort_unstable();
             assert_eq!(left, Vec::from_iter(0..buffers as u32));
             // SAFETY: the other thread has ended.
-            assert_eq!(
-                cycles,
-                pool.buffers.iter().map(|uses| uses.with(|uses| unsafe { *uses })).sum()
-            );
+            let read = |uses: *const u32| unsafe { *uses };
+            assert_eq!(cycles, pool.buffers.iter().map(|uses| uses.with(read)).sum());
         });
     }
 }
