@@ -7,10 +7,10 @@ use super::*;
 #[test]
 fn patching_under_running_threads_changes_no_result() {
     let source = r#"#include <fdr.h>
-        static volatile int stop;
+        static volatile int stop, laps;
         KEEP long tail(long x) { return other(x); }
         static void *spin(void *unused) {
-          for (long n = 0; !stop; n++) CHECK(tail(work(n)) == n + 2);
+          for (long n = 0; !stop; n++, laps = n) CHECK(tail(work(n)) == n + 2);
           return unused;
         }
         int main(void) {
@@ -22,6 +22,8 @@ fn patching_under_running_threads_changes_no_result() {
               CHECK(fdr_disable("*") >= 5 && fdr_enable("w?rk") == 1 && fdr_enable("*") >= 5);
               CHECK(fdr_disable_function((fdr_function)tail) == FDR_OK && fdr_enable_function((fdr_function)tail) == FDR_OK);
             }
+            /* The others may not have been scheduled in this round yet. */
+            for (int seen = 0; seen < 10; seen++) for (int before = laps; laps == before;) sched_yield();
             CHECK(fdr_enable("nothing") == FDR_ERROR_NO_MATCH && fdr_finalize() == FDR_OK && fdr_flush_to("run.fdr") == FDR_OK);
           }
           stop = 1;
