@@ -17,6 +17,7 @@ pub mod buffer;
 pub mod header;
 pub mod names;
 pub mod queue;
+mod reason;
 pub mod record;
 pub mod slot;
 pub mod table;
@@ -33,6 +34,7 @@ mod primitive {
     pub(crate) use std::sync::atomic::AtomicU64;
 }
 
+pub use reason::Reason;
 pub use units::{FunctionId, Nanos, ParseError, TickRate, Ticks, parse_size};
 
 /// The text of a fixed-size field: its bytes up to the first zero.

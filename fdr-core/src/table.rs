@@ -87,7 +87,8 @@ pub struct Function {
     pub arguments: Span,
     /// A macro function's line, or zero.
     pub line: U32,
-    /// [`Function::ASYNC`] and the other flags. Bits from 16 up are the writer's own.
+    /// [`Function::ASYNC`] and the other flags. Bits 8 to 15 hold a [`Reason`](crate::Reason), and
+    /// bits from 16 up are the writer's own.
     pub flags: U32,
 }
 
