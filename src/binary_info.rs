@@ -6,6 +6,7 @@ use std::io::Read;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail};
+use fdr_core::names::demangle;
 use fdr_reader::text::{count, printable};
 use object::read::elf::{ElfFile64, ProgramHeader};
 use object::{LittleEndian, Object, ObjectKind, ObjectSection, ObjectSymbol};
@@ -54,8 +55,9 @@ fn describe(bytes: &[u8]) -> Result<Vec<String>> {
         return Ok(advice(&elf));
     }
 
-    let has_symbols = elf.symbol_table().is_some();
     let needs_patcher = lines.len() > usize::from(has_sites);
+    lines.extend(left_alone(bytes)?);
+    let has_symbols = elf.symbol_table().is_some();
     if elf.symbols().any(|symbol| symbol.is_definition() && symbol.name() == Ok("fdr_start")) {
         lines.push("libfdr is linked in".into());
     } else if needs_patcher && has_symbols && is_static(&elf) {
@@ -64,6 +66,20 @@ fn describe(bytes: &[u8]) -> Result<Vec<String>> {
     }
     if needs_patcher && !has_symbols {
         lines.push("it is stripped: only exported functions have their names in it".into());
+    }
+    Ok(lines)
+}
+
+/// The functions whose sleds will not be patched, under a line for each reason.
+fn left_alone(bytes: &[u8]) -> Result<Vec<String>> {
+    let mut functions = fdr_patch::left_alone(bytes)?;
+    functions.sort_by_key(|(_, reason)| *reason);
+    let mut lines = Vec::new();
+    for group in functions.chunk_by(|one, other| one.1 == other.1) {
+        lines.push(format!("{} left alone: {}", count(group.len() as u64, "function"), group[0].1));
+        for (symbol, _) in group {
+            lines.push(format!("  {}", printable(&demangle(symbol))));
+        }
     }
     Ok(lines)
 }

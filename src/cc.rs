@@ -69,6 +69,10 @@ pub fn run(args: Args) -> Result<ExitCode> {
 
     let libs = Libs::unpack()?;
     if args.xray && family == Family::Clang {
+        ensure!(
+            !line.patchable_entries,
+            "clang cannot make both XRay's sleds and -fpatchable-function-entry; remove that or --xray"
+        );
         // First, so that the user's -fno-xray-instrument overrides it.
         command.args(maybe_unused(vec!["-fxray-instrument".into()]));
     }
@@ -95,7 +99,10 @@ pub fn run(args: Args) -> Result<ExitCode> {
 
 fn clang_flags(args: &Args, compiler: &Compiler, line: &Line) -> Vec<OsString> {
     let mut flags = Vec::new();
-    if !line.hooks {
+    if line.patchable_entries && !line.hooks {
+        // Their NOPs take the place of the entry sled, and belong to another patcher.
+        flags.push("-finstrument-functions-after-inlining".into());
+    } else if !line.hooks {
         if !args.xray {
             flags.extend(["-fxray-instrument", "-fxray-instruction-threshold=1"].map(Into::into));
         }

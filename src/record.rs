@@ -92,7 +92,7 @@ fn finish_later(mut supervisor: Supervisor) {
 }
 
 fn summarize(supervisor: &Supervisor, child: &Child, is_gone: bool, quiet: bool) {
-    let summary = supervisor.summary();
+    let Some(summary) = supervisor.summary() else { return };
     let (lost, skipped) = (summary.totals.lost_events.get(), summary.totals.skipped_triggers.get());
     if summary.functions == 0 && is_gone {
         warn(format_args!("nothing was recorded: {}", child.why_unrecorded()));

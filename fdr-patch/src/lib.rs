@@ -5,9 +5,13 @@
 //!
 //! As a Rust library it offers only [`inspect`], which says what is instrumented in a file.
 
+mod arch;
 mod elf;
 
 pub use elf::{Error, Instrumentation, inspect};
+// For the `fdr` command, which depends on this exact version. No part of the API.
+#[doc(hidden)]
+pub use elf::{left_alone, program};
 
 #[cfg(all(feature = "runtime", recorder))]
 mod runtime;

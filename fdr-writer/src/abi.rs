@@ -2,7 +2,8 @@
 //!
 //! A Rust program holds one copy, and libfdr, preloaded by `fdr record`, holds another. To give one
 //! call tree, only one copy may run the recorder: the *host*. libfdr exports its [`Runtime`] as
-//! `fdr_runtime_v1`; a copy that finds that symbol uses it, and any other is its own host.
+//! `fdr_runtime_v1`, and a copy that finds that symbol uses it. Without libfdr, the first copy to start
+//! the recording that the environment asks for hosts those that are loaded later. Any other is its own host.
 //!
 //! The copies may come from different compilers and releases, so everything here is `repr(C)`, no
 //! allocation crosses it, and nothing in it may change: a later release adds `fdr_runtime_v2`.

@@ -58,13 +58,17 @@ pub use marked::expansion as __private;
 pub mod __internal {
     pub use crate::abi::{Bytes, Call, Runtime};
     pub use crate::arch::{
-        Trampolines, call_hook, call_preserving, entry_hook, exit_hook, general,
+        Trampolines, call_hook, call_preserving, entry_hook, exit_hook, general, use_static_tls,
     };
     pub use crate::log::functions::{FunctionInfo, ObjectFile};
-    pub use crate::os::{identity::trusted_variable, loaded, sys};
+    pub use crate::os::{identity::trusted_variable, loaded, mapping::Mapping, sys};
     pub use crate::outside::{LiveLog, Supervisor, wait_until_complete};
     pub use crate::process::call::{divert, slow};
-    pub use crate::process::host::{rescan, set_loader, unloading, with_sources};
+    pub use crate::process::host::{
+        give_up, notice_in_tree, rescan, set_loader, start_from_environment, unloading,
+        with_sources,
+    };
+    pub use crate::process::sharing::share_tls;
     pub use crate::process::sources::{Source, Sources};
     pub use crate::process::{RUNTIME, word};
     pub use crate::runtime::{get as runtime, is_host};

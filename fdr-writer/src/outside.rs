@@ -15,6 +15,7 @@ use crate::log::Log;
 use crate::log::dump::Part;
 use crate::log::functions::{Command, Demangle};
 use crate::os::identity::Owner;
+use crate::os::truncation;
 use crate::service::{Running, Service};
 use crate::sink::pattern::{Naming, Pattern};
 use crate::sink::{self, Sink, file, ticket};
@@ -55,12 +56,13 @@ impl Supervisor {
     /// Makes the log for the process `pid`, which is about to run `program`.
     pub fn create(options: &str, pid: u32, program: &Path) -> Result<Supervisor, Error> {
         let (config, naming) = (Config::parse(options)?.checked()?, Naming::new(pid, program));
+        truncation::survive();
         let sink::Opened { log, sink, .. } =
             sink::open(&config, &naming, sink::Opener::Supervisor)?;
         let log = &*Box::leak(Box::new(log));
         // No other process has the log yet.
-        log.control.supervised.store(1, Relaxed);
-        log.control.is_shared.store(1, Relaxed);
+        log.control().supervised.store(1, Relaxed);
+        log.control().is_shared.store(1, Relaxed);
         log.register_process(Owner::this_process());
         log.print_notices();
         let idle = Some(Service::new(log, &config, sink.as_deref(), &naming, true)?);
@@ -90,20 +92,22 @@ impl Supervisor {
         sink::is_last(self.log)
     }
 
-    /// What the recording has come to so far.
-    pub fn summary(&self) -> Summary {
+    /// What the recording has come to so far. Nothing if its log has been truncated.
+    pub fn summary(&self) -> Option<Summary> {
         let (counted, cleared) = self.log.counts();
-        Summary {
+        let summary = Summary {
             path: self.sink.as_ref().and_then(|sink| sink.path()),
             functions: self.log.objects().map(|object| object.len()).sum(),
             calls: counted.since(&cleared).0.iter().skip(2).sum(),
             totals: self.log.header().totals,
-        }
+        };
+        self.log.check_whole().ok().and(Some(summary))
     }
 
     /// Makes the last snapshots and dumps, and closes the log. Call it once the tree is gone.
     pub fn finish(&mut self, demangle: Demangle) -> Result<(), Error> {
         self.rest();
+        self.log.check_whole().cannot("close the log")?;
         self.idle.iter_mut().for_each(Service::finish);
         if self.log.objects().next().is_some() {
             self.log.notice_unmatched(&self.config, demangle);
@@ -124,6 +128,7 @@ fn current_file(path: &Path) -> PathBuf {
 impl LiveLog {
     /// Opens the live log of a recording to `path`. That takes the right to write the file.
     pub fn open(path: &Path) -> Result<LiveLog, Error> {
+        truncation::survive();
         let attach = |file: crate::os::sys::Descriptor| Log::attach(file.as_raw_fd());
         ticket::open(&current_file(path))
             .and_then(attach)
@@ -201,15 +206,8 @@ impl LiveLog {
             (true, Some(_)) => Command::Enable,
             (true, None) => Command::Resume,
         };
-        self.0
-            .command(command, glob.unwrap_or("*"), demangle)
-            .cannot("leave the command in the log")
-    }
-}
-
-impl Drop for LiveLog {
-    fn drop(&mut self) {
-        self.0.retire();
+        let matched = self.0.command(command, glob.unwrap_or("*"), demangle);
+        self.0.check_whole().and(matched).cannot("leave the command in the log")
     }
 }
 

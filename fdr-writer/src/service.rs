@@ -8,7 +8,6 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use fdr_core::header::Mode;
@@ -21,7 +20,8 @@ use crate::error::Context;
 use crate::log::Log;
 use crate::log::dump::{Part, Round};
 use crate::os::identity::Status;
-use crate::os::sys;
+use crate::os::worker::Worker;
+use crate::os::{sys, truncation};
 use crate::sink::pattern::{Naming, Pattern};
 use crate::sink::{Sink, file};
 
@@ -96,27 +96,16 @@ impl Service {
     }
 
     /// Runs the service on a new thread, which takes no signal.
-    pub fn start(mut self) -> io::Result<Running> {
+    pub fn start(self) -> io::Result<Running> {
         let (log, stop) = (self.log, Arc::new(AtomicBool::new(false)));
-        let stopping = Arc::clone(&stop);
-        let _blocked = sys::SignalsBlocked::all();
-        let thread = std::thread::Builder::new().name("fdr".into()).stack_size(256 << 10).spawn(
-            move || {
-                // Through libc, which leaves open the signal by which `setuid` reaches every thread.
-                // SAFETY: all ones is a valid set, which the call only reads.
-                unsafe {
-                    libc::pthread_sigmask(
-                        libc::SIG_SETMASK,
-                        [u64::MAX; 16].as_ptr().cast(),
-                        std::ptr::null_mut(),
-                    )
-                };
-                std::mem::forget(crate::arch::thread().enter_recorder());
-                self.run(&stopping);
-                self
-            },
-        )?;
-        Ok(Running { log, stop, thread, pid: sys::pid() })
+        let worker = Worker::start(c"fdr", (self, Arc::clone(&stop)), |(service, stop)| {
+            std::mem::forget(crate::arch::thread().enter_recorder());
+            if service.is_outside {
+                truncation::survive_in_this_thread();
+            }
+            service.run(stop);
+        })?;
+        Ok(Running { log, stop, worker })
     }
 
     fn run(&mut self, stop: &AtomicBool) {
@@ -232,27 +221,22 @@ impl Service {
 pub struct Running {
     log: &'static Log,
     stop: Arc<AtomicBool>,
-    thread: JoinHandle<Service>,
-    pid: u32,
+    worker: Worker<(Service, Arc<AtomicBool>)>,
 }
 
 impl Running {
-    /// Waits for the thread to end. Gives the service back, unless it panicked.
+    /// In a forked child, which does not have the thread.
+    pub fn abandon(self) {
+        self.worker.abandon();
+    }
+
+    /// Waits for the thread to end. Gives the service back, unless it panicked or this is a forked child.
     pub fn stop(self) -> Option<Service> {
-        // A child that was forked without the C library's handlers does not have the thread.
-        if self.pid != sys::pid() {
-            std::mem::forget(self.thread);
-            return None;
-        }
-        // SAFETY: takes nothing.
-        let me = unsafe { libc::pthread_self() } as usize;
-        // If the service thread was the process's last, it is the one that runs the exit handlers.
-        if std::os::unix::thread::JoinHandleExt::as_pthread_t(&self.thread) as usize == me {
-            return None;
-        }
-        self.stop.store(true, Relaxed);
-        self.log.ring_bell();
-        self.thread.join().ok()
+        let ask = || {
+            self.stop.store(true, Relaxed);
+            self.log.ring_bell();
+        };
+        self.worker.join(ask).map(|(service, _)| service)
     }
 }
 

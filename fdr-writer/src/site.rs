@@ -25,10 +25,13 @@ static LOAD: extern "C" fn() = load;
 static UNLOAD: extern "C" fn() = unload;
 
 extern "C" fn load() {
+    if crate::os::sys::is_foreign_libc() {
+        return;
+    }
     crate::runtime::get();
     crate::process::lifetime::watch_forks();
     if !FDR_SITES.is_empty() {
-        let _errno = crate::os::sys::SavedErrno::new();
+        let _state = crate::os::sys::ProgramState::save();
         // The host reports its own failures, and the program runs on.
         let _ = ask(Request::AddSites(&HOOKS, FDR_SITES.as_ptr(), FDR_SITES.len()));
     }
@@ -36,6 +39,9 @@ extern "C" fn load() {
 }
 
 extern "C" fn unload() {
+    if crate::os::sys::is_foreign_libc() {
+        return;
+    }
     if !FDR_SITES.is_empty() {
         let _ = ask(Request::RemoveSites(&HOOKS));
     }

@@ -36,9 +36,13 @@ impl Environment {
             let others = (!others.is_empty()).then(|| others.join(":".as_ref()));
             self.0.push(("LD_PRELOAD".into(), others));
         }
-        // A build script that uses the macro would record itself.
-        self.0.extend(["FDR_LOG", "FDR_OPTIONS"].map(|name| (name.into(), None)));
-        !ours.is_empty() || env::var_os("FDR_LOG").is_some_and(|ticket| !ticket.is_empty())
+        let is_recorded =
+            !ours.is_empty() || env::var_os("FDR_LOG").is_some_and(|ticket| !ticket.is_empty());
+        // A build script that uses the macro would record itself. An empty ticket keeps libfdr from
+        // putting the variables back.
+        self.0.push(("FDR_OPTIONS".into(), None));
+        self.0.push(("FDR_LOG".into(), is_recorded.then(OsString::new)));
+        is_recorded
     }
 
     /// Puts [`Step::Rustc`] before the user's `wrapper`.

@@ -41,6 +41,8 @@ pub struct Line {
     pub freestanding: bool,
     /// Has `-finstrument-functions`, whose calls are recorded without sleds.
     pub hooks: bool,
+    /// Has `-fpatchable-function-entry`.
+    pub patchable_entries: bool,
     /// Has `-pg`.
     pub gprof: bool,
     /// The flags that choose the target.
@@ -79,6 +81,9 @@ impl Line {
                 "-target" => line.target.extend([word].into_iter().chain(words.next())),
                 "-x" => language = words.next().unwrap_or_default(),
                 _ if TAKES_VALUE.split(' ').any(|option| option == word) => drop(words.next()),
+                _ if word.starts_with("-fpatchable-function-entry=") => {
+                    line.patchable_entries = true
+                }
                 _ if word.starts_with("--target=") => line.target.push(word),
                 _ if word.starts_with("-specs=") => line.specs.push(word),
                 _ if word.starts_with("-x") => language = word[2..].into(),

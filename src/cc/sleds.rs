@@ -58,6 +58,13 @@ impl Line<'_> {
         self.words().next().filter(|word| is_statement && !word.starts_with('.'))
     }
 
+    /// Whether one of the operands has this symbol, and not just a longer name that holds it.
+    fn names(&self, symbol: &str) -> bool {
+        let is_in_name = |c: char| c.is_alphanumeric() || "_.$".contains(c) || !c.is_ascii();
+        // AT&T syntax puts `$` before an immediate.
+        self.code.split(|c| !is_in_name(c)).any(|name| name.trim_start_matches('$') == symbol)
+    }
+
     /// Whether this is `mnemonic %r10` in either syntax.
     fn on_r10(&self, mnemonic: &str) -> bool {
         self.code.starts_with(mnemonic) && self.code.ends_with("r10")
@@ -119,7 +126,7 @@ fn function_labels(lines: &[Line]) -> Vec<usize> {
 
 /// Marks the entry hook, and returns whether there is one.
 fn mark_entry(function: &mut [Line]) -> bool {
-    let names_hook = |line: &Line| line.mnemonic().is_some() && line.code.contains("__fentry__");
+    let names_hook = |line: &Line| line.mnemonic().is_some() && line.names("__fentry__");
     let Some(named) = function.iter().position(names_hook) else { return false };
     let is_call = |line: &Line| line.mnemonic() == Some("call");
     let Some(last) = (named..function.len()).take(LONGEST_HOOK).find(|&at| is_call(&function[at]))
@@ -143,7 +150,7 @@ fn mark_entry(function: &mut [Line]) -> bool {
 
 fn mark_exits(function: &mut [Line]) {
     for at in 0..function.len() {
-        if !function[at].code.ends_with("__return__") || function[at].mnemonic() != Some("call") {
+        if !function[at].words().eq(["call", "__return__"]) {
             continue;
         }
         let is = |at: usize, words: &[&str]| {

@@ -15,6 +15,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use fdr_patch::program::{ADDED, ASAN_OPTION, Program, WAS};
 use fdr_writer::__internal::sys::warn;
 use fdr_writer::__internal::{VARIABLE, pass_on};
 use nix::errno::Errno;
@@ -35,14 +36,21 @@ fn passed_on() -> impl Iterator<Item = i32> {
 
 /// Whether `fdr` was started with SIGPIPE ignored. Written before any thread exists.
 static IGNORED_SIGPIPE: AtomicBool = AtomicBool::new(false);
+/// Whether it was started with stdin, stdout and stderr closed. Written at the same time.
+static CLOSED: [AtomicBool; 3] = [const { AtomicBool::new(false) }; _];
 
-/// Rust's start-up code ignores SIGPIPE, so only a constructor sees how it was.
+/// Rust's start-up code ignores SIGPIPE and opens /dev/null for those, so only a constructor sees how
+/// they were.
 #[used]
 #[unsafe(link_section = ".init_array")]
-static NOTE_SIGPIPE: extern "C" fn() = {
+static NOTE_START: extern "C" fn() = {
     extern "C" fn note() {
         IGNORED_SIGPIPE
             .store(matches!(set(Signal::SIGPIPE, SigHandler::SigIgn), SigHandler::SigIgn), Relaxed);
+        for (descriptor, is_closed) in (0..).zip(&CLOSED) {
+            // SAFETY: takes only numbers.
+            is_closed.store(unsafe { libc::fcntl(descriptor, libc::F_GETFD) } < 0, Relaxed);
+        }
     }
     note
 };
@@ -136,7 +144,7 @@ impl Child {
                 ForkResult::Child => {
                     drop((go, failure));
                     set(Signal::SIGCHLD, on_child);
-                    let error = exec(command, library, wait, mask);
+                    let error = exec(command, &program, library, wait, mask);
                     // If the parent is gone there is nobody to tell.
                     let _ = (&failed).write(b"!");
                     std::process::exit(Unrunnable(command[0].clone(), error).code().into());
@@ -227,15 +235,36 @@ impl Child {
             }
             _ => format!(
                 "neither {program} nor anything that it ran is instrumented; build C and C++ with `fdr cc`, \
-                 and Rust with `fdr cargo` or #[fdr_writer::instrument] (`fdr info FILE` checks one), \
-                 and let children keep LD_PRELOAD and {VARIABLE}"
+                 and Rust with `fdr cargo` or #[fdr_writer::instrument] (`fdr info FILE` checks one)"
             ),
         }
     }
 }
 
+/// libfdr does the same for the programs that a recorded one starts, and undoes it in this one.
+fn allow_preload_before_asan(command: &mut Command, program: &Path) {
+    const NAME: &str = "ASAN_OPTIONS";
+    // SAFETY: a program that changes while it is started is wrecked in any case.
+    let file = std::fs::File::open(program).and_then(|file| unsafe { memmap2::Mmap::map(&file) });
+    if !file.is_ok_and(|file| Program::of(&file).has_shared_asan) {
+        return;
+    }
+    match std::env::var_os(NAME) {
+        Some(own) => command
+            .env(NAME, [ASAN_OPTION.as_ref(), &*own].join(OsStr::new(":")))
+            .env(format!("{WAS}{NAME}"), own),
+        None => command.env(NAME, ASAN_OPTION).env(format!("{ADDED}{NAME}"), ""),
+    };
+}
+
 /// Runs in the child. Returns only if the program could not be started.
-fn exec(command: &[OsString], library: &Path, mut wait: PipeReader, mask: SigSet) -> io::Error {
+fn exec(
+    command: &[OsString],
+    path: &Path,
+    library: &Path,
+    mut wait: PipeReader,
+    mask: SigSet,
+) -> io::Error {
     let mut message = Vec::new();
     let Some(log) = wait.read_to_end(&mut message).ok().and_then(|_| message.strip_suffix(b"\0"))
     else {
@@ -254,6 +283,7 @@ fn exec(command: &[OsString], library: &Path, mut wait: PipeReader, mask: SigSet
                 ]);
             }
             program.env(VARIABLE, ticket).env("LD_PRELOAD", preload);
+            allow_preload_before_asan(&mut program, path);
         }
         Some(Err(error)) => {
             warn(format_args!("cannot open the log: {error}; the program runs unrecorded"))
@@ -265,6 +295,12 @@ fn exec(command: &[OsString], library: &Path, mut wait: PipeReader, mask: SigSet
             Signal::SIGPIPE,
             if IGNORED_SIGPIPE.load(Relaxed) { SigHandler::SigIgn } else { SigHandler::SigDfl },
         );
+        for (descriptor, is_closed) in (0..).zip(&CLOSED) {
+            if is_closed.load(Relaxed) {
+                // SAFETY: takes only numbers.
+                unsafe { libc::fcntl(descriptor, libc::F_SETFD, libc::FD_CLOEXEC) };
+            }
+        }
         Ok(mask.thread_set_mask()?)
     };
     // SAFETY: `exec` does not fork, so the closure runs in this process as any other code does.

@@ -1,5 +1,5 @@
 // Every general register and xmm0-15 survive each kind of sled, and the flags survive a tail sled,
-// where a conditional jump may follow. The sleds are written out, so that nothing else is between.
+// where code that reads them follows. The sleds are written out, so that nothing else is between.
 // expect: returns=50000 jumps=100000
 // stdout: wrong=0
 // status: 0

@@ -3,6 +3,7 @@
 //! They have no table, so each function's code is searched for a reference to the entry hook. That
 //! keeps start-up code and uninstrumented files out of the coverage.
 
+use std::collections::HashSet;
 use std::ops::Range;
 
 use object::{
@@ -41,14 +42,27 @@ fn targets(elf: &Elf<'_>) -> Vec<u64> {
         .filter(|(_, relocation)| relocation.target() == RelocationTarget::Symbol(imported.index()))
         .map(|(slot, _)| slot)
         .collect();
-    let tables =
-        elf.sections().filter(|section| section.name().is_ok_and(|name| name.starts_with(".plt")));
+    let stubs = stubs(elf, &slots).into_iter().map(|(stub, _)| stub);
+    slots.iter().copied().chain(stubs).collect()
+}
+
+/// The stubs of the PLT that jump through one of `slots`, each with its slot.
+fn stubs(elf: &Elf<'_>, slots: &[u64]) -> Vec<(u64, u64)> {
+    let slots: HashSet<u64> = slots.iter().copied().collect();
+    let is_table = |name: &str| name.starts_with(".plt") || name == ".iplt";
+    let tables = elf.sections().filter(|section| section.name().is_ok_and(is_table));
     let jumps = tables
         .flat_map(|section| references(section.data().unwrap_or_default(), section.address()));
     // A stub is 8 or 16 bytes, aligned, and has its jump's displacement in the first 8.
-    let stubs: Vec<u64> =
-        jumps.filter(|(_, target)| slots.contains(target)).map(|(at, _)| at & !7).collect();
-    [slots, stubs].concat()
+    jumps.filter(|(_, slot)| slots.contains(slot)).map(|(at, slot)| (at & !7, slot)).collect()
+}
+
+/// The stubs that stand for the file's own indirect functions, each with the slot that the loader fills
+/// with the chosen one.
+#[cfg(feature = "runtime")]
+pub fn resolved_stubs(elf: &Elf<'_>) -> Vec<(u64, u64)> {
+    let resolved = super::contents::relocations(elf, object::elf::R_X86_64_IRELATIVE);
+    stubs(elf, &resolved.map(|(slot, _)| slot).collect::<Vec<_>>())
 }
 
 /// Every function's addresses: from the symbols or, in a stripped file, from the unwinder's index.

@@ -22,6 +22,10 @@ impl Kind {
         matches!(self, Kind::Entry | Kind::EntryWithArgument)
     }
 
+    pub fn is_exit(self) -> bool {
+        matches!(self, Kind::Exit | Kind::Tail)
+    }
+
     pub fn is_event(self) -> bool {
         matches!(self, Kind::CustomEvent | Kind::TypedEvent)
     }
@@ -29,7 +33,6 @@ impl Kind {
 
 /// A place in the code that can be patched.
 #[derive(Clone, Copy, Debug)]
-#[cfg_attr(not(feature = "runtime"), expect(dead_code))]
 pub struct Sled {
     pub address: u64,
     pub function: u64,
@@ -79,4 +82,11 @@ pub fn functions(sleds: &[Sled]) -> impl Iterator<Item = &[Sled]> {
 /// Whether a function's calls can be recorded. One without an entry sled has only events.
 pub fn has_entry(sleds: &[Sled]) -> bool {
     sleds.iter().any(|sled| sled.kind.is_entry())
+}
+
+/// The sleds that lie in the file's code. A linker may keep the entry of code that it has discarded.
+pub fn in_code(elf: &Elf<'_>, mut sleds: Vec<Sled>) -> Vec<Sled> {
+    let contents = super::contents::Contents::new(elf);
+    sleds.retain(|sled| contents.offset_of_code(sled.address).is_some());
+    sleds
 }

@@ -1,8 +1,11 @@
 //! What an ELF file says about its instrumented functions. Addresses here are the file's own.
 
+pub(crate) mod contents;
+#[cfg(feature = "runtime")]
+pub(crate) mod early;
 pub(crate) mod hooked;
 pub(crate) mod map;
-#[cfg(feature = "runtime")]
+pub mod program;
 pub(crate) mod symbols;
 
 use object::Object;
@@ -47,6 +50,31 @@ pub(crate) fn parse(file: &[u8]) -> Result<Elf<'_>, Error> {
         object::Architecture::X86_64 => Ok(elf),
         other => Err(Error::NotElf(format!("it is for {other:?}"))),
     }
+}
+
+/// Whether it is an executable that runs without the dynamic linker.
+#[cfg(feature = "runtime")]
+pub(crate) fn is_static(elf: &Elf<'_>) -> bool {
+    use object::read::elf::ProgramHeader;
+    let mut headers = elf.elf_program_headers().iter();
+    elf.entry() != 0 && !headers.any(|header| header.p_type(elf.endian()) == object::elf::PT_INTERP)
+}
+
+/// The symbols of a linked file's functions that have sleds and cannot be patched safely, each with
+/// its reason. A function without a symbol goes by its address.
+pub fn left_alone(file: &[u8]) -> Result<Vec<(String, fdr_core::Reason)>, Error> {
+    let elf = parse(file)?;
+    let sleds = map::Table::of(&elf).map(|table| table.sleds()).transpose()?.unwrap_or_default();
+    let sleds = map::in_code(&elf, sleds);
+    let plans = crate::arch::plan::plans(&elf, &sleds);
+    let (addresses, reasons): (Vec<u64>, Vec<_>) = (map::functions(&sleds).zip(plans))
+        .filter_map(|(own, plan)| Some((own[0].function, plan.err()?)))
+        .unzip();
+    let name = |(symbol, address): (&[u8], u64)| match symbol {
+        [] => format!("{address:#x}"),
+        symbol => String::from_utf8_lossy(symbol).into_owned(),
+    };
+    Ok(symbols::names(&elf, &addresses).into_iter().zip(addresses).map(name).zip(reasons).collect())
 }
 
 /// Says what is instrumented in a linked file, given its bytes.

@@ -7,7 +7,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use fdr_writer::__internal::{self as writer, Bytes, sys::SavedErrno};
+use fdr_writer::__internal::{self as writer, Bytes, sys::ProgramState};
 use fdr_writer::{ErrorKind, Finalized, Recorder, Snapshot};
 
 use super::event;
@@ -34,7 +34,7 @@ impl From<fdr_writer::Error> for Failure {
 
 /// Runs the body of a function that returns a count or an error code.
 fn count(body: impl FnOnce() -> Result<usize, Failure>) -> c_int {
-    let _errno = SavedErrno::new();
+    let _state = ProgramState::save();
     body().map_or_else(
         |Failure(kind, message)| {
             MESSAGE
@@ -161,7 +161,7 @@ pub unsafe extern "C" fn fdr_flush_to_writer(write: WriteFn, context: *mut c_voi
 
 #[unsafe(no_mangle)]
 pub extern "C" fn fdr_close() {
-    let _errno = SavedErrno::new();
+    let _state = ProgramState::save();
     let closed = std::mem::take(&mut *recording());
     drop(closed);
 }
@@ -183,7 +183,7 @@ pub extern "C" fn fdr_dump() -> c_int {
 
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn fdr_path(buffer: *mut c_char, size: usize) -> usize {
-    let _errno = SavedErrno::new();
+    let _state = ProgramState::save();
     let path = fdr_writer::path().unwrap_or_default();
     let path = path.as_os_str().as_bytes();
     if let Some(room) = size.checked_sub(1).filter(|_| !buffer.is_null()) {

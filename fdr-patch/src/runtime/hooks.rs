@@ -14,7 +14,7 @@ use fdr_writer::__internal::{FunctionInfo, ObjectFile, Source, entry_hook, exit_
 use object::{Object as _, ObjectSymbol};
 
 use super::loader::Image;
-use crate::elf::{Elf, hooked, symbols};
+use crate::elf::{Elf, hooked};
 
 /// An open-addressed table from a function's address to its site word.
 struct Table {
@@ -152,6 +152,16 @@ impl Hooked {
                     .map(|index| (*stub, index)),
             );
         }
+        // A function with `target_clones` passes the address of the stub that leads to its chosen clone.
+        for (stub, slot) in hooked::resolved_stubs(elf) {
+            let [stub, slot] = [stub, slot].map(|at| image.loaded.bias.wrapping_add(at as usize));
+            if image.loaded.segment(slot..slot + size_of::<usize>()).is_some() {
+                // SAFETY: the slot is loaded, and the loader has filled it in.
+                let chosen = unsafe { (slot as *const usize).read_unaligned() };
+                let chosen = chosen.wrapping_sub(image.loaded.bias) as u64;
+                entries.extend(addresses.binary_search(&chosen).map(|index| (stub, index)));
+            }
+        }
         Some(Hooked {
             image: Arc::clone(image),
             file: image.loaded.file(Object::HOOKS),
@@ -171,7 +181,9 @@ impl Source for Hooked {
     }
 
     fn describe(&self, add: &mut dyn FnMut(&[FunctionInfo<'_>])) {
-        self.image.elf().inspect(|elf| add(&symbols::describe(elf, &self.addresses)));
+        if let Some(elf) = self.image.elf() {
+            add(&super::describe::functions(&elf, &self.addresses, self.image.is_late));
+        }
     }
 
     fn index_at(&self, address: usize) -> Option<usize> {

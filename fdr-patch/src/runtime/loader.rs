@@ -5,6 +5,7 @@
 //! and a library needs nothing of ours linked in.
 
 use std::ffi::{c_int, c_void};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, Once, PoisonError};
 
 use fdr_writer::__internal::loaded::{self, Loaded};
@@ -13,6 +14,7 @@ use memmap2::Mmap;
 use object::Object;
 
 use super::hooks::{self, Hooked};
+use super::next::Next;
 use super::sleds::Sleds;
 use super::xray;
 use crate::elf::{self, Elf};
@@ -20,17 +22,22 @@ use crate::elf::{self, Elf};
 /// A loaded object with its file.
 pub struct Image {
     pub loaded: Loaded,
+    /// Its constructors, and anything else, may have run before it was found.
+    pub is_late: bool,
     file: Mmap,
 }
 
 impl Image {
-    fn open(loaded: &Loaded) -> Option<Image> {
+    fn open(loaded: &Loaded, is_first_scan: bool) -> Option<Image> {
         let file = std::fs::File::open(loaded.openable()).ok()?;
         // SAFETY: a file that is loaded cannot change without wrecking the program as well.
-        let image = Image { loaded: loaded.clone(), file: unsafe { Mmap::map(&file) }.ok()? };
+        let file = unsafe { Mmap::map(&file) }.ok()?;
+        let elf = elf::parse(&file).ok()?;
         // A new version may have been renamed over the one that is loaded.
-        let is_same = image.elf()?.build_id().ok()?.unwrap_or_default() == loaded.build_id;
-        is_same.then_some(image)
+        let is_same = elf.build_id().ok()?.unwrap_or_default() == loaded.build_id;
+        let announces = |symbol| object::ObjectSymbol::name_bytes(&symbol) == Ok(b"__gmon_start__");
+        let is_late = !is_first_scan && !elf.dynamic_symbols().any(announces);
+        is_same.then(|| Image { loaded: loaded.clone(), is_late, file })
     }
 
     pub fn elf(&self) -> Option<Elf<'_>> {
@@ -80,10 +87,11 @@ fn scan(sources: &mut Sources) {
         }
         stays
     });
+    let is_first_scan = loader.known.is_empty();
     for loaded in all {
         if !loader.known.iter().any(|known| is_same(&known.loaded, &loaded)) {
             loader.next_key += 2;
-            let first_sled = Image::open(&loaded)
+            let first_sled = Image::open(&loaded, is_first_scan)
                 .and_then(|image| add(Arc::new(image), loader.next_key, sources));
             loader.known.push(Known { loaded, key: loader.next_key, first_sled });
         }
@@ -104,6 +112,9 @@ fn add(image: Arc<Image>, key: u64, sources: &mut Sources) -> Option<usize> {
     });
     let sleds = sleds.ok()??;
     let first = sleds.first_entry();
+    if let Some(code) = sleds.shared_with_xray() {
+        super::handover::watch(code, key);
+    }
     sources.add(
         key,
         if xray::is_linked() { Box::new(xray::Gated::new(sleds)) } else { Box::new(sleds) },
@@ -121,24 +132,44 @@ pub extern "C" fn fdr_start() {
 #[inline(never)]
 pub extern "C" fn start() {
     static STARTED: Once = Once::new();
-    // Outside the `Once`, since this takes the loader's lock, under which we may also be called.
+    if sys::is_foreign_libc() {
+        return;
+    }
+    // Outside the `Once`, since these take the loader's lock, under which we may also be called.
     let is_host = writer::is_host();
-    super::unwind::next_finder();
+    if !STARTED.is_completed() {
+        super::handover::MPROTECT.find();
+        super::clone::CLONE.find();
+        super::exec::prepare();
+    }
     STARTED.call_once(|| {
-        let _errno = sys::SavedErrno::new();
-        // SAFETY: this comes before the recorder's own handlers of `fork`, so it locks the allocator
-        // after they have allocated and unlocks it before they do.
-        unsafe { dlmalloc::enable_alloc_after_fork() };
+        let offset;
+        // SAFETY: reads a constant that the loader has filled in, which is what the call asks for.
+        unsafe {
+            std::arch::asm!("mov {}, [rip + fdr_thread@GOTTPOFF]", out(reg) offset, options(nostack, nomem));
+            writer::use_static_tls(offset);
+        }
         if is_host {
             writer::set_loader(scan, fdr_core::names::demangle);
         }
     });
+    // Only keeps later calls out.
+    static HAS_ENVIRONMENT: AtomicBool = AtomicBool::new(false);
+    if !HAS_ENVIRONMENT.swap(true, Relaxed) {
+        // SAFETY: additions mean that we were preloaded, and then this is before any constructor.
+        unsafe { super::environment::take_over(is_host) };
+    }
     writer::rescan();
 }
 
 #[used]
 #[unsafe(link_section = ".init_array.00099")]
 static CONSTRUCTOR: extern "C" fn() = start;
+
+/// A library that was linked with `-nostartfiles` calls nothing of ours, and may not be known yet.
+#[used]
+#[unsafe(link_section = ".fini_array.00101")]
+static DESTRUCTOR: extern "C" fn() = start;
 
 /// Called by each object that is loaded, before its constructors.
 #[unsafe(no_mangle)]
@@ -159,10 +190,12 @@ pub extern "C" fn __asan_default_options() -> *const std::ffi::c_char {
 /// As for `dlclose`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn dlclose(handle: *mut c_void) -> c_int {
-    // SAFETY: the next definition of this symbol has this type.
-    let next: Option<unsafe extern "C" fn(*mut c_void) -> c_int> =
-        unsafe { std::mem::transmute(libc::dlsym(libc::RTLD_NEXT, c"dlclose".as_ptr())) };
+    static NEXT: Next<unsafe extern "C" fn(*mut c_void) -> c_int> = Next::new(c"dlclose");
     // A static program has no next one, and a library may always stay loaded.
+    let Some(next) = NEXT.find() else { return 0 };
+    super::unwind::forget_finder();
     // SAFETY: the caller's promise.
-    next.map_or(0, |next| writer::unloading(|| unsafe { next(handle) }))
+    let result = writer::unloading(|| unsafe { next(handle) });
+    super::unwind::forget_finder();
+    result
 }

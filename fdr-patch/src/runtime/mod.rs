@@ -1,19 +1,27 @@
 //! libfdr: what runs inside a C, C++ or Rust program to record its sleds and hooks.
 
 mod api;
+mod clone;
 mod code;
+mod describe;
+mod environment;
 mod event;
+mod exec;
+mod exports;
+mod handover;
+mod heap;
 mod hooks;
 mod island;
 mod loader;
+mod next;
 mod sled;
 mod sleds;
+mod stub;
 mod unwind;
 mod xray;
 
-/// libfdr never calls the program's `malloc`, which may be instrumented, or not ready yet.
 #[global_allocator]
-static ALLOCATOR: dlmalloc::GlobalDlmalloc = dlmalloc::GlobalDlmalloc;
+static ALLOCATOR: heap::Heap = heap::Heap::new();
 
 /// Other copies of `fdr-writer` in the process find this, and record through it.
 #[unsafe(export_name = "fdr_runtime_v1")]

@@ -4,10 +4,10 @@
 //!                 0  1  2  3  4  5  6  7  8  9  10
 //! entry, tail     eb 09 66 0f 1f 84 00 00 02 00 00   as compiled: a jump over a NOP
 //!   on            40 a9 -site word- e8 ---rel32---   test eax, word; call trampoline
-//!   on            eb 04 -site word- e8 ---rel32---   the same where the flags are live
 //!   off           66 66 2e 0f 1f 84 e8 ---rel32---   one NOP
 //! exit            c3 2e 66 0f 1f 84 00 00 02 00 00   as compiled: ret
 //!   on            a9 -site word- e8 ---rel32--- c3   test eax, word; call trampoline; ret
+//! any, on         e9 ---rel32---                     jmp stub, where that is not safe in place
 //! ```
 //!
 //! A patched sled changes no register and not the stack pointer, so unwinders and debuggers stay
@@ -15,18 +15,20 @@
 //! change once they are written: in the NOP they serve as its address operand.
 
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicU8, AtomicU16};
+use std::sync::atomic::{AtomicU8, AtomicU16, AtomicU64};
 
-use fdr_writer::__internal::{Trampolines, word};
+use fdr_writer::__internal::word;
 
+use crate::arch::SLED_LEN as LEN;
+use crate::arch::plan::Redirect;
 use crate::elf::map::Kind;
 
-pub const LEN: usize = 11;
 pub type Bytes = [u8; LEN];
 
 const JUMP_OVER: [u8; 2] = [0xeb, 0x09];
 const NOP: [u8; 6] = [0x66, 0x66, 0x2e, 0x0f, 0x1f, 0x84];
 const RET: u8 = 0xc3;
+const JUMP: u8 = 0xe9;
 const CALL: u8 = 0xe8;
 const TEST: u8 = 0xa9;
 
@@ -64,6 +66,27 @@ pub fn call(end: usize, target: usize) -> [u8; 5] {
     [CALL, a, b, c, d]
 }
 
+/// A jump to `target` that ends at `end`.
+pub fn jump(end: usize, target: usize) -> [u8; 5] {
+    let [_, a, b, c, d] = call(end, target);
+    [JUMP, a, b, c, d]
+}
+
+/// Sends a loop's jump past the entry sled, unless someone has changed that jump.
+///
+/// # Safety
+///
+/// `address` must be that of the redirect's word in this process, and writable.
+pub unsafe fn redirect(address: usize, redirect: &Redirect) {
+    // SAFETY: the caller's promise. The word is aligned.
+    let word = unsafe { AtomicU64::from_ptr(address as *mut u64) };
+    let change = |now: u64| {
+        (now & redirect.mask == redirect.before).then_some(now ^ redirect.before ^ redirect.after)
+    };
+    // Ordered by `synchronize_cores`. It fails if the change has been made before.
+    let _ = word.fetch_update(Relaxed, Relaxed, change);
+}
+
 /// Whether the entry sled at `address` has never been patched.
 ///
 /// # Safety
@@ -74,14 +97,32 @@ pub unsafe fn is_as_compiled(address: usize) -> bool {
     matches!(load(unsafe { code(address, LEN) }), [0xeb, 0x09, _, _, _, _, 0])
 }
 
-/// Whether `now` is a sled of this kind as a compiler, XRay's runtime or we leave it. A debugger's
-/// breakpoint is none of these, and would put back a stale byte when it is removed.
+/// Whether the sled is one that XRay's own runtime has patched.
+pub fn is_xrays(now: &Bytes) -> bool {
+    now.starts_with(&[0x41, 0xba])
+}
+
+/// Whether `now` is a sled of this kind as a compiler or we leave it. A debugger's breakpoint is
+/// neither, and would put back a stale byte when it is removed.
 pub fn is_known(kind: Kind, now: &Bytes) -> bool {
     match now {
-        [0x41, 0xba, ..] => true,
+        [JUMP, ..] => true,
         [RET | TEST, ..] => kind == Kind::Exit,
-        [0xeb, 0x09 | 0x04, ..] | [0x40, TEST, ..] | [0x66, 0x66, ..] => kind != Kind::Exit,
+        [0xeb, 0x09, ..] | [0x40, TEST, ..] | [0x66, 0x66, ..] => kind != Kind::Exit,
         _ => false,
+    }
+}
+
+/// Makes a sled skip itself, as it does when compiled.
+///
+/// # Safety
+///
+/// `sled` must be a sled of this kind, writable and at an even address.
+pub unsafe fn make_idle(kind: Kind, sled: &[AtomicU8]) {
+    match (kind, sled.first()) {
+        (Kind::Exit, Some(first)) => first.store(RET, Relaxed),
+        // SAFETY: the caller's promise.
+        _ => unsafe { store_head(sled, JUMP_OVER) },
     }
 }
 
@@ -92,44 +133,39 @@ pub struct Change {
 }
 
 impl Change {
-    /// For the sled at `address`, with the site word `site` or zero. `code` runs on past the sled.
-    pub fn new(
+    /// For a sled at `address` that itself calls `trampoline` with the word `site`, unless that is zero.
+    pub fn in_place(
         kind: Kind,
         address: usize,
-        code: &[AtomicU8],
+        now: Bytes,
         site: u32,
-        trampolines: &Trampolines,
+        trampoline: usize,
     ) -> Change {
-        let now: Bytes = load(code);
-        let site =
-            if kind == Kind::EntryWithArgument && site != 0 { site | word::ARGUMENT } else { site };
-        let [a, b, c, d] = site.to_le_bytes();
-        if kind == Kind::Exit {
-            let [e, f, g, h, i] = call(address + LEN - 1, trampolines.exit);
-            let mut wanted = if site == 0 { now } else { [TEST, a, b, c, d, e, f, g, h, i, RET] };
-            wanted[0] = if site == 0 { RET } else { TEST };
-            return Change { kind, wanted };
+        let mut wanted = now;
+        if kind != Kind::Exit {
+            let [a, b, c, d] = site.to_le_bytes();
+            wanted[..6].copy_from_slice(&if site == 0 { NOP } else { [0x40, TEST, a, b, c, d] });
+            wanted[6..].copy_from_slice(&call(address + LEN, trampoline));
+        } else if site == 0 {
+            wanted[0] = RET;
+        } else {
+            wanted[0] = TEST;
+            wanted[1..5].copy_from_slice(&site.to_le_bytes());
+            wanted[5..10].copy_from_slice(&call(address + LEN - 1, trampoline));
+            wanted[10] = RET;
         }
-        let (target, keeps_flags) = match load(code.get(LEN..).unwrap_or_default()) {
-            _ if kind.is_entry() => (trampolines.entry, false),
-            [RET, _, _] | [0xf3, RET, _] => (trampolines.exit, false),
-            [0xe9 | 0xeb, _, _]
-            | [0xff, _, _]
-            | [0x3e | 0x40..=0x4f, 0xff, _]
-            | [0x3e, 0x40..=0x4f, 0xff] => (trampolines.tail, false),
-            // clang 14 puts the sled before a jump that may not be taken.
-            [jump @ 0x70..=0x7f, _, _] | [0x0f, jump @ 0x80..=0x8f, _] => {
-                (trampolines.tail_if(jump), true)
-            }
-            _ => (trampolines.tail_keeping_flags, true),
-        };
-        let front = match (site, keeps_flags) {
-            (0, _) => NOP,
-            (_, true) => [0xeb, 0x04, a, b, c, d],
-            (_, false) => [0x40, TEST, a, b, c, d],
-        };
-        let ([a, b, c, d, e, f], [g, h, i, j, k]) = (front, call(address + LEN, target));
-        Change { kind, wanted: [a, b, c, d, e, f, g, h, i, j, k] }
+        Change { kind, wanted }
+    }
+
+    /// For a sled at `address` that jumps to `stub` while it is on. No thread is ever inside it.
+    pub fn by_stub(kind: Kind, address: usize, now: Bytes, stub: Option<usize>) -> Change {
+        let mut wanted = now;
+        match stub {
+            Some(stub) => wanted[..5].copy_from_slice(&jump(address + 5, stub)),
+            None if kind == Kind::Exit => wanted[0] = RET,
+            None => wanted[..6].copy_from_slice(&NOP),
+        }
+        Change { kind, wanted }
     }
 
     /// Carries out one of the four steps. Every core must be synchronized between two of them.
@@ -142,29 +178,25 @@ impl Change {
     /// `sled` must be this sled, writable and at an even address.
     pub unsafe fn step(&self, step: usize, sled: &[AtomicU8]) {
         let wanted = &self.wanted;
-        let store = |index: usize| {
-            sled.get(index)
-                .zip(wanted.get(index))
-                .into_iter()
-                .for_each(|(to, from)| to.store(*from, Relaxed))
-        };
-        if self.kind == Kind::Exit {
-            match step {
-                0 => sled.iter().take(1).for_each(|first| first.store(RET, Relaxed)),
-                1 => (1..LEN).for_each(store),
-                3 => store(0),
-                _ => {}
+        let store = |indices: std::ops::Range<usize>| {
+            for (to, from) in sled.iter().zip(wanted).take(indices.end).skip(indices.start) {
+                to.store(*from, Relaxed);
             }
-            return;
-        }
+        };
         let top_first = wanted[5] == NOP[5];
         match step {
             // SAFETY: the caller's promise.
-            0 => unsafe { store_head(sled, JUMP_OVER) },
+            0 => unsafe { make_idle(self.kind, sled) },
+            1 if self.kind == Kind::Exit => store(1..LEN),
+            3 if self.kind == Kind::Exit => store(0..1),
+            _ if self.kind == Kind::Exit => {}
             // SAFETY: the caller's promise.
             3 => unsafe { store_head(sled, [wanted[0], wanted[1]]) },
-            _ if (step == 1) == top_first => store(5),
-            _ => (2..LEN).filter(|&index| index != 5).for_each(store),
+            _ if (step == 1) == top_first => store(5..6),
+            _ => {
+                store(2..5);
+                store(6..LEN);
+            }
         }
     }
 }

@@ -14,41 +14,39 @@ use std::arch::{asm, global_asm};
 use std::ffi::c_void;
 use std::mem::offset_of;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicIsize, AtomicPtr, AtomicU8, AtomicU32, AtomicUsize};
+use std::sync::atomic::{AtomicIsize, AtomicU8, AtomicU32, AtomicUsize};
 
 use fdr_core::FunctionId;
 use fdr_core::record::{CallKind, MetaKind, STACK_BASE_SHIFT, STACK_WINDOW, Word};
 
 use crate::abi::Call;
 use crate::log::ring::{FULL_BUFFER, LiveBuffer};
-use crate::process::thread::{CLOSED_GATE, Gate, Thread};
+use crate::process::place::{CLOSED_GATE, Gate};
+use crate::process::thread::Thread;
 
-/// What the machine code reads besides the thread's state. Only `commands` and `commands_seen`
-/// change once a site is on, and a stale value of either costs a visit to Rust at most.
+/// What the machine code reads besides the thread's state. Only `commands_seen` changes once a site
+/// is on, and a stale value of it costs a visit to Rust at most.
 #[repr(C)]
 pub struct Globals {
-    /// The offset from the thread pointer of the word that names the current restartable sequence.
+    /// The offset of the thread's state from the thread pointer, or zero if it differs among threads.
+    thread: AtomicIsize,
+    /// The offset from the thread pointer of the word that names the current restartable sequence, or zero.
     rseq_cs: AtomicIsize,
     save_size: AtomicUsize,
     /// 0 for `fxsave`, 1 for `xsave`, 2 for `xsavec`.
     save_kind: AtomicU8,
     /// 1 if `xgetbv` says which registers are in use.
     tracks_use: AtomicU8,
-    /// The log's count of outside commands.
-    pub commands: AtomicPtr<AtomicU32>,
-    /// How many of them this process has carried out.
+    /// How many of the log's outside commands this process has carried out.
     pub commands_seen: AtomicU32,
 }
 
-/// What `commands` points to while no recording runs.
-pub static NO_COMMANDS: AtomicU32 = AtomicU32::new(0);
-
 pub static GLOBALS: Globals = Globals {
+    thread: AtomicIsize::new(0),
     rseq_cs: AtomicIsize::new(0),
     save_size: AtomicUsize::new(576),
     save_kind: AtomicU8::new(0),
     tracks_use: AtomicU8::new(0),
-    commands: AtomicPtr::new((&raw const NO_COMMANDS).cast_mut()),
     commands_seen: AtomicU32::new(0),
 };
 
@@ -65,13 +63,16 @@ global_asm!(
     closed_gate = sym CLOSED_GATE,
     full_buffer = sym FULL_BUFFER,
     slow = sym crate::process::call::slow,
+    THREAD = const offset_of!(Globals, thread),
+    SEAL = const offset_of!(Thread, seal),
+    SEALED = const Thread::SEALED,
     RSEQ_CS = const offset_of!(Globals, rseq_cs),
     SAVE_SIZE = const offset_of!(Globals, save_size),
     SAVE_KIND = const offset_of!(Globals, save_kind),
     TRACKS_USE = const offset_of!(Globals, tracks_use),
     UPPER_HALVES = const UPPER_HALVES,
     VECTORS_UNSAVED = const offset_of!(Thread, vectors_unsaved),
-    COMMANDS = const offset_of!(Globals, commands),
+    COMMANDS = const offset_of!(Gate, commands),
     COMMANDS_SEEN = const offset_of!(Globals, commands_seen),
     THREAD_SIZE = const size_of::<Thread>(),
     GATE = const offset_of!(Thread, gate),
@@ -104,13 +105,15 @@ global_asm!(
     VALUE_SHIFT = const Word::VALUE_SHIFT,
     STACK_WORD = const Word::meta(MetaKind::STACK, 0, 0).bits(),
     TIMESTAMP_WORD = const Word::meta(MetaKind::TIMESTAMP, 0, 0).bits(),
+    RED_ZONE = const Trampolines::RED_ZONE,
     SAVE_MASK = const SAVE_MASK,
     PLACEHOLDER = const PLACEHOLDER,
     RSEQ_PLACE = const RSEQ_PLACE,
 );
 
-// The machine code spells out the first three fields of a new thread's state.
-const _: () = assert!(offset_of!(Thread, gate) == 0 && offset_of!(Thread, buffer) == 16);
+// The machine code spells out the first four fields of a new thread's state. Its placeholders end at `RSEQ_PLACE`.
+const _: () = assert!(offset_of!(Thread, buffer) == 16 && offset_of!(Thread, seal) == 24);
+const _: () = assert!(offset_of!(Thread, gate) == 0 && size_of::<Thread>() <= RSEQ_PLACE as usize);
 
 /// Records that Rust has prepared for one buffer.
 #[repr(C)]
@@ -128,16 +131,12 @@ pub struct Pending<'a> {
 }
 
 unsafe extern "C" {
-    /// Appends and commits, unless a signal handler or the kernel came between. The buffer must
-    /// have room.
-    #[link_name = "fdr_commit"]
-    pub fn commit(pending: &Pending<'_>) -> bool;
-    /// Moves the stack base of the thread's buffer to suit this stack pointer, if there is room.
-    #[link_name = "fdr_rebase_stack"]
-    pub safe fn rebase_stack(stack_pointer: u64);
-    /// Sets the high half of the time in the thread's buffer, if there is room.
-    #[link_name = "fdr_rebase_time"]
-    pub safe fn rebase_time(high: u64);
+    fn fdr_commit(pending: &Pending<'_>, thread: isize) -> bool;
+    fn fdr_rebase_stack(stack_pointer: u64, thread: isize);
+    fn fdr_rebase_time(high: u64, thread: isize);
+    safe fn fdr_locate_thread() -> Location;
+    fn fdr_dynamic_entry_hook();
+    fn fdr_dynamic_exit_hook();
     /// The hook for entries. For assembly only: see `x86_64.s` for its convention.
     #[link_name = "fdr_entry_hook"]
     pub fn entry_hook();
@@ -154,10 +153,36 @@ unsafe extern "C" {
     static fdr_template: Template;
 }
 
-/// The best hooks for entries and exits. Either pair is correct in any mode.
+/// Appends and commits, unless a signal handler or the kernel came between.
+///
+/// # Safety
+///
+/// The buffer must have room.
+#[inline]
+pub unsafe fn commit(pending: &Pending<'_>) -> bool {
+    // SAFETY: the caller's promise.
+    unsafe { fdr_commit(pending, thread_offset()) }
+}
+
+/// Moves the stack base of the thread's buffer to suit this stack pointer, if there is room.
+pub fn rebase_stack(stack_pointer: u64) {
+    // SAFETY: the offset is the thread's, and the routine checks for room.
+    unsafe { fdr_rebase_stack(stack_pointer, thread_offset()) }
+}
+
+/// Sets the high half of the time in the thread's buffer, if there is room.
+pub fn rebase_time(high: u64) {
+    // SAFETY: as in `rebase_stack`.
+    unsafe { fdr_rebase_time(high, thread_offset()) }
+}
+
+/// The best hooks for entries and exits, once [`prepare`] has run. Either pair is correct in any mode.
 pub fn hooks(count_only: bool) -> [*mut c_void; 2] {
-    let hooks: [unsafe extern "C" fn(); 2] =
-        [if count_only { fdr_count_hook } else { entry_hook }, exit_hook];
+    let hooks: [unsafe extern "C" fn(); 2] = match (GLOBALS.thread.load(Relaxed), count_only) {
+        (0, _) => [fdr_dynamic_entry_hook, fdr_dynamic_exit_hook],
+        (_, true) => [fdr_count_hook, exit_hook],
+        (_, false) => [entry_hook, exit_hook],
+    };
     hooks.map(|hook| hook as *mut c_void)
 }
 
@@ -238,14 +263,49 @@ fn thread_pointer() -> isize {
     pointer
 }
 
+/// What `fdr_locate_thread` gives.
+#[repr(C)]
+struct Location {
+    offset: isize,
+    descriptor: *const [isize; 2],
+}
+
+impl Location {
+    /// Whether every thread has the same offset. The loader's descriptor then simply holds it.
+    fn is_static(&self) -> bool {
+        // SAFETY: unless the linker has put the offset in its place, it points at two words.
+        self.descriptor as isize == self.offset || unsafe { (*self.descriptor)[1] } == self.offset
+    }
+}
+
+/// Says where an initial-exec reference has put the thread's state, which trampolines need.
+///
+/// # Safety
+///
+/// `offset` must be that of `fdr_thread` from the thread pointer.
+pub unsafe fn use_static_tls(offset: isize) {
+    GLOBALS.thread.store(offset, Relaxed);
+}
+
 #[inline(always)]
 fn thread_offset() -> isize {
-    let offset;
-    // SAFETY: reads a constant that the loader has filled in.
+    match GLOBALS.thread.load(Relaxed) {
+        0 => fdr_locate_thread().offset,
+        offset => offset,
+    }
+}
+
+/// The floating-point controls that Rust assumes: no traps, and rounding to nearest.
+pub const DEFAULT_FLOATING_POINT: u32 = 0x1f80;
+
+/// Sets the floating-point controls and flags, and gives the old ones.
+pub fn swap_floating_point(new: u32) -> u32 {
+    let mut old = 0_u32;
+    // SAFETY: the value is Rust's own, or the program's on the way back to the program.
     unsafe {
-        asm!("mov {}, [rip + fdr_thread@GOTTPOFF]", out(reg) offset, options(nostack, nomem, pure, preserves_flags))
+        asm!("stmxcsr [{}]", "ldmxcsr [{}]", in(reg) &mut old, in(reg) &new, options(nostack))
     };
-    offset
+    old
 }
 
 /// The calling thread's state. It is not `Sync`, so the reference cannot outlive the thread.
@@ -292,9 +352,14 @@ pub fn prepare() -> bool {
             GLOBALS.tracks_use.store(u8::from(features & 4 != 0), Relaxed);
         }
     });
+    if GLOBALS.thread.load(Relaxed) == 0
+        && let location = fdr_locate_thread()
+        && location.is_static()
+    {
+        GLOBALS.thread.store(location.offset, Relaxed);
+    }
     let rseq = registered_rseq();
-    let unwatched = thread_offset() + offset_of!(Thread, unused_rseq_cs) as isize;
-    GLOBALS.rseq_cs.store(rseq.unwrap_or(unwatched), Relaxed);
+    GLOBALS.rseq_cs.store(rseq.unwrap_or(0), Relaxed);
     rseq.is_some()
 }
 
@@ -303,7 +368,7 @@ pub fn prepare() -> bool {
 #[repr(C)]
 struct Template {
     /// The kernel's `struct rseq_cs`: flags, start, length, abort.
-    descriptors: [[usize; 4]; 3],
+    descriptors: [[usize; 4]; 5],
     general: usize,
     len: usize,
     trampolines: Trampolines,
@@ -311,7 +376,7 @@ struct Template {
 
 /// Where a patched sled calls. Each keeps every register and finds the site word nine bytes before
 /// its return address.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, zerocopy::FromBytes, zerocopy::IntoBytes)]
 #[repr(C)]
 pub struct Trampolines {
     /// For entries.
@@ -322,16 +387,19 @@ pub struct Trampolines {
     pub exit: usize,
     /// For tail calls.
     pub tail: usize,
-    /// For tail calls, keeping the flags.
+    /// For entries, from a stub that has stepped over the red zone.
+    pub entry_over_red_zone: usize,
+    /// The same, keeping the flags.
+    pub entry_keeping_flags: usize,
+    /// For tail calls, from a stub that has pushed their target.
+    pub tail_after_push: usize,
+    /// For tail calls, from a stub that has stepped over the red zone. Keeps the flags.
     pub tail_keeping_flags: usize,
-    conditional_tails: usize,
 }
 
 impl Trampolines {
-    /// For a tail call that is made only on the condition with this 4-bit code. Keeps the flags.
-    pub fn tail_if(&self, condition: u8) -> usize {
-        self.conditional_tails + 4 * usize::from(condition & 15)
-    }
+    /// The bytes below the stack pointer that a function may use without moving it.
+    pub const RED_ZONE: usize = 128;
 
     /// The address of the original that [`write`](Self::write) copies, which has unwind tables.
     pub fn original() -> usize {
@@ -339,15 +407,15 @@ impl Trampolines {
     }
 
     /// Writes the trampolines at the start of `page`, to run there. Gives them and their length.
-    /// They call `detour`, if there is one, in place of [`general`].
+    /// They call `detour`, if there is one, in place of [`general`]. [`use_static_tls`] comes first.
     ///
     /// The kernel may read the page for as long as the process lives, so it must never be unmapped.
     ///
     /// # Panics
     ///
-    /// If `page` is shorter than 2 KiB or not aligned to 64 bytes.
+    /// If `page` is shorter than 3 KiB or not aligned to 64 bytes.
     pub fn write(page: &mut [u8], detour: Option<usize>) -> (Trampolines, usize) {
-        prepare();
+        let has_rseq = prepare();
         let base = page.as_ptr() as usize;
         assert!(base.is_multiple_of(64));
         // SAFETY: the template is constant, and `len` bytes long.
@@ -358,20 +426,22 @@ impl Trampolines {
         page[..code.len()].copy_from_slice(code);
         for (at, window) in code.array_windows().enumerate() {
             let offset = match u32::from_le_bytes(*window).wrapping_sub(PLACEHOLDER) {
-                RSEQ_PLACE => GLOBALS.rseq_cs.load(Relaxed),
+                RSEQ_PLACE if has_rseq => GLOBALS.rseq_cs.load(Relaxed),
+                RSEQ_PLACE => thread_offset() + offset_of!(Thread, unused_rseq_cs) as isize,
                 field @ 0..RSEQ_PLACE => thread_offset() + field as isize,
                 _ => continue,
             };
             page[at..at + 4].copy_from_slice(&(offset as i32).to_le_bytes());
         }
         front.general = detour.unwrap_or(general as *const () as usize);
-        let Trampolines { entry, count, exit, tail, tail_keeping_flags, conditional_tails } =
-            &mut front.trampolines;
-        let sequences =
-            front.descriptors.iter_mut().flat_map(|[_, start, _, abort]| [start, abort]);
-        sequences
-            .chain([entry, count, exit, tail, tail_keeping_flags, conditional_tails])
-            .for_each(|address| *address += base);
+        for [_, start, _, abort] in &mut front.descriptors {
+            *start += base;
+            *abort += base;
+        }
+        let addresses: &mut [usize; 8] = zerocopy::transmute_mut!(&mut front.trampolines);
+        for address in addresses {
+            *address += base;
+        }
         // SAFETY: the page is aligned, and holds the template, which starts with a `Template`.
         unsafe { page.as_mut_ptr().cast::<Template>().write(front) };
         (front.trampolines, code.len())

@@ -11,6 +11,49 @@
     mov fs:[\scratch], rax
 .endm
 
+// The same, for code that also runs without rseq. Clobbers the flags too.
+.macro FDR_ARM_IF_POSSIBLE descriptor, scratch
+    cmp qword ptr [rip + {globals} + {RSEQ_CS}], 0
+    je .Lunarmed\@
+    FDR_ARM \descriptor, \scratch
+.Lunarmed\@:
+.endm
+
+// Jumps to \miss unless the thread's state at fs:[\thread] is whole and is this task's alone.
+.macro FDR_CHECK_SEAL thread, miss
+    cmp dword ptr fs:[\thread + {SEAL}], {SEALED}
+    jne \miss
+.endm
+
+// Jumps to \miss if the thread has lost its place. Each sequence looks at the gate itself, since the
+// buffer is the parent's in a child that a signal handler has forked just before. Clobbers rax.
+.macro FDR_CHECK_PLACE thread, miss
+    mov rax, fs:[\thread + {GATE}]
+    cmp qword ptr [rax + {COMMANDS}], 0
+    je \miss
+.endm
+
+.macro FDR_EACH_XMM store
+    .irp n, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15
+  .if \store
+    movaps [rsp + 16 * \n], xmm\n
+  .else
+    movaps xmm\n, [rsp + 16 * \n]
+  .endif
+    .endr
+.endm
+
+// Clears ZF if the upper halves of the vector registers may be in use. Clobbers rax, rcx and rdx.
+.macro FDR_TEST_UPPER_HALVES
+    mov eax, {UPPER_HALVES}
+    cmp byte ptr [rip + {globals} + {TRACKS_USE}], 0
+    je .Luntracked\@
+    mov ecx, 1
+    xgetbv
+.Luntracked\@:
+    test eax, {UPPER_HALVES}
+.endm
+
 // The descriptor of the sequence from \name\()_start to \name\()_end, and its abort label.
 .macro FDR_SEQUENCE name, restart
     .long 0x53053053
@@ -83,7 +126,7 @@
 .endm
 
 // ---------------------------------------------------------------------------------------------
-// The thread's state. Initial-exec TLS needs no call, no constructor and no destructor.
+// The thread's state. It needs no constructor and no destructor.
 
     .pushsection .tdata.fdr_thread, "awT", @progbits
     .p2align 6
@@ -91,12 +134,55 @@
     .hidden fdr_thread
     .type fdr_thread, @tls_object
 fdr_thread:
-    .quad {closed_gate}, 0, {full_buffer}
-    .zero {THREAD_SIZE} - 24
+    .quad {closed_gate}, 0, {full_buffer}, {SEALED}
+    .zero {THREAD_SIZE} - 32
     .size fdr_thread, {THREAD_SIZE}
     .popsection
 
     .pushsection .text.fdr_append, "ax", @progbits
+
+// Asks the loader where that state is. C convention, at any alignment; it keeps the general registers.
+// Out: rax its offset from the thread pointer; rdx the loader's descriptor, or in an executable rax again.
+// An initial-exec reference would make the loader refuse a library that finds no room in static TLS.
+FDR_FUNCTION fdr_locate_thread
+    push rbp
+    .cfi_def_cfa_offset 16
+    .cfi_offset rbp, -16
+    mov rbp, rsp
+    .cfi_def_cfa_register rbp
+    and rsp, -16
+    lea rax, [rip + fdr_thread@TLSDESC]
+    mov rdx, rax
+    call [rax + fdr_thread@TLSCALL]
+    leave
+    .cfi_def_cfa rsp, 8
+    ret
+FDR_END fdr_locate_thread
+
+// The same, keeping the vector registers, which the loader's first call in a thread does not.
+// Out: rcx the offset. Clobbers rax, rdx and the flags.
+FDR_FUNCTION fdr_find_thread
+    push rbp
+    .cfi_def_cfa_offset 16
+    .cfi_offset rbp, -16
+    mov rbp, rsp
+    .cfi_def_cfa_register rbp
+    FDR_TEST_UPPER_HALVES
+    jz 1f
+    lea rax, [rip + fdr_locate_thread]
+    call fdr_call_preserving
+    call fdr_locate_thread
+    jmp 2f
+1:  sub rsp, 256
+    and rsp, -16
+    FDR_EACH_XMM 1
+    call fdr_locate_thread
+    FDR_EACH_XMM 0
+2:  mov rcx, rax
+    leave
+    .cfi_def_cfa rsp, 8
+    ret
+FDR_END fdr_find_thread
 
 // ---------------------------------------------------------------------------------------------
 // Hooks, for macro functions. In: esi the site word. They clobber rax, rcx, rdx and the flags.
@@ -104,31 +190,39 @@ fdr_thread:
 .macro FDR_HOOK name, kind, limit
     .p2align 6
 FDR_FUNCTION \name
-    mov rcx, [rip + fdr_thread@GOTTPOFF]
+    mov rcx, [rip + {globals} + {THREAD}]
+.L\name\()_found:
+    FDR_CHECK_SEAL rcx, .L\name\()_uncounted
+  .if \kind == {ENTRY}
     mov rax, fs:[rcx + {GATE}]
     cmp esi, [rax + \limit]
     jae .L\name\()_uncounted
-  .if \kind == {ENTRY}
     mov rax, fs:[rcx + {COUNTERS}]
     FDR_COUNT rsi, .L\name\()_uncounted
   .endif
-    FDR_ARM .L\name\()_descriptor, rdx
+    FDR_ARM_IF_POSSIBLE .L\name\()_descriptor, rdx
 .L\name\()_start:
+    mov rax, fs:[rcx + {GATE}]
+    cmp esi, [rax + \limit]
+    jae .L\name\()_missed
     mov rcx, fs:[rcx + {BUFFER}]
     mov edx, esi
     lea rax, [rsp + 8]
-    FDR_APPEND \kind, .L\name\()_counted
+    FDR_APPEND \kind, .L\name\()_missed
 .L\name\()_end:
     ret
-    FDR_SEQUENCE .L\name, .L\name\()_counted
-.L\name\()_counted:
-    mov eax, \kind + {COUNTED}
-    lea rdx, [rsp + 8]
-    jmp fdr_general
+    FDR_SEQUENCE .L\name, .L\name\()_missed
+.L\name\()_missed:
+    mov rcx, [rip + {globals} + {THREAD}]
+    test rcx, rcx
+    jnz 1f
+    call fdr_find_thread
+1:  mov eax, \kind + {COUNTED}
+    jmp 2f
 .L\name\()_uncounted:
     mov eax, \kind
-    lea rdx, [rsp + 8]
-    jmp fdr_general
+2:  lea rdx, [rsp + 8]
+    jmp .Lgeneral_found
 FDR_END \name
 .endm
 
@@ -136,14 +230,23 @@ FDR_HOOK fdr_entry_hook, {ENTRY}, {ENTRY_LIMIT}
 FDR_HOOK fdr_exit_hook, {EXIT}, {EXIT_LIMIT}
 
 FDR_FUNCTION fdr_count_hook
-    mov rcx, [rip + fdr_thread@GOTTPOFF]
+    mov rcx, [rip + {globals} + {THREAD}]
+    FDR_CHECK_SEAL rcx, .Lfdr_entry_hook_found
     mov rax, fs:[rcx + {GATE}]
     cmp esi, [rax + {COUNT_LIMIT}]
-    jae fdr_entry_hook
+    jae .Lfdr_entry_hook_found
     mov rax, fs:[rcx + {COUNTERS}]
-    FDR_COUNT rsi, fdr_entry_hook
+    FDR_COUNT rsi, .Lfdr_entry_hook_found
     ret
 FDR_END fdr_count_hook
+
+// For a library whose TLS is not static, so that each thread has its state at another offset.
+.irp name, entry, exit
+FDR_FUNCTION fdr_dynamic_\name\()_hook
+    call fdr_find_thread
+    jmp .Lfdr_\name\()_hook_found
+FDR_END fdr_dynamic_\name\()_hook
+.endr
 
 // ---------------------------------------------------------------------------------------------
 // The general path: all that is too rare for a hook or a trampoline and too common for Rust, whose
@@ -152,18 +255,23 @@ FDR_END fdr_count_hook
 // Clobbers rax, rcx, rdx and the flags.
 
 FDR_FUNCTION fdr_general
+    mov rcx, [rip + {globals} + {THREAD}]
+.Lgeneral_found:
     FDR_PUSH rdi
     FDR_PUSH r8
     FDR_PUSH r9
     FDR_PUSH r10
     mov r10d, eax
     mov r9, rdx
-    mov r8, [rip + fdr_thread@GOTTPOFF]
-    mov rax, [rip + {globals} + {COMMANDS}]
-    mov eax, [rax]
-    cmp eax, [rip + {globals} + {COMMANDS_SEEN}]
-    jne .Lgeneral_rust
+    mov r8, rcx
+    FDR_CHECK_SEAL r8, .Lgeneral_rust
     mov rax, fs:[r8 + {GATE}]
+    mov rcx, [rax + {COMMANDS}]
+    test rcx, rcx
+    jz .Lgeneral_rust
+    mov ecx, [rcx]
+    cmp ecx, [rip + {globals} + {COMMANDS_SEEN}]
+    jne .Lgeneral_rust
     cmp esi, [rax + {ID_LIMIT}]
     jae .Lgeneral_flagged
     test r10b, 3 + {COUNTED}
@@ -178,8 +286,9 @@ FDR_FUNCTION fdr_general
     jnz .Lgeneral_unusual
 
 .Lgeneral_retry:
-    FDR_ARM .Lgeneral_descriptor, rdx
+    FDR_ARM_IF_POSSIBLE .Lgeneral_descriptor, rdx
 .Lgeneral_start:
+    FDR_CHECK_PLACE r8, .Lgeneral_full
     mov rcx, fs:[r8 + {BUFFER}]
     mov eax, [rcx]
     cmp eax, [rcx + {LIMIT}]
@@ -240,11 +349,11 @@ FDR_FUNCTION fdr_general
 
 .Lgeneral_stack:
     mov rdi, r9
-    call fdr_rebase_stack
+    call .Lrebase_stack
     jmp .Lgeneral_retry
 .Lgeneral_time:
     mov edi, edx
-    call fdr_rebase_time
+    call .Lrebase_time
     jmp .Lgeneral_retry
 .Lgeneral_shared:
     lock inc qword ptr [rax + 8 * rsi]
@@ -281,12 +390,12 @@ FDR_END fdr_general
 
 // Writes a Stack or Timestamp record, if there is room, and makes it the buffer's base.
 // The base is invalid until the record is committed, so a restart at most repeats the record.
-// In: rdi. Clobbers rax, rcx, rdx, rdi and the flags.
+// In: rdi; r8 the offset of the thread's state. Clobbers rax, rcx, rdx, rdi and the flags.
 .macro FDR_REBASE name, header, shift, size, field, register
-    FDR_ARM .L\name\()_descriptor, rdx
+    FDR_ARM_IF_POSSIBLE .L\name\()_descriptor, rdx
 .L\name\()_start:
-    mov rcx, [rip + fdr_thread@GOTTPOFF]
-    mov rcx, fs:[rcx + {BUFFER}]
+    FDR_CHECK_PLACE r8, .L\name\()_end
+    mov rcx, fs:[r8 + {BUFFER}]
     mov edx, [rcx]
     cmp edx, [rcx + {LIMIT}]
     jae .L\name\()_end
@@ -304,24 +413,29 @@ FDR_END fdr_general
     FDR_SEQUENCE .L\name, .L\name\()_end
 .endm
 
+// From Rust, that offset comes in rsi.
 FDR_FUNCTION fdr_rebase_stack
+    mov r8, rsi
+.Lrebase_stack:
     sub rdi, {STACK_WINDOW} / 2
     and rdi, -1 << {STACK_BASE_SHIFT}
     FDR_REBASE stack, {STACK_WORD}, ({VALUE_SHIFT}-{STACK_BASE_SHIFT}), qword, {STACK_BASE}, rdi
 FDR_END fdr_rebase_stack
 
 FDR_FUNCTION fdr_rebase_time
+    mov r8, rsi
+.Lrebase_time:
     FDR_REBASE time, {TIMESTAMP_WORD}, {VALUE_SHIFT}, dword, {TIME_HIGH}, edi
 FDR_END fdr_rebase_time
 
 // Appends bytes that Rust has prepared, unless the thread's buffer has changed since. C convention.
-// In: rdi a `Pending`. Out: eax, 1 if committed.
+// In: rdi a `Pending`, rsi the offset of the thread's state. Out: eax, 1 if committed.
 FDR_FUNCTION fdr_commit
     mov r8, rdi
-    FDR_ARM .Lcommit_descriptor, rdx
+    FDR_ARM_IF_POSSIBLE .Lcommit_descriptor, rdx
 .Lcommit_start:
-    mov r9, [rip + fdr_thread@GOTTPOFF]
-    mov r9, fs:[r9 + {BUFFER}]
+    FDR_CHECK_PLACE rsi, .Lcommit_failed
+    mov r9, fs:[rsi + {BUFFER}]
     cmp r9, [r8]
     jne .Lcommit_failed
     mov rax, [r9]
@@ -373,13 +487,9 @@ FDR_END fdr_commit
 FDR_FUNCTION fdr_call_slow
     FDR_PUSH rcx
     FDR_PUSH rdx
-    mov eax, {UPPER_HALVES}
-    cmp byte ptr [rip + {globals} + {TRACKS_USE}], 0
-    je 1f
-    mov ecx, 1
-    xgetbv
-1:  test eax, {UPPER_HALVES}
-    FDR_POP rdx
+    FDR_CHECK_SEAL r8, 1f
+    FDR_TEST_UPPER_HALVES
+1:  FDR_POP rdx
     FDR_POP rcx
     mov rax, [rip + {slow}@GOTPCREL]
     jnz fdr_call_preserving
@@ -395,13 +505,9 @@ FDR_FUNCTION fdr_call_slow
     mov qword ptr fs:[r8 + {VECTORS_UNSAVED}], 1
     sub rsp, 256
     and rsp, -16
-    .irp n, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15
-    movaps [rsp + 16 * \n], xmm\n
-    .endr
+    FDR_EACH_XMM 1
     call rax
-    .irp n, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15
-    movaps xmm\n, [rsp + 16 * \n]
-    .endr
+    FDR_EACH_XMM 0
     lea rsp, [rbp - 56]
     .irp register, rax, r11, r10, r9, r8, rsi, rdi
     pop \register
@@ -469,26 +575,31 @@ FDR_END fdr_call_preserving
     mov \register32, [\register - 9]
 .endm
 
-.macro FDR_TRAMPOLINE name, kind, limit
+// \lowered is how far a stub has moved the stack pointer before its call.
+.macro FDR_TRAMPOLINE name, kind, limit, lowered
     .p2align 6
 .L\name:
     .cfi_def_cfa_offset 8
     FDR_PUSH rax
     FDR_PUSH rcx
     FDR_PUSH rdx
-    mov rax, fs:[{PLACEHOLDER} + {GATE}]
+    FDR_CHECK_SEAL {PLACEHOLDER}, .L\name\()_uncounted
     FDR_SITE_WORD rdx, edx, 24
+  .if \kind == {ENTRY}
+    mov rax, fs:[{PLACEHOLDER} + {GATE}]
     cmp edx, [rax + \limit]
     jae .L\name\()_uncounted
-  .if \kind == {ENTRY}
     mov rax, fs:[{PLACEHOLDER} + {COUNTERS}]
     FDR_COUNT rdx, .L\name\()_uncounted
   .endif
     lea rax, [rip + .L\name\()_descriptor]
     mov fs:[{PLACEHOLDER} + {RSEQ_PLACE}], rax
 .L\name\()_start:
+    mov rax, fs:[{PLACEHOLDER} + {GATE}]
+    cmp edx, [rax + \limit]
+    jae .L\name\()_counted
     mov rcx, fs:[{PLACEHOLDER} + {BUFFER}]
-    lea rax, [rsp + 32]
+    lea rax, [rsp + 32 + \lowered]
     FDR_APPEND \kind, .L\name\()_counted
 .L\name\()_end:
     FDR_POP rdx
@@ -498,11 +609,32 @@ FDR_END fdr_call_preserving
 .L\name\()_uncounted:
     .cfi_def_cfa_offset 32
     mov eax, \kind
-    jmp .Lsled_general
+    jmp 1f
     .long 0x53053053
 .L\name\()_counted:
     mov eax, \kind + {COUNTED}
+1:  lea rdx, [rsp + 32 + \lowered]
     jmp .Lsled_general
+.endm
+
+// For a stub that has stepped over the red zone.
+.macro FDR_KEEPING_FLAGS name, kind
+.L\name:
+    pushfq
+    .cfi_adjust_cfa_offset 8
+    .irp register, rax, rcx, rdx, rsi
+    FDR_PUSH \register
+    .endr
+    FDR_SITE_WORD rsi, esi, 40
+    lea rdx, [rsp + 48 + {RED_ZONE}]
+    mov eax, \kind
+    call [rip + .Lsled_general_address]
+    .irp register, rsi, rdx, rcx, rax
+    FDR_POP \register
+    .endr
+    popfq
+    .cfi_adjust_cfa_offset -8
+    ret
 .endm
 
 .macro FDR_TEMPLATE_DESCRIPTOR name
@@ -516,25 +648,26 @@ FDR_END fdr_call_preserving
     .hidden fdr_template
 fdr_template:
     // A `Template`.
-    FDR_TEMPLATE_DESCRIPTOR sled_entry
-    FDR_TEMPLATE_DESCRIPTOR sled_exit
-    FDR_TEMPLATE_DESCRIPTOR sled_tail
+    .irp name, sled_entry, sled_exit, sled_tail, stub_entry, stub_tail
+    FDR_TEMPLATE_DESCRIPTOR \name
+    .endr
 .Lsled_general_address:
     .quad 0
     .quad .Ltemplate_end - fdr_template
-    .irp label, .Lsled_entry, .Lsled_count, .Lsled_exit, .Lsled_tail, .Lsled_tail_flags, .Lsled_tail_if
-    .quad \label - fdr_template
+    .irp name, sled_entry, sled_count, sled_exit, sled_tail, stub_entry, stub_entry_flags, stub_tail, stub_tail_flags
+    .quad .L\name - fdr_template
     .endr
 
     .cfi_startproc
-    FDR_TRAMPOLINE sled_entry, {ENTRY}, {ENTRY_LIMIT}
-    FDR_TRAMPOLINE sled_exit, {EXIT}, {EXIT_LIMIT}
-    FDR_TRAMPOLINE sled_tail, {TAIL}, {EXIT_LIMIT}
+    FDR_TRAMPOLINE sled_entry, {ENTRY}, {ENTRY_LIMIT}, 0
+    FDR_TRAMPOLINE sled_exit, {EXIT}, {EXIT_LIMIT}, 0
+    FDR_TRAMPOLINE sled_tail, {TAIL}, {EXIT_LIMIT}, 0
+    FDR_TRAMPOLINE stub_entry, {ENTRY}, {ENTRY_LIMIT}, {RED_ZONE}
+    FDR_TRAMPOLINE stub_tail, {TAIL}, {EXIT_LIMIT}, 8
 
 .Lsled_general:
     FDR_PUSH rsi
     FDR_SITE_WORD rsi, esi, 32
-    lea rdx, [rsp + 40]
     call [rip + .Lsled_general_address]
     FDR_POP rsi
     FDR_POP rdx
@@ -546,6 +679,7 @@ fdr_template:
 .Lsled_count:
     FDR_PUSH rax
     FDR_PUSH rdx
+    FDR_CHECK_SEAL {PLACEHOLDER}, 1f
     mov rax, fs:[{PLACEHOLDER} + {GATE}]
     FDR_SITE_WORD rdx, edx, 16
     cmp edx, [rax + {COUNT_LIMIT}]
@@ -560,27 +694,8 @@ fdr_template:
     FDR_POP rax
     jmp .Lsled_entry
 
-    // Four bytes for each condition code: a tail exit only if that condition holds.
-.Lsled_tail_if:
-    .irp condition, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15
-    .byte 0x70 + \condition, 62 - 4 * \condition, 0xc3, 0xcc
-    .endr
-.Lsled_tail_flags:
-    pushfq
-    .cfi_adjust_cfa_offset 8
-    .irp register, rax, rcx, rdx, rsi
-    FDR_PUSH \register
-    .endr
-    FDR_SITE_WORD rsi, esi, 40
-    lea rdx, [rsp + 48]
-    mov eax, {TAIL}
-    call [rip + .Lsled_general_address]
-    .irp register, rsi, rdx, rcx, rax
-    FDR_POP \register
-    .endr
-    popfq
-    .cfi_adjust_cfa_offset -8
-    ret
+    FDR_KEEPING_FLAGS stub_entry_flags, {ENTRY}
+    FDR_KEEPING_FLAGS stub_tail_flags, {TAIL}
     .cfi_endproc
 .Ltemplate_end:
     .popsection

@@ -57,6 +57,11 @@ impl Backing {
         self.path.get().map(|path| Path::new(std::ffi::OsStr::from_bytes(path.as_bytes())))
     }
 
+    /// The path, if the file has a name of its own and is still there.
+    pub fn live_file(&self) -> Option<&Path> {
+        self.path().filter(|path| !path.starts_with("/proc") && self.is_at(path))
+    }
+
     /// Which file it is. Anonymous memory is none.
     pub fn id(&self) -> Option<FileId> {
         self.id

@@ -16,11 +16,10 @@ use super::seats::{MAX_SEATS, Seat};
 use super::{CONTROL_VERSION, Control, Log};
 use crate::config::{Config, SIZES};
 use crate::os::clock::Clock;
-use crate::os::mapping::{self, Mapping};
+use crate::os::mapping::{self, Mapping, PAGE};
 use crate::os::sys::Descriptor;
 use crate::os::{identity, sys};
 
-const PAGE: usize = 4096;
 const CONTROL_END: usize = 11 * PAGE;
 /// The addresses kept for tables. The file takes only what is used.
 const TABLES_LEN: usize = 256 << 20;
@@ -113,9 +112,9 @@ impl Log {
         mapping::store_bytes(mapping.slice(0, size_of::<Header>() / 8), header.as_bytes());
         let log = Log::assemble(mapping, geometry, backing, &header)?;
         // Nobody else has the log yet, so these stores order nothing.
-        log.control.version.store(CONTROL_VERSION, Relaxed);
+        log.control().version.store(CONTROL_VERSION, Relaxed);
         log.fill_ring();
-        log.add_config(&config.text).inspect_err(|_| log.retire())?;
+        log.add_config(&config.text)?;
         if let Some(error) = first_error {
             log.notice(format_args!(
                 "the ring has {} KiB, not {} KiB: {error}",
@@ -160,17 +159,10 @@ impl Log {
         backing: Backing,
         header: &Header,
     ) -> io::Result<Log> {
-        let parts = (
-            mapping.get(size_of::<Header>()),
-            mapping.get(offset_of!(Header, totals)),
-            header.mode(),
-        );
-        let (Some(control), Some(totals), Some(mode)) = parts else {
-            return Err(io::ErrorKind::InvalidData.into());
-        };
+        let mode = header.mode().ok_or(io::ErrorKind::InvalidData)?;
         // The log is a file of its own, and would only double the size of a core.
         mapping.advise(0, geometry.end(), libc::MADV_DONTDUMP);
-        Ok(Log { mapping, geometry, backing, control, totals, mode, clock: Clock::of(header) })
+        Ok(Log { mapping, geometry, backing, mode, clock: Clock::of(header) })
     }
 
     /// The options that the log was made with.
@@ -196,14 +188,14 @@ fn reserve(backing: &Backing, size: usize) -> io::Result<(Geometry, Mapping)> {
     file.flock(libc::LOCK_SH | libc::LOCK_NB)?;
     // A ring that just fits would leave no room for names and counters, which matter more.
     let first_tables = geometry.tables_len.min(size / 8).max(PAGE);
-    let mapped = file.allocate(0, (geometry.tables() + first_tables.min(1 << 20)) as u64);
-    mapped
-        .and_then(|()| Mapping::file(file.as_raw_fd(), geometry.end()))
-        .map(|mapping| (geometry, mapping))
-        .inspect_err(|_| {
-            // Nobody else has this file yet. If the blocks stay, the next attempt uses them.
-            let _ = file.into_file().set_len(0);
-        })
+    let mapping = Mapping::file(file.as_raw_fd(), geometry.end())?;
+    let len = geometry.tables() + first_tables.min(1 << 20);
+    if let Err(error) = file.allocate(0, len as u64, mapping.addresses().start) {
+        // Nobody else has this file yet. If the blocks stay, the next attempt uses them.
+        let _ = file.into_file().set_len(0);
+        return Err(error);
+    }
+    Ok((geometry, mapping))
 }
 
 fn new_header(geometry: &Geometry, config: &Config) -> Header {

@@ -79,7 +79,7 @@ impl Log {
             header.window_start.set(since.0);
         }
         // A recording that has ended has no window to speak of.
-        if part.until.is_some() || self.control.closed.load(Relaxed) == 0 {
+        if part.until.is_some() || self.control().closed.load(Relaxed) == 0 {
             header.window_end.set(until.0);
         }
         header.totals = subtract(totals, totals_before);
@@ -106,6 +106,7 @@ impl Log {
             let now = subtract(self.header().totals, totals_before);
             end.totals.overwritten_events = now.overwritten_events;
         }
+        self.check_whole()?;
         out.write_all(&block::sealed(BlockKind::END, &[end.as_bytes()]))?;
         out.flush()?;
         Ok(Round { until, counts, totals })
@@ -114,7 +115,7 @@ impl Log {
     fn write_tables(&self, counts: &Counts, out: &mut dyn Write) -> io::Result<()> {
         let copied = [BlockKind::PROGRAM, BlockKind::OBJECT, BlockKind::SWITCH, BlockKind::NOTICE];
         for table in self.all_blocks().filter(|table| copied.contains(&table.kind)) {
-            out.write_all(&block::sealed(table.kind, &[&table.to_vec()]))?;
+            out.write_all(table.sealed()?.as_bytes())?;
         }
         let counts = if counts.0.is_empty() { &[0, 0] } else { &counts.0[..] };
         out.write_all(&block::sealed(BlockKind::COUNTERS, &[bytemuck::cast_slice(counts)]))
@@ -139,7 +140,7 @@ impl Log {
         let (mut slots, mut is_overtaken) = (slots.into_iter(), false);
         let slots = std::iter::from_fn(|| {
             let (time, number) = if is_overtaken { slots.next_back() } else { slots.next() }?;
-            is_overtaken |= self.control.recycled_until.load(Relaxed) >= time;
+            is_overtaken |= self.control().recycled_until.load(Relaxed) >= time;
             Some(number)
         });
 
@@ -164,7 +165,7 @@ impl Log {
         }
 
         let mut buffers = written.len() as u64;
-        let recycled = self.control.recycled_until.load(Relaxed) >= since.0.max(1);
+        let recycled = self.control().recycled_until.load(Relaxed) >= since.0.max(1);
         if recycled && self.mode == Mode::Stream {
             // A saved buffer does not say when it ends, so one from before `since` is held back until
             // the thread's next shows whether it reaches that far.
@@ -209,7 +210,7 @@ impl Log {
     /// Closes a long stream where it lies, since copying it would take as long as recording it.
     /// Says whether it did. No process may be recording.
     pub fn close_in_place(&self) -> io::Result<bool> {
-        let (stream, start) = (&self.control.stream, self.geometry.end() as u64);
+        let (stream, start) = (&self.control().stream, self.geometry.end() as u64);
         let Ok(header_len) = u32::try_from(start) else { return Ok(false) };
         // An unfinished save has left a gap, which in a closed log would be damage.
         if stream.len.load(SeqCst) < COPIED_STREAM || stream.unfinished.load(SeqCst) != 0 {

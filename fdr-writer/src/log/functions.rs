@@ -96,14 +96,14 @@ struct Rule {
 
 /// One object's part of the function table.
 #[derive(Clone, Copy)]
-pub struct Functions {
-    block: Block,
-    entries: &'static [[AtomicU64; FUNCTION_WORDS]],
+pub struct Functions<'a> {
+    block: Block<'a>,
+    entries: &'a [[AtomicU64; FUNCTION_WORDS]],
     pub first: FunctionId,
 }
 
-impl Functions {
-    fn of(block: Block) -> Functions {
+impl<'a> Functions<'a> {
+    fn of(block: Block<'a>) -> Self {
         let object: Object = block.front();
         let words =
             block.body.get(object.functions.offset.get() as usize / 8..).unwrap_or_default();
@@ -134,7 +134,7 @@ impl Functions {
     }
 
     /// The word whose high half is a function's flags.
-    fn flags_word(&self, index: usize) -> Option<&'static AtomicU64> {
+    fn flags_word(&self, index: usize) -> Option<&'a AtomicU64> {
         self.entries.get(index)?.last()
     }
 
@@ -167,7 +167,7 @@ impl Functions {
         })
     }
 
-    fn give_command(&self, rule: Block, demangle: Demangle) -> usize {
+    fn give_command(&self, rule: Block<'_>, demangle: Demangle) -> usize {
         let Rule { bits, glob } = rule.front();
         let glob = Glob::new(&String::from_utf8_lossy(&rule.span(glob)));
         let set = |word: u64| Some(word << 16 >> 16 | bits << 48);
@@ -179,12 +179,21 @@ impl Functions {
 
 impl Log {
     /// Every object's functions. Signal-safe.
-    pub fn objects(&self) -> impl Iterator<Item = Functions> {
+    pub fn objects(&self) -> impl Iterator<Item = Functions<'_>> {
         self.blocks(BlockKind::OBJECT).map(Functions::of)
     }
 
+    /// Says that every count is a lower bound. Signal-safe.
+    pub fn mark_all_inexact(&self) {
+        for object in self.objects() {
+            for index in 0..object.len() {
+                object.mark_inexact(index);
+            }
+        }
+    }
+
     /// The functions of a file that this or another process has added.
-    pub fn find_object(&self, file: &ObjectFile, count: usize) -> Option<Functions> {
+    pub fn find_object(&self, file: &ObjectFile, count: usize) -> Option<Functions<'_>> {
         self.objects().find(|object| object.len() == count && object.describes(file))
     }
 
@@ -194,10 +203,10 @@ impl Log {
         file: &ObjectFile,
         functions: &[FunctionInfo<'_>],
         demangle: Demangle,
-    ) -> io::Result<Functions> {
+    ) -> io::Result<Functions<'_>> {
         let count = u32::try_from(functions.len()).unwrap_or(u32::MAX);
         // Ids only have to be unique.
-        let taken = self.control.functions.fetch_update(Relaxed, Relaxed, |taken| {
+        let taken = self.control().functions.fetch_update(Relaxed, Relaxed, |taken| {
             taken.checked_add(count).filter(|&last| last <= FunctionId::MAX.0)
         });
         let too_many = |_| {
@@ -243,7 +252,7 @@ impl Log {
 
     /// Tells every process to carry out a command at its next call. Gives the number of functions.
     pub fn command(&self, command: Command, glob: &str, demangle: Demangle) -> io::Result<usize> {
-        let number = self.control.commands.load(Relaxed).wrapping_add(1);
+        let number = self.control().commands.load(Relaxed).wrapping_add(1);
         let rule = Rule {
             bits: u64::from(number) << 2 | command as u64,
             glob: span_after::<Rule>(glob.len()),
@@ -251,7 +260,7 @@ impl Log {
         let rule = self.add_block(RULE, &rule, glob.as_bytes())?;
         let matched = self.objects().map(|object| object.give_command(rule, demangle)).sum();
         // Pairs with the load in `Session::follow_commands`, and comes before the call for attention.
-        self.control.commands.fetch_add(1, SeqCst);
+        self.control().commands.fetch_add(1, SeqCst);
         self.call_for_attention();
         Ok(matched)
     }

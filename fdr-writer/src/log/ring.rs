@@ -129,19 +129,19 @@ pub(super) fn event_time(record: Record<'_>) -> Option<Ticks> {
 }
 
 impl Log {
-    fn queue(&self, cursors: &'static Cursors, which: usize) -> Option<BufferQueue<'static>> {
+    fn queue<'a>(&'a self, cursors: &'a Cursors, which: usize) -> Option<BufferQueue<'a>> {
         BufferQueue::new(
             cursors,
             self.mapping.slice(self.geometry.cells(which), self.geometry.cell_count()),
         )
     }
 
-    pub(super) fn released(&self) -> Option<BufferQueue<'static>> {
-        self.queue(&self.control.released, 0)
+    pub(super) fn released(&self) -> Option<BufferQueue<'_>> {
+        self.queue(&self.control().released, 0)
     }
 
-    pub(super) fn pending(&self) -> Option<BufferQueue<'static>> {
-        self.queue(&self.control.pending, 1)
+    pub(super) fn pending(&self) -> Option<BufferQueue<'_>> {
+        self.queue(&self.control().pending, 1)
     }
 
     fn slot_offset(&self, slot: u32) -> usize {
@@ -149,13 +149,13 @@ impl Log {
             + (slot as usize).min(self.geometry.slot_count - 1) * self.geometry.slot_size
     }
 
-    pub(super) fn slot(&self, slot: u32) -> &'static [AtomicU64] {
+    pub(super) fn slot(&self, slot: u32) -> &[AtomicU64] {
         self.mapping.slice(self.slot_offset(slot), self.geometry.slot_size / 8)
     }
 
     /// For each slot, when it was last released: zero if never, or [`HELD`]. They spare a snapshot
     /// the reading of old slots, and order nothing.
-    pub(super) fn slot_times(&self) -> &'static [AtomicU64] {
+    pub(super) fn slot_times(&self) -> &[AtomicU64] {
         self.mapping.slice(self.geometry.slot_times(), self.geometry.slot_count)
     }
 
@@ -165,14 +165,34 @@ impl Log {
         });
     }
 
-    /// Makes the queues hand out nothing more, in a log that no other process has.
-    pub fn finalize(&self) {
-        // Whoever joins later takes the lock first, which orders this.
-        self.control.closed.store(1, Relaxed);
-        [self.released(), self.pending().filter(|_| self.mode == Mode::Ring)]
-            .iter()
-            .flatten()
-            .for_each(BufferQueue::finalize);
+    /// The offset and the length of the slot that has the buffer at `address`.
+    fn slot_around(&self, address: usize) -> Option<(usize, usize)> {
+        let in_ring = address.checked_sub(self.mapping.addresses().start + self.geometry.ring())?;
+        let slot = Some(in_ring / self.geometry.slot_size)
+            .filter(|&slot| slot < self.geometry.slot_count)?;
+        Some((self.slot_offset(slot as u32), self.geometry.slot_size))
+    }
+
+    /// Puts private zeros in place of the slot that has the buffer at `address`, in this process.
+    /// Gives what [`uncover_slot`](Self::uncover_slot) needs.
+    ///
+    /// # Safety
+    ///
+    /// The process must have one thread, with signals blocked.
+    pub unsafe fn cover_slot(&self, address: usize) -> Option<usize> {
+        let (offset, len) = self.slot_around(address)?;
+        // SAFETY: the caller's promise.
+        unsafe { self.mapping.set_aside(offset, len) }.ok()
+    }
+
+    /// # Safety
+    ///
+    /// The arguments must be that of a call of `cover_slot` and its result, given here once.
+    pub unsafe fn uncover_slot(&self, address: usize, aside: usize) {
+        if let Some((offset, len)) = self.slot_around(address) {
+            // SAFETY: the caller's promise.
+            unsafe { self.mapping.put_back(offset, len, aside) };
+        }
     }
 
     /// The most bytes that one append can take.
@@ -213,7 +233,7 @@ impl Log {
         seat: &Seat,
         mut start: NewBuffer,
         bytes: usize,
-    ) -> Option<&'static LiveBuffer> {
+    ) -> Option<&LiveBuffer> {
         let (slot, used) = if self.mode == Mode::Stream {
             (self.next_stream_slot(seat)?, 0)
         } else {
@@ -310,13 +330,13 @@ impl Log {
         let time = time.load(Relaxed);
         if time & SAVED == 0 {
             let total = if self.mode == Mode::Stream {
-                &self.totals.lost_events
+                &self.totals().lost_events
             } else {
-                &self.totals.overwritten_events
+                &self.totals().overwritten_events
             };
             total.fetch_add(self.events_since_clearing(words, Ticks(time)), Relaxed);
         }
-        self.control.recycled_until.fetch_max(time & !SAVED, Relaxed);
+        self.control().recycled_until.fetch_max(time & !SAVED, Relaxed);
         let (Some(commit), Some(generation)) = (words.first(), words.get(slot::GENERATION_WORD))
         else {
             return;

@@ -31,7 +31,7 @@ pub struct Seat {
     /// An [`Owner`], or zero.
     owner: AtomicU64,
     /// Where its counters are.
-    pub(super) lane: AtomicU64,
+    pub lane: AtomicU64,
     /// When it was taken, by `CLOCK_BOOTTIME`: a process that started later has reused the id.
     since: AtomicU64,
     /// The owner's [`image`](crate::os::identity::image).
@@ -60,34 +60,30 @@ impl Seat {
 }
 
 impl Log {
-    pub fn seats(&self) -> &'static [Seat] {
+    pub fn seats(&self) -> &[Seat] {
         self.mapping.slice(self.geometry.seats(), self.geometry.seat_count())
     }
 
-    fn used_seats(&self) -> &'static [Seat] {
+    fn used_seats(&self) -> &[Seat] {
         // A stale count only hides a seat that has just been taken.
-        self.seats().get(..self.control.seats.used.load(Relaxed) as usize).unwrap_or(self.seats())
+        self.seats().get(..self.control().seats.used.load(Relaxed) as usize).unwrap_or(self.seats())
     }
 
     /// About how many threads are recording.
     pub(super) fn seated_threads(&self) -> u32 {
-        self.control.seats.taken.load(Relaxed)
+        self.control().seats.taken.load(Relaxed)
     }
 
     /// Finds the calling thread a seat, and gives its index. Signal-safe.
     pub fn take_seat(&self, me: Owner, image: u32) -> Option<usize> {
-        let cursors = &self.control.seats;
+        let cursors = &self.control().seats;
         let free = || {
             self.used_seats()
                 .iter()
                 .position(|seat| seat.owner().is_none() && seat.change_owner(Owner(0), me))
         };
         let after_checks = || {
-            let used = self.used_seats();
-            let first = cursors.next_check.fetch_add(CHECKS as u32, Relaxed) as usize;
-            let checked = (first..first + CHECKS.min(used.len()))
-                .filter_map(|index| used.get(index.checked_rem(used.len())?));
-            checked.for_each(|seat| self.evict(seat, me, |owner| owner.is_gone(me)));
+            self.evict_the_dead(me, CHECKS);
             free()
         };
         let unused = || loop {
@@ -112,7 +108,7 @@ impl Log {
         seat.thread.store(0, Relaxed);
         // A kill can leave the count too high or too low, and it is only a hint.
         let _ =
-            self.control.seats.taken.fetch_update(Relaxed, Relaxed, |taken| taken.checked_sub(1));
+            self.control().seats.taken.fetch_update(Relaxed, Relaxed, |taken| taken.checked_sub(1));
         // Pairs with the loads in `Seat::owner` and `Seat::change_owner`.
         seat.owner.store(0, Release);
     }
@@ -123,9 +119,16 @@ impl Log {
         }
     }
 
-    /// Frees the seats and slots of all threads that are gone. Signal-safe.
-    pub fn evict_the_dead(&self, me: Owner) {
-        self.used_seats().iter().for_each(|seat| self.evict(seat, me, |owner| owner.is_gone(me)));
+    /// Looks at the next `checks` seats, and frees those of threads that are gone, with their slots.
+    /// Each takes a system call. Signal-safe.
+    pub fn evict_the_dead(&self, me: Owner, checks: usize) {
+        let used = self.used_seats();
+        // Only spreads the checks.
+        let first = self.control().seats.next_check.fetch_add(checks as u32, Relaxed) as usize;
+        let start = first.checked_rem(used.len()).unwrap_or(0);
+        for seat in used.iter().cycle().skip(start).take(checks.min(used.len())) {
+            self.evict(seat, me, |owner| owner.is_gone(me));
+        }
     }
 
     /// Frees the seats that this process had before it called `exec`.

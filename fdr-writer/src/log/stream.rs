@@ -36,7 +36,7 @@ impl Log {
     /// Saves slots that the caller holds. Signal-safe.
     fn save<const N: usize>(&self, slots: &[u32]) -> io::Result<()> {
         let buffers = || slots.iter().filter_map(|&number| slot::buffers(self.slot(number)).next());
-        let records = |words: &'static [AtomicU64]| {
+        let records = |words| {
             // SAFETY: the caller holds the slot, and its thread has done with it.
             unsafe { mapping::frozen(words) }.get(size_of::<BlockHeader>()..).unwrap_or_default()
         };
@@ -50,7 +50,7 @@ impl Log {
             *pair = [IoSlice::new(header.as_bytes()), IoSlice::new(records(words))];
         }
 
-        let (file, cursors) = (self.backing.open()?, &self.control.stream);
+        let (file, cursors) = (self.backing.open()?, &self.control().stream);
         // These pair with the loads in `Log::close_in_place`, which follow the last writer's exit anyway.
         cursors.unfinished.fetch_add(1, SeqCst);
         let offset = cursors
@@ -128,7 +128,7 @@ impl Log {
         use zerocopy::FromBytes;
 
         let mut offset = self.geometry.end() as u64;
-        let end = offset + self.control.stream.len.load(SeqCst);
+        let end = offset + self.control().stream.len.load(SeqCst);
         if offset == end {
             return Ok(());
         }

@@ -37,15 +37,15 @@ pub(super) struct Cursors {
 
 /// A block of the tables.
 #[derive(Clone, Copy)]
-pub struct Block {
+pub struct Block<'a> {
     /// From the start of the tables.
     pub offset: usize,
     pub kind: BlockKind,
-    header: &'static [AtomicU64],
-    pub body: &'static [AtomicU64],
+    header: &'a [AtomicU64],
+    pub body: &'a [AtomicU64],
 }
 
-impl Block {
+impl Block<'_> {
     /// Makes the block and all that was stored in its body visible.
     pub fn publish(&self) {
         let [_, marked]: [u64; 2] = zerocopy::transmute!(BlockHeader::new(self.kind, 0));
@@ -53,10 +53,16 @@ impl Block {
         self.header.get(1).inspect(|word| word.store(marked, Release));
     }
 
-    /// A copy of the body.
-    pub fn to_vec(self) -> Vec<u8> {
-        bytemuck::cast_slice(&self.body.iter().map(|word| word.load(Relaxed)).collect::<Vec<u64>>())
-            .to_vec()
+    /// A sealed copy. It can be large, and is made at the exit of a program that may have run out of memory.
+    pub fn sealed(self) -> io::Result<Vec<u64>> {
+        let mut words = Vec::new();
+        words.try_reserve_exact(self.header.len() + self.body.len())?;
+        words.extend(self.header.iter().chain(self.body).map(|word| word.load(Relaxed)));
+        let mut header = BlockHeader::new(self.kind, size_of_val(&words[..]) as u32);
+        let (front, body) = words.split_at_mut(self.header.len());
+        header.seal(body.as_bytes());
+        front.as_mut_bytes().copy_from_slice(header.as_bytes());
+        Ok(words)
     }
 
     /// A copy of a span of the body: empty if it is not inside.
@@ -90,9 +96,9 @@ pub fn span_after<T>(len: usize) -> Span {
 
 impl Log {
     /// The words of the tables that can be touched.
-    fn table_words(&self) -> &'static [AtomicU64] {
+    pub(super) fn table_words(&self) -> &[AtomicU64] {
         // Pairs with the update in `allocate_until`.
-        let allocated = self.control.tables.allocated.load(Acquire) as usize;
+        let allocated = self.control().tables.allocated.load(Acquire) as usize;
         self.mapping.slice(self.geometry.tables(), allocated.min(self.geometry.tables_len) / 8)
     }
 
@@ -103,26 +109,26 @@ impl Log {
         } else if end <= allocated {
             return Ok(());
         }
-        let allocate = |end: usize| match self.backing.id() {
-            Some(_) => self
-                .backing
-                .open()?
-                .allocate((self.geometry.tables() + allocated) as u64, (end - allocated) as u64)
-                .map(|()| end),
-            None => Ok(end),
+        let allocate = |end: usize| {
+            if self.backing.id().is_some() {
+                let (offset, len) = (self.geometry.tables() + allocated, end - allocated);
+                let mapped = self.mapping.addresses().start;
+                self.backing.open()?.allocate(offset as u64, len as u64, mapped)?;
+            }
+            io::Result::Ok(end)
         };
         let ample = end.next_multiple_of(GROWTH).min(self.geometry.tables_len);
         let end = allocate(ample).or_else(|_| allocate(end.next_multiple_of(4096)))?;
         // Pairs with the load in `table_words`.
-        self.control.tables.allocated.fetch_max(end as u64, Release);
+        self.control().tables.allocated.fetch_max(end as u64, Release);
         Ok(())
     }
 
     /// Claims a block with a body of zeros, for the caller to fill and publish. Signal-safe.
-    pub fn claim_block(&self, kind: BlockKind, body_len: usize) -> io::Result<Block> {
+    pub fn claim_block(&self, kind: BlockKind, body_len: usize) -> io::Result<Block<'_>> {
         let len = size_of::<BlockHeader>() + body_len.min(u32::MAX as usize).next_multiple_of(8);
         // Only a hint: the exchange below decides.
-        let mut offset = self.control.tables.tail.load(Relaxed) as u32 as usize;
+        let mut offset = self.control().tables.tail.load(Relaxed) as u32 as usize;
         loop {
             self.allocate_until(offset + len)?;
             let words = self.table_words().get(offset / 8..(offset + len) / 8);
@@ -134,7 +140,7 @@ impl Log {
             // Pairs with the same exchange of other claimers, and the load in `block_at`.
             match length.compare_exchange(0, len as u64, AcqRel, Acquire) {
                 Ok(_) => {
-                    self.control.tables.tail.fetch_max((offset + len) as u64, Relaxed);
+                    self.control().tables.tail.fetch_max((offset + len) as u64, Relaxed);
                     return Ok(Block { offset, kind, header, body });
                 }
                 Err(taken) => offset += (taken as u32 as usize).max(8),
@@ -148,7 +154,7 @@ impl Log {
         kind: BlockKind,
         front: &T,
         rest: &[u8],
-    ) -> io::Result<Block> {
+    ) -> io::Result<Block<'_>> {
         let block = self.claim_block(kind, size_of::<T>() + rest.len())?;
         mapping::store_bytes(block.body, front.as_bytes());
         mapping::store_bytes(block.body.get(size_of::<T>() / 8..).unwrap_or_default(), rest);
@@ -157,7 +163,7 @@ impl Log {
     }
 
     /// The block at an offset. An unfinished one has kind 0. Signal-safe.
-    pub(super) fn block_at(&self, offset: usize) -> Option<Block> {
+    pub(super) fn block_at(&self, offset: usize) -> Option<Block<'_>> {
         let (header @ [length, marked], rest) =
             self.table_words().get(offset / 8..)?.split_first_chunk()?;
         // These pair with the exchange in `claim_block` and the store in `Block::publish`.
@@ -168,15 +174,15 @@ impl Log {
     }
 
     /// Every block. Signal-safe.
-    pub(super) fn all_blocks(&self) -> impl Iterator<Item = Block> {
-        let next = |block: &Block| {
+    pub(super) fn all_blocks(&self) -> impl Iterator<Item = Block<'_>> {
+        let next = |block: &Block<'_>| {
             self.block_at(block.offset + size_of::<BlockHeader>() + size_of_val(block.body))
         };
         std::iter::successors(self.block_at(0), next)
     }
 
     /// The blocks of one kind. Signal-safe.
-    pub(super) fn blocks(&self, kind: BlockKind) -> impl Iterator<Item = Block> {
+    pub(super) fn blocks(&self, kind: BlockKind) -> impl Iterator<Item = Block<'_>> {
         self.all_blocks().filter(move |block| block.kind == kind)
     }
 
@@ -196,7 +202,7 @@ impl Log {
             .find(|block| block.span(block.front::<Program>().path) == path);
         let add = || {
             // Only has to be unique.
-            let number = self.control.programs.fetch_add(1, Relaxed) + 1;
+            let number = self.control().programs.fetch_add(1, Relaxed) + 1;
             let program = Program {
                 number: number.into(),
                 pid: sys::pid().into(),
@@ -216,7 +222,7 @@ impl Log {
         let len = size_of::<Switch>() + bytes;
         // Only a budget.
         if bytes == 0
-            || self.control.tables.switch_bytes.fetch_add(len as u64 + 16, Relaxed)
+            || self.control().tables.switch_bytes.fetch_add(len as u64 + 16, Relaxed)
                 > self.geometry.tables_len as u64 / 32
         {
             return;
@@ -249,10 +255,10 @@ impl Log {
         let text = text.bytes.get(..text.len).unwrap_or_default();
         let words = || text.chunks(8).map(|chunk| u64::from_le_bytes(fdr_core::nul_padded(chunk)));
         let same =
-            |block: Block| block.body.iter().skip(1).map(|word| word.load(Relaxed)).eq(words());
+            |block: Block<'_>| block.body.iter().skip(1).map(|word| word.load(Relaxed)).eq(words());
         // The count only bounds the notices.
         if !self.blocks(BlockKind::NOTICE).any(same)
-            && self.control.tables.notices.fetch_add(1, Relaxed) < 100
+            && self.control().tables.notices.fetch_add(1, Relaxed) < 100
         {
             // With no room for a notice, the totals still say what was lost.
             let _ = self.add_block(BlockKind::NOTICE, &span_after::<Notice>(text.len()), text);
@@ -262,11 +268,11 @@ impl Log {
     /// Prints the notices that no process has printed yet.
     pub fn print_notices(&self) {
         // Both counts order nothing: they only keep a notice from being looked for or printed twice.
-        if self.control.tables.notices.load(Relaxed)
-            > u64::from(self.control.notices_printed.load(Relaxed))
+        if self.control().tables.notices.load(Relaxed)
+            > u64::from(self.control().notices_printed.load(Relaxed))
         {
             for (number, block) in (1..).zip(self.blocks(BlockKind::NOTICE)) {
-                if self.control.notices_printed.fetch_max(number, Relaxed) < number {
+                if self.control().notices_printed.fetch_max(number, Relaxed) < number {
                     sys::warn(block.text().replace(char::is_control, "?"));
                 }
             }

@@ -32,7 +32,7 @@ struct Cell {
 impl Log {
     /// Asks for a snapshot, or counts the trigger as skipped. Signal-safe.
     pub fn post_trigger(&self, trigger: &Trigger) {
-        let mailbox = &self.control.triggers;
+        let mailbox = &self.control().triggers;
         // Pairs with the store of EMPTY in `take_triggers`, whose reads are done by then.
         let claim =
             |cell: &&Cell| cell.state.compare_exchange(EMPTY, FILLING, Acquire, Relaxed).is_ok();
@@ -53,19 +53,19 @@ impl Log {
 
     /// Counts a trigger that gets no snapshot.
     pub fn skip_trigger(&self) {
-        self.totals.skipped_triggers.fetch_add(1, Relaxed);
+        self.totals().skipped_triggers.fetch_add(1, Relaxed);
     }
 
     /// Makes later triggers count as skipped at once.
     pub fn close_mailbox(&self) {
-        self.control.triggers.closed.store(1, Relaxed);
+        self.control().triggers.closed.store(1, Relaxed);
     }
 
     /// Empties the mailbox, oldest first. Only the one service calls this.
     pub fn take_triggers(&self) -> Vec<Trigger> {
         // These pair with the store and the exchange in `post_trigger`.
         let full =
-            self.control.triggers.cells.iter().filter(|cell| cell.state.load(Acquire) == FULL);
+            self.control().triggers.cells.iter().filter(|cell| cell.state.load(Acquire) == FULL);
         let take = |cell: &Cell| {
             let trigger = mapping::load(&cell.trigger);
             cell.state.store(EMPTY, Release);
@@ -79,18 +79,18 @@ impl Log {
     /// Wakes the service. Signal-safe.
     pub fn ring_bell(&self) {
         // Pairs with the load in `bell`.
-        self.control.triggers.bell.fetch_add(1, Release);
-        sys::futex_wake(&self.control.triggers.bell);
+        self.control().triggers.bell.fetch_add(1, Release);
+        sys::futex_wake(&self.control().triggers.bell);
     }
 
     /// The state of the bell, to be read before looking for work.
     pub fn bell(&self) -> u32 {
         // Pairs with the addition in `ring_bell`.
-        self.control.triggers.bell.load(Acquire)
+        self.control().triggers.bell.load(Acquire)
     }
 
     /// Sleeps until the bell has rung since `seen`, or for `timeout`.
     pub fn wait_for_bell(&self, seen: u32, timeout: Duration) {
-        sys::futex_wait(&self.control.triggers.bell, seen, timeout);
+        sys::futex_wait(&self.control().triggers.bell, seen, timeout);
     }
 }

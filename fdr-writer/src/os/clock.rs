@@ -56,7 +56,13 @@ impl Clock {
     /// Reads the clock, as exactly as a call record holds it. Signal-safe.
     #[inline]
     pub fn now(&self) -> Ticks {
-        Ticks(if self.is_tsc { arch::counter() & !3 } else { monotonic().0 * TICKS_PER_NANO })
+        Self::read(self.is_tsc)
+    }
+
+    /// The same for a clock of this kind.
+    #[inline]
+    pub fn read(is_tsc: bool) -> Ticks {
+        Ticks(if is_tsc { arch::counter() & !3 } else { monotonic().0 * TICKS_PER_NANO })
     }
 
     /// This clock and `CLOCK_MONOTONIC`, read one after the other. Signal-safe.
@@ -100,6 +106,7 @@ pub fn bind() {
     // SAFETY: where glibc has this symbol, it is another name of `clock_gettime`.
     if let Some(found) = unsafe {
         std::mem::transmute::<*mut std::ffi::c_void, Option<ReadClock>>(sys::symbol(
+            libc::RTLD_DEFAULT,
             c"__clock_gettime",
         ))
     } {

@@ -1,7 +1,7 @@
 //! The executable and the libraries that are loaded in this process.
 
 use std::ffi::{CStr, OsStr, c_int, c_void};
-use std::ops::Range;
+use std::ops::{ControlFlow, Range};
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
@@ -72,124 +72,153 @@ impl Loaded {
     }
 }
 
-fn build_id(mut notes: &[u8], alignment: usize) -> Option<Vec<u8>> {
-    loop {
-        let field = |index: usize| {
-            Some(u32::from_le_bytes(*notes.get(4 * index..)?.first_chunk()?) as usize)
+/// A loaded object as the loader describes it, while the loader keeps it from being unloaded.
+pub struct Headers<'a> {
+    /// What the loader added to the addresses in its file.
+    pub bias: usize,
+    name: &'a CStr,
+    headers: &'a [libc::Elf64_Phdr],
+    /// How many objects the process has ever loaded, and how many it has unloaded.
+    changes: [u64; 2],
+}
+
+impl<'a> Headers<'a> {
+    fn of_type(&self, kind: u32) -> impl Iterator<Item = (Range<usize>, &'a libc::Elf64_Phdr)> {
+        self.headers.iter().filter(move |header| header.p_type == kind).map(|header| {
+            let start = self.bias.wrapping_add(header.p_vaddr as usize);
+            (start..start + header.p_memsz as usize, header)
+        })
+    }
+
+    /// Whether `address` is in one of its segments.
+    pub fn holds(&self, address: usize) -> bool {
+        self.of_type(libc::PT_LOAD).any(|(addresses, _)| addresses.contains(&address))
+    }
+
+    /// The bytes and the alignment of each of its loaded segments of a type that nothing writes to.
+    pub fn contents(&self, kind: u32) -> impl Iterator<Item = (&'a [u8], usize)> {
+        let loaded = self.of_type(kind).filter(|(addresses, _)| {
+            !addresses.is_empty() && self.holds(addresses.start) && self.holds(addresses.end - 1)
+        });
+        loaded.map(|(addresses, header)| {
+            // SAFETY: the bytes are loaded, and stay so for `'a`.
+            let bytes =
+                unsafe { std::slice::from_raw_parts(addresses.start as _, addresses.len()) };
+            (bytes, header.p_align as usize)
+        })
+    }
+
+    /// The contents of its first note with this owner and type.
+    pub fn note(&self, owner: &CStr, kind: u32) -> Option<&'a [u8]> {
+        self.contents(libc::PT_NOTE)
+            .find_map(|(notes, alignment)| find_note(notes, alignment.max(4), owner, kind))
+    }
+
+    fn describe(&self) -> Loaded {
+        const BUILD_ID: u32 = 3;
+        const PROTECTIONS: [(u32, i32); 3] = [
+            (libc::PF_R, libc::PROT_READ),
+            (libc::PF_W, libc::PROT_WRITE),
+            (libc::PF_X, libc::PROT_EXEC),
+        ];
+        let segment = |(addresses, header): (_, &libc::Elf64_Phdr)| {
+            let allowed = PROTECTIONS.iter().filter(|(flag, _)| header.p_flags & flag != 0);
+            Segment { addresses, protection: allowed.map(|(_, protection)| protection).sum() }
         };
-        let (name_len, len, kind) = (field(0)?, field(1)?, field(2)?);
+        Loaded {
+            bias: self.bias,
+            name: OsStr::from_bytes(self.name.to_bytes()).into(),
+            build_id: self.note(c"GNU", BUILD_ID).unwrap_or_default().to_vec(),
+            segments: self.of_type(libc::PT_LOAD).map(segment).collect(),
+        }
+    }
+}
+
+fn find_note<'a>(
+    mut notes: &'a [u8],
+    alignment: usize,
+    owner: &CStr,
+    kind: u32,
+) -> Option<&'a [u8]> {
+    loop {
+        let field =
+            |index: usize| Some(u32::from_le_bytes(*notes.get(4 * index..)?.first_chunk()?));
+        let (name_len, len) = (field(0)? as usize, field(1)? as usize);
         let start = (12 + name_len).next_multiple_of(alignment);
-        if kind == 3 && notes.get(12..12 + name_len)? == b"GNU\0" {
-            return Some(notes.get(start..start + len)?.to_vec());
+        if field(2)? == kind && notes.get(12..12 + name_len)? == owner.to_bytes_with_nul() {
+            return notes.get(start..start + len);
         }
         notes = notes.get((start + len).next_multiple_of(alignment)..)?;
     }
 }
 
-/// Everything that is loaded, the executable first.
-pub fn all() -> Vec<Loaded> {
-    unsafe extern "C" fn visit(
-        info: *mut libc::dl_phdr_info,
-        _: usize,
-        objects: *mut c_void,
-    ) -> c_int {
+/// Shows `visitor` each loaded object, the executable first, until it breaks with a value.
+///
+/// Meanwhile the loader can neither list a new object nor unmap one. Its lock is recursive.
+pub fn visit<T>(mut visitor: impl FnMut(&Headers<'_>) -> ControlFlow<T>) -> Option<T> {
+    type Step<'a> = &'a mut dyn FnMut(&Headers<'_>) -> bool;
+    unsafe extern "C" fn call(info: *mut libc::dl_phdr_info, _: usize, step: *mut c_void) -> c_int {
         // SAFETY: the loader passes a valid description, with a C string and that many headers, and
         // passes on our own pointer.
-        let (info, objects, name, headers) = unsafe {
-            let (info, objects) = (&*info, &mut *objects.cast::<Vec<Loaded>>());
-            let name = if info.dlpi_name.is_null() { c"" } else { CStr::from_ptr(info.dlpi_name) };
-            (
-                info,
-                objects,
-                name,
-                std::slice::from_raw_parts(info.dlpi_phdr, info.dlpi_phnum.into()),
-            )
-        };
-        let bias = info.dlpi_addr as usize;
-        let addresses = |header: &libc::Elf64_Phdr| {
-            let start = bias.wrapping_add(header.p_vaddr as usize);
-            start..start + header.p_memsz as usize
-        };
-        let segment = |header: &libc::Elf64_Phdr| {
-            let flags = [
-                (libc::PF_R, libc::PROT_READ),
-                (libc::PF_W, libc::PROT_WRITE),
-                (libc::PF_X, libc::PROT_EXEC),
-            ];
-            let protection = flags
-                .iter()
-                .filter(|(flag, _)| header.p_flags & flag != 0)
-                .map(|(_, protection)| protection)
-                .sum();
-            Segment { addresses: addresses(header), protection }
-        };
-        let segments =
-            headers.iter().filter(|header| header.p_type == libc::PT_LOAD).map(segment).collect();
-        let mut object = Loaded {
-            bias,
-            name: OsStr::from_bytes(name.to_bytes()).into(),
-            build_id: Vec::new(),
-            segments,
-        };
-        let notes = headers.iter().filter(|header| {
-            header.p_type == libc::PT_NOTE && object.segment(addresses(header)).is_some()
-        });
-        let id = notes.into_iter().find_map(|header| {
-            // SAFETY: the notes lie in a loaded segment, and the loader keeps the object while we look.
-            build_id(
-                unsafe {
-                    std::slice::from_raw_parts(
-                        addresses(header).start as *const u8,
-                        header.p_memsz as usize,
-                    )
-                },
-                header.p_align.max(4) as usize,
-            )
-        });
-        object.build_id = id.unwrap_or_default();
-        objects.push(object);
-        0
+        unsafe {
+            let info = &*info;
+            let object = Headers {
+                bias: info.dlpi_addr as usize,
+                name: if info.dlpi_name.is_null() { c"" } else { CStr::from_ptr(info.dlpi_name) },
+                headers: std::slice::from_raw_parts(info.dlpi_phdr, info.dlpi_phnum.into()),
+                changes: [info.dlpi_adds, info.dlpi_subs],
+            };
+            (*step.cast::<Step<'_>>())(&object).into()
+        }
     }
+    let mut found = None;
+    let mut step: Step<'_> = &mut |object| {
+        found = visitor(object).break_value();
+        found.is_some()
+    };
+    // SAFETY: `call` takes the pointer as what it is.
+    unsafe { libc::dl_iterate_phdr(Some(call), (&raw mut step).cast()) };
+    found
+}
+
+/// Everything that is loaded, the executable first.
+pub fn all() -> Vec<Loaded> {
     let mut objects = Vec::new();
-    // SAFETY: `visit` takes the pointer as what it is.
-    unsafe { libc::dl_iterate_phdr(Some(visit), (&raw mut objects).cast()) };
+    visit(|object| {
+        objects.push(object.describe());
+        ControlFlow::<()>::Continue(())
+    });
     objects
 }
 
 /// How many objects the process has ever loaded, and how many it has unloaded.
 pub fn changes() -> [u64; 2] {
-    unsafe extern "C" fn first(
-        info: *mut libc::dl_phdr_info,
-        _: usize,
-        changes: *mut c_void,
-    ) -> c_int {
-        // SAFETY: the loader passes a valid description and our own pointer.
-        unsafe { *changes.cast() = [(*info).dlpi_adds, (*info).dlpi_subs] };
-        1
-    }
-    let mut changes = [0_u64; 2];
-    // SAFETY: `first` takes the pointer as what it is.
-    unsafe { libc::dl_iterate_phdr(Some(first), (&raw mut changes).cast()) };
-    changes
+    visit(|first| ControlFlow::Break(first.changes)).unwrap_or_default()
+}
+
+/// The bytes of TLS that the loaded objects have together.
+pub fn tls_bytes() -> usize {
+    let mut bytes = 0;
+    visit(|object| {
+        bytes += object.of_type(libc::PT_TLS).map(|(addresses, _)| addresses.len()).sum::<usize>();
+        ControlFlow::<()>::Continue(())
+    });
+    bytes
 }
 
 /// Runs `work` while the loader can neither list a new object nor unmap one.
 pub fn frozen<T>(work: impl FnOnce() -> T) -> T {
-    unsafe extern "C" fn first(_: *mut libc::dl_phdr_info, _: usize, once: *mut c_void) -> c_int {
-        // SAFETY: the loader passes on our own pointer.
-        (unsafe { &mut *once.cast::<&mut dyn FnMut()>() })();
-        1
-    }
-    let (mut work, mut result) = (Some(work), None);
-    let mut once: &mut dyn FnMut() = &mut || result = work.take().map(|work| work());
-    // SAFETY: `first` takes the pointer as what it is. The loader's lock is recursive.
-    unsafe { libc::dl_iterate_phdr(Some(first), (&raw mut once).cast()) };
-    result.expect("the executable is always loaded")
+    let mut work = Some(work);
+    let result = visit(|_| ControlFlow::Break(work.take().map(|work| work())));
+    result.flatten().expect("the executable is always loaded")
 }
 
 /// The object that holds `address`.
 pub fn containing(address: usize) -> Option<Loaded> {
-    all().into_iter().find(|object| object.segment(address..address + 1).is_some())
+    visit(|object| match object.holds(address) {
+        true => ControlFlow::Break(object.describe()),
+        false => ControlFlow::Continue(()),
+    })
 }
 
 /// Keeps the object that holds this code from being unloaded: threads and the kernel point into it.
@@ -205,7 +234,7 @@ pub fn pin_this_object() {
     // SAFETY: the symbol has this type, and the call reads a C string.
     unsafe {
         let open: Option<unsafe extern "C" fn(*const std::ffi::c_char, c_int) -> *mut c_void> =
-            std::mem::transmute(sys::symbol(c"dlopen"));
+            std::mem::transmute(sys::symbol(libc::RTLD_DEFAULT, c"dlopen"));
         if let (Some(open), Ok(name)) =
             (open, std::ffi::CString::new(library.name.as_os_str().as_bytes()))
         {

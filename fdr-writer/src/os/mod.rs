@@ -3,5 +3,8 @@
 pub mod clock;
 pub mod identity;
 pub mod loaded;
+pub mod lock;
 pub mod mapping;
 pub mod sys;
+pub mod truncation;
+pub mod worker;

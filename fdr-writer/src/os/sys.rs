@@ -7,6 +7,8 @@ use std::io;
 use std::os::fd::{AsRawFd, RawFd};
 use std::time::Duration;
 
+use crate::arch;
+
 /// Makes a system call with up to six arguments, again if a signal interrupts it.
 ///
 /// # Safety
@@ -20,7 +22,7 @@ pub unsafe fn call<const N: usize>(
     let arguments = std::array::from_fn(|index| arguments.get(index).copied().unwrap_or(0));
     loop {
         // SAFETY: the caller's promise.
-        match unsafe { crate::arch::syscall(number, arguments) } {
+        match unsafe { arch::syscall(number, arguments) } {
             result if result == -libc::EINTR as isize => {}
             result @ -4095..0 => return Err(io::Error::from_raw_os_error(-result as i32)),
             result => return Ok(result as usize),
@@ -110,6 +112,20 @@ pub fn futex_wake(word: &std::sync::atomic::AtomicU32) {
     };
 }
 
+/// Has the kernel store into the word at `address` what it holds, in one atomic step. That fails with
+/// `EFAULT` where a store of our own would end in `SIGSEGV` or `SIGBUS`.
+pub fn try_store(address: usize) -> io::Result<()> {
+    const OR_WITH_ZERO: usize = (libc::FUTEX_OP_OR as usize) << 28;
+    // The kernel wakes a waiter here, and one at `address` if that holds an unlikely value.
+    let unused = 0_u32;
+    let operation = (libc::FUTEX_WAKE_OP | libc::FUTEX_PRIVATE_FLAG) as usize;
+    let if_unlikely = (libc::FUTEX_OP_CMP_EQ as usize) << 24 | 0x7a5;
+    let arguments =
+        [&raw const unused as usize, operation, 0, 0, address & !3, OR_WITH_ZERO | if_unlikely];
+    // SAFETY: the kernel checks the address, and changes no bit there.
+    unsafe { call(libc::SYS_futex, arguments) }.map(drop)
+}
+
 /// A resource limit's soft value.
 pub fn limit(resource: u32) -> u64 {
     let mut limits = [u64::MAX; 2];
@@ -194,12 +210,14 @@ pub fn warn(message: impl std::fmt::Display) {
     let _ = without_io_signals(|| io::Write::write_all(&mut io::stderr(), line.as_bytes()));
 }
 
-/// Looks a symbol up in the whole process, leaving no trace in `errno` or `dlerror`. Not signal-safe.
-pub fn symbol(name: &CStr) -> *mut std::ffi::c_void {
-    let _errno = SavedErrno::new();
+/// Looks a symbol up from `RTLD_DEFAULT` or `RTLD_NEXT`, leaving no trace in `errno` or `dlerror`.
+/// Not signal-safe.
+#[expect(clippy::not_unsafe_ptr_arg_deref, reason = "the handle is one of two constants")]
+pub fn symbol(from: *mut std::ffi::c_void, name: &CStr) -> *mut std::ffi::c_void {
+    let _state = ProgramState::save();
     // SAFETY: `dlsym` reads a C string, and `dlerror` takes nothing.
     unsafe {
-        let found = libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr());
+        let found = libc::dlsym(from, name.as_ptr());
         if found.is_null() {
             libc::dlerror();
         }
@@ -233,22 +251,51 @@ impl Drop for CancellationDisabled {
     }
 }
 
-/// Restores `errno` when dropped, around work that goes through libc.
-pub struct SavedErrno(i32);
+/// What a program can see of libc's and the CPU's state: `errno`, and the floating-point traps,
+/// rounding and flags. They are put back when this is dropped, and meanwhile arithmetic is Rust's.
+pub struct ProgramState {
+    errno: i32,
+    floating_point: u32,
+}
 
-impl SavedErrno {
-    /// Reads `errno`.
-    #[expect(clippy::new_without_default, reason = "making one is an action")]
-    pub fn new() -> Self {
-        // SAFETY: the pointer is to the calling thread's own `errno`.
-        SavedErrno(unsafe { *libc::__errno_location() })
+impl ProgramState {
+    /// Saves them.
+    pub fn save() -> Self {
+        ProgramState {
+            // SAFETY: the pointer is to the calling thread's own `errno`.
+            errno: unsafe { *libc::__errno_location() },
+            floating_point: arch::swap_floating_point(arch::DEFAULT_FLOATING_POINT),
+        }
     }
 }
 
-impl Drop for SavedErrno {
+impl Drop for ProgramState {
     fn drop(&mut self) {
-        // SAFETY: as in `new`.
-        unsafe { *libc::__errno_location() = self.0 };
+        arch::swap_floating_point(self.floating_point);
+        // SAFETY: as in `save`.
+        unsafe { *libc::__errno_location() = self.errno };
+    }
+}
+
+/// Whether this is libfdr.so in a process of another C library, such as musl, which has inherited
+/// `LD_PRELOAD`. Much of what we import is then missing, and we do nothing.
+pub fn is_foreign_libc() -> bool {
+    #[cfg(target_env = "gnu")]
+    return std::hint::black_box(libc::gnu_get_libc_version as *const ()).is_null();
+    #[cfg(not(target_env = "gnu"))]
+    false
+}
+
+/// Makes the stores of every thread of the process visible to the caller, if the kernel can.
+pub fn memory_barrier() {
+    const PRIVATE_EXPEDITED: usize = 1 << 3;
+    const REGISTER: usize = 1 << 4;
+    // SAFETY: takes only numbers.
+    let barrier = |command| unsafe { call(libc::SYS_membarrier, [command, 0, 0]) }.is_ok();
+    let is_done = barrier(PRIVATE_EXPEDITED) || barrier(REGISTER) && barrier(PRIVATE_EXPEDITED);
+    if !is_done {
+        // No core holds a store back for this long.
+        sleep(Duration::from_millis(1));
     }
 }
 
@@ -317,30 +364,43 @@ impl Descriptor {
     }
 
     /// Gives this range of the file its blocks, so that a store into a mapping of it cannot fault.
-    pub fn allocate(&self, offset: u64, len: u64) -> io::Result<()> {
+    /// The file is mapped at `mapped`.
+    pub fn allocate(&self, offset: u64, len: u64, mapped: usize) -> io::Result<()> {
+        const FULL: [i32; 4] = [libc::ENOSPC, libc::EDQUOT, libc::EFBIG, libc::ENOMEM];
         without_io_signals(|| match self.fallocate(0, offset, len) {
-            Err(error) if error.raw_os_error() == Some(libc::EOPNOTSUPP) => {
-                self.append_zeros(offset + len)
+            Err(error) if !FULL.contains(&error.raw_os_error().unwrap_or(0)) => {
+                // What lies before the old end may be a hole, as the tables of a stream do.
+                let old_end = self.append_zeros(offset + len)?;
+                for page in (offset..old_end.min(offset + len)).step_by(4096) {
+                    try_store(mapped + page as usize).map_err(|error| {
+                        match error.raw_os_error() {
+                            Some(libc::EFAULT) => io::Error::from_raw_os_error(libc::ENOSPC),
+                            _ => error,
+                        }
+                    })?;
+                }
+                Ok(())
             }
             result => result,
         })
     }
 
-    /// Appends, since a write at an offset could undo what another process has stored there.
-    fn append_zeros(&self, end: u64) -> io::Result<()> {
+    /// Makes the file at least `end` bytes long, and gives the length that it had. It appends, since a
+    /// write at an offset could undo what another process has stored there.
+    fn append_zeros(&self, end: u64) -> io::Result<u64> {
         static ZEROS: [u8; 1 << 14] = [0; 1 << 14];
         // SAFETY: takes only numbers.
-        while (unsafe { call(libc::SYS_lseek, [self.0 as usize, 0, libc::SEEK_END as usize]) }?
-            as u64)
-            < end
-        {
+        let len =
+            || unsafe { call(libc::SYS_lseek, [self.0 as usize, 0, libc::SEEK_END as usize]) };
+        let old_end = len()? as u64;
+        while (len()? as u64) < end {
             let piece = [ZEROS.as_ptr() as usize, ZEROS.len()];
             let arguments =
                 [self.0 as usize, piece.as_ptr() as usize, 1, 0, 0, libc::RWF_APPEND as usize];
             // SAFETY: the kernel reads the zeros.
             unsafe { call(libc::SYS_pwritev2, arguments) }?;
         }
-        Ok(())
+        Ok(old_end)
     }
 
     /// Calls `fallocate`.
@@ -389,6 +449,6 @@ impl AsRawFd for Descriptor {
 impl Drop for Descriptor {
     fn drop(&mut self) {
         // SAFETY: we own the descriptor. Linux frees it whatever `close` says, so there is no retry.
-        unsafe { crate::arch::syscall(libc::SYS_close, [self.0 as usize, 0, 0, 0, 0, 0]) };
+        unsafe { arch::syscall(libc::SYS_close, [self.0 as usize, 0, 0, 0, 0, 0]) };
     }
 }

@@ -3,7 +3,8 @@
 //! The process has an account. Each buffer that fills adds the budget's share of the CPU time that
 //! the program spent on it, and takes away what its events cost. When the account is overdrawn, that
 //! buffer is the sample of what is hot now. All of this runs on the thread that filled the buffer,
-//! with signals blocked, and is signal-safe.
+//! with signals blocked, and is signal-safe. It is in integers, since the program may have floating-point
+//! traps on.
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicI64, AtomicU32, AtomicU64};
@@ -28,13 +29,15 @@ const FRESH_NANOS: i64 = 100_000;
 const MOST_NANOS: i64 = 1_000_000;
 /// A function with fewer events in the sample is turned off only if that has not been enough before.
 const HOT_EVENTS: u32 = 32;
-/// What an event costs, in readings of the clock. The `append` benchmarks give about 1.05 in a tight
+/// What an event costs, in hundredths of a reading of the clock. The `append` benchmarks give about 105 in a tight
 /// loop; real programs also pay for the cache that the ring takes, and for its first lap's page faults.
-const EVENT_COST: f64 = 1.5;
+const EVENT_COST: u64 = 150;
+const MILLION: u64 = 1_000_000;
 
 pub struct Budget {
-    fraction: f64,
-    event_nanos: f64,
+    /// The share of CPU time, in millionths.
+    share: u64,
+    event_picos: u64,
     /// An estimate, which orders nothing.
     balance: AtomicI64,
     /// Changed under the host's lock.
@@ -56,12 +59,12 @@ pub const HEAT_CELLS: usize = 4096;
 
 impl Budget {
     pub fn new(fraction: f64, clock: Clock) -> Budget {
-        let reading = clock.rate.to_nanos(Ticks(clock.cost().0 * 1000)).0 as f64 / 1000.0;
+        let reading_picos = clock.rate.to_nanos(Ticks(clock.cost().0 * 1000)).0.max(1000);
         // Without the TSC an event also pays for saving the registers.
-        let event_nanos = reading.max(1.0) * EVENT_COST + if clock.is_tsc { 0.0 } else { 60.0 };
+        let event_picos = reading_picos * EVENT_COST / 100 + if clock.is_tsc { 0 } else { 60_000 };
         Budget {
-            fraction,
-            event_nanos,
+            share: (fraction * MILLION as f64) as u64,
+            event_picos,
             balance: AtomicI64::new(OPENING_NANOS),
             hot_events: AtomicU32::new(HOT_EVENTS),
         }
@@ -72,13 +75,13 @@ impl Budget {
     fn choose(
         &self,
         heat: &mut [Heat],
-        allowed: f64,
+        allowed: u64,
         may_go: impl Fn(FunctionId) -> bool,
     ) -> usize {
         heat.iter_mut()
             .filter(|cell| cell.events > 0 && !may_go(FunctionId(cell.function)))
             .for_each(|cell| cell.events = 0);
-        let mut left: f64 = heat.iter().map(|cell| f64::from(cell.events)).sum();
+        let mut left: u64 = heat.iter().map(|cell| u64::from(cell.events)).sum();
         let hot_events = self.hot_events.load(Relaxed);
         // Calls in the sample, over their mean duration: of equally hot functions, callers go last.
         let rank = |cell: &Heat| {
@@ -91,7 +94,7 @@ impl Budget {
         heat.sort_unstable_by_key(|cell| std::cmp::Reverse(rank(cell)));
         let chosen = heat.iter().take_while(|cell| {
             let goes = left > allowed && cell.events >= hot_events;
-            left -= if goes { f64::from(cell.events) } else { 0.0 };
+            left -= if goes { u64::from(cell.events) } else { 0 };
             goes
         });
         let chosen = chosen.count();
@@ -151,11 +154,13 @@ impl Session {
         let Some((budget, (words, _))) = self.budget.as_ref().zip(buffer.words()) else { return };
         // CPU time, so that a server's idle time cannot pay for slowing its requests.
         let spent = sys::read_clock(libc::CLOCK_THREAD_CPUTIME_ID)
-            .saturating_sub(thread.buffer_began.get()) as f64;
-        let cost = words.len() as f64 * budget.event_nanos;
-        let earned = budget.fraction * (spent - cost).max(spent / 8.0);
-        let settle =
-            |balance: i64| Some(balance.saturating_add((earned - cost) as i64).min(MOST_NANOS));
+            .saturating_sub(thread.buffer_began.get());
+        let cost = words.len() as u64 * budget.event_picos / 1000;
+        let earned =
+            spent.saturating_sub(cost).max(spent / 8).saturating_mul(budget.share) / MILLION;
+        let settle = |balance: i64| {
+            Some(balance.saturating_add(earned as i64 - cost as i64).min(MOST_NANOS))
+        };
         let before = budget.balance.fetch_update(Relaxed, Relaxed, settle).unwrap_or(0);
         let Some(mut host) =
             settle(before).filter(|&balance| balance < 0).and_then(|_| host::try_lock(self))
@@ -172,13 +177,13 @@ impl Session {
                 .is_some_and(|state| state.setting == Setting::On && !state.is_kept)
         };
         // What must stay on is paid for first, but cannot make every other function go.
-        let allowed = earned / budget.event_nanos;
+        let allowed = earned * 1000 / budget.event_picos;
         let kept = heat.iter().filter(|cell| {
             cell.events > 0
                 && sources.state(FunctionId(cell.function)).is_some_and(|state| state.is_kept)
         });
         let allowed =
-            (allowed - kept.map(|cell| f64::from(cell.events)).sum::<f64>()).max(allowed / 2.0);
+            allowed.saturating_sub(kept.map(|cell| u64::from(cell.events)).sum()).max(allowed / 2);
         let chosen = budget.choose(heat, allowed, may_go);
         for cell in heat.iter().take(chosen) {
             sources.set(FunctionId(cell.function), Setting::Off);

@@ -8,12 +8,13 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use fdr_core::header::Mode;
-use fdr_core::record::{CallKind, EndReason, MAX_PAYLOAD, MetaKind, STACK_WINDOW, TaskEnd, Word};
+use fdr_core::record::{CallKind, MAX_PAYLOAD, MetaKind, STACK_WINDOW, TaskEnd, Word};
 use fdr_core::{FunctionId, Ticks};
 use zerocopy::IntoBytes;
 
 use super::session::Session;
 use super::thread::Thread;
+use super::visit::{Guest, Visit};
 use super::word;
 use crate::abi::{Bytes, Call};
 use crate::arch::{self, Pending};
@@ -33,7 +34,11 @@ pub fn divert(diversion: fn(u32, u32, u64, u64)) {
 /// Where `fdr_general` ends up.
 pub extern "C" fn slow(what: u32, site: u32, stack: u64, argument: u64) {
     if site & word::DIVERTED == word::DIVERTED {
-        if let Some(diversion) = DIVERSION.get().filter(|_| !arch::thread().is_inside()) {
+        let (thread, Some(diversion)) = (arch::thread(), DIVERSION.get()) else { return };
+        if !thread.is_callers() {
+            // The machine code has saved every register.
+            diversion(what, site, stack, argument);
+        } else if !thread.is_inside() {
             arch::with_vectors_saved(|| diversion(what, site, stack, argument));
         }
         return;
@@ -47,23 +52,40 @@ pub extern "C" fn slow(what: u32, site: u32, stack: u64, argument: u64) {
     record(&Call { word: site, what, stack, extra: Bytes::new(extra) });
 }
 
-/// The running session, unless the event is fdr's own. Closes the buffer of one that has ended.
+/// A visit to the running session, unless the event is fdr's own. Closes the buffer of one that has ended.
 #[inline]
-fn running(thread: &Thread, stack: u64) -> Option<&'static Session> {
+fn running(thread: &Thread, stack: u64) -> Option<(&'static Session, Visit)> {
     if thread.is_inside() {
         return None;
     }
-    let session = Session::current();
-    if session.is_none()
-        && !std::ptr::eq(thread.gate.get(), &super::thread::CLOSED_GATE)
-        && !thread.is_interrupted(stack)
-    {
-        thread.quietly(|| thread.leave(EndReason::FINALIZED));
+    let visit = Visit::begin(thread);
+    if visit.session.is_none() && thread.own_place().is_some() && !thread.is_interrupted(stack) {
+        thread.quietly(|| thread.leave(true));
     }
-    session
+    Some((visit.session?, visit))
 }
 
-/// The thread's lane, if it has a seat and a count for `function`. Gets them if need be.
+/// Counts an event of a task that may not use the thread's state, and the call that it begins, if any.
+#[cold]
+fn count_only(entered: Option<FunctionId>) {
+    let guest = Guest::arrive();
+    let Some(session) = guest.session() else { return };
+    if let Some(function) = entered {
+        session.log.count_without_lane(function);
+    }
+    if session.log.mode != Mode::Count {
+        session.log.totals().lost_events.fetch_add(1, Relaxed);
+    }
+}
+
+/// Whether the thread may now look for a place or a lane in `session`.
+fn may_join(thread: &Thread, session: &Session, stack: u64) -> bool {
+    // Taking a place may close the buffer that an interrupted append is writing to.
+    let is_safe = thread.place_in(session).is_some() || !thread.is_interrupted(stack);
+    is_safe && !session.is_finalized() && thread.may_retry_in(session)
+}
+
+/// The thread's lane, if it has one with a count for `function`. Gets one if need be.
 #[inline]
 fn lane(
     thread: &Thread,
@@ -77,11 +99,10 @@ fn lane(
             .map(|place| place.gate.id_limit.load(Relaxed))
             .filter(|&ids| function.0 < ids)
     };
-    let ids = ids().or_else(|| {
-        // Joining may close the buffer that an interrupted append is writing to.
-        let may_join = thread.place_in(session).is_some() || !thread.is_interrupted(stack);
-        may_join.then(|| thread.quietly(|| thread.join(session, function))).and_then(|()| ids())
-    })?;
+    if ids().is_none() && may_join(thread, session, stack) {
+        thread.quietly(|| thread.join(session, function));
+    }
+    let ids = ids()?;
     // SAFETY: `Thread::join` sets the lane before the limit, which is the lane's length. A signal
     // handler can only have swapped it for a longer one.
     Some(unsafe { std::slice::from_raw_parts(thread.counters.get(), ids as usize) })
@@ -90,7 +111,6 @@ fn lane(
 /// Counts and records an entry or an exit.
 pub extern "C" fn record(call: &Call<'_>) -> u64 {
     let thread = arch::thread();
-    let Some(session) = running(thread, call.stack) else { return 0 };
     let function = FunctionId(call.word & word::ID);
     if call.word & word::INVALID != 0 || function.0 == 0 {
         return 0;
@@ -102,11 +122,19 @@ pub extern "C" fn record(call: &Call<'_>) -> u64 {
     };
     let is_uncounted = kind == CallKind::Entry && call.what & Call::COUNTED == 0;
 
+    if !thread.is_callers() {
+        if call.word & word::PAUSED == 0 {
+            count_only(is_uncounted.then_some(function));
+        }
+        return 0;
+    }
+    let Some((session, _visit)) = running(thread, call.stack) else { return 0 };
+
     let mut site = call.word;
-    let attention =
-        thread.place_in(session).map(|_| thread.counters.get()).filter(|lane| !lane.is_null());
-    // SAFETY: the pointer is to the first count of a lane, in a mapping that is never unmapped.
-    let attention = attention.map(|lane| unsafe { &*lane });
+    let has_lane =
+        thread.place_in(session).is_some_and(|place| place.gate.id_limit.load(Relaxed) != 0);
+    // SAFETY: the pointer is to the first count of a lane, which the visit keeps mapped.
+    let attention = has_lane.then(|| unsafe { &*thread.counters.get() });
     if let Some(now) = session.follow_commands(thread, attention, function) {
         // An entry that has been counted is recorded too, so that the two agree.
         if is_uncounted || site & word::PAUSED != 0 {
@@ -114,20 +142,21 @@ pub extern "C" fn record(call: &Call<'_>) -> u64 {
         }
     }
     if site & word::PAUSED != 0 || site == 0 {
+        // With a place, the machine code can look for commands alone.
+        if thread.place_in(session).is_none() && may_join(thread, session, call.stack) {
+            thread.quietly(|| thread.take_place(session));
+        }
         session.sample_paused(thread, function);
         return 0;
     }
 
     let lane = lane(thread, session, function, call.stack);
     if is_uncounted {
-        let counts = lane.or_else(|| {
-            Some(arch::with_vectors_saved(|| session.log.lane(None, function))?.counts)
-        });
-        // Counts order nothing.
-        counts
-            .and_then(|counts| counts.get(function.0 as usize))
-            .unwrap_or(&session.log.totals.uncounted_calls)
-            .fetch_add(1, Relaxed);
+        match lane.and_then(|counts| counts.get(function.0 as usize)) {
+            // Counts order nothing.
+            Some(count) => _ = count.fetch_add(1, Relaxed),
+            None => session.log.count_without_lane(function),
+        }
     }
     if session.log.mode == Mode::Count {
         return 0;
@@ -223,6 +252,10 @@ fn append(
         && !(marks && thread.is_interrupted(stack))
     {
         recorded = loop {
+            // The session was finalized, or a signal handler has forked and this is the child.
+            if thread.gate.get().is_closed() {
+                break None;
+            }
             thread.busy.set(if marks { arch::stack_pointer() } else { 0 });
             let buffer = thread.buffer.get();
             // Read before the clock, so that a signal handler's later records fail the commit.
@@ -243,23 +276,32 @@ fn append(
     }
     recorded.unwrap_or_else(|| {
         if !session.is_finalized() {
-            session.log.totals.lost_events.fetch_add(events, Relaxed);
+            session.log.totals().lost_events.fetch_add(events, Relaxed);
         }
         session.log.clock.now()
     })
 }
 
-/// The running session with the thread seated in it, unless it keeps only counts.
-fn timed(thread: &Thread, stack: u64) -> Option<&'static Session> {
-    let session = running(thread, stack).filter(|session| session.log.mode != Mode::Count)?;
+/// A visit to the running session with the thread joined to it, unless it keeps only counts.
+fn timed(thread: &Thread, stack: u64) -> Option<(&'static Session, Visit)> {
+    if !thread.is_callers() {
+        return None;
+    }
+    let (session, visit) = running(thread, stack)?;
+    if session.log.mode == Mode::Count {
+        return None;
+    }
     lane(thread, session, FunctionId(0), stack);
-    Some(session)
+    Some((session, visit))
 }
 
 /// Records a custom event.
 pub extern "C" fn event(value: u64, payload: Bytes<'_>) {
     let (thread, stack, payload) = (arch::thread(), arch::stack_pointer(), payload.get());
-    let Some(session) = timed(thread, stack) else { return };
+    if !thread.is_callers() {
+        return count_only(None);
+    }
+    let Some((session, _visit)) = timed(thread, stack) else { return };
     // What no record can hold is made too large for any buffer, and so is counted as lost.
     let bytes = if payload.len() <= MAX_PAYLOAD - 8 {
         16 + payload.len().next_multiple_of(8)
@@ -275,11 +317,11 @@ pub extern "C" fn event(value: u64, payload: Bytes<'_>) {
 /// Gives a task number.
 pub extern "C" fn new_task() -> u64 {
     let (thread, stack) = (arch::thread(), arch::stack_pointer());
-    let Some(session) = timed(thread, stack) else { return 0 };
+    let Some((session, _visit)) = timed(thread, stack) else { return 0 };
     let mut task = thread.next_task.get();
     if task.is_multiple_of(TASK_BATCH) {
         // Only has to be unique.
-        task = session.log.control.tasks.fetch_add(TASK_BATCH, Relaxed) + 1;
+        task = session.log.control().tasks.fetch_add(TASK_BATCH, Relaxed) + 1;
     }
     thread.next_task.set(task + 1);
     task
@@ -289,7 +331,7 @@ pub extern "C" fn new_task() -> u64 {
 pub extern "C" fn end_task(site: u32, task: u64, end: &TaskEnd) {
     let (thread, stack) = (arch::thread(), arch::stack_pointer());
     let is_on = site != 0 && site & word::PAUSED == 0;
-    let Some(session) = is_on.then(|| timed(thread, stack)).flatten() else { return };
+    let Some((session, _visit)) = is_on.then(|| timed(thread, stack)).flatten() else { return };
     let end = TaskEnd { function: (site & word::ID).into(), ..*end };
     let (head, bytes) =
         (Word::meta(MetaKind::TASK_END, size_of::<TaskEnd>(), task), 8 + size_of::<TaskEnd>());
@@ -308,7 +350,8 @@ pub extern "C" fn end_task(site: u32, task: u64, end: &TaskEnd) {
 /// Names the calling thread.
 pub extern "C" fn name_thread(name: Bytes<'_>) {
     let thread = arch::thread();
-    if !thread.is_inside() {
+    if thread.is_callers() && !thread.is_inside() {
+        let _visit = Visit::begin(thread);
         thread.quietly(|| thread.set_name(name.get()));
     }
 }
@@ -316,12 +359,12 @@ pub extern "C" fn name_thread(name: Bytes<'_>) {
 /// Fires the `on-panic` trigger.
 pub extern "C" fn panicked() {
     let thread = arch::thread();
-    timed(thread, arch::stack_pointer()).inspect(|session| session.watch_panic(thread));
+    if let Some((session, _visit)) = timed(thread, arch::stack_pointer()) {
+        session.watch_panic(thread);
+    }
 }
 
 /// Reads the recording's clock.
 pub extern "C" fn now() -> u64 {
-    Session::current()
-        .filter(|session| session.log.mode != Mode::Count)
-        .map_or(0, |session| session.log.clock.now().0)
+    super::visit::now().map_or(0, |ticks| ticks.0)
 }

@@ -2,27 +2,35 @@
 //!
 //! One lock guards all of this. It is held with signals blocked. The loader calls us while it holds
 //! its main lock, so under ours only its lock on the list of objects may be taken, never that one.
+//! A child that is forked while the lock is in use goes on recording, and can change nothing.
 
+use std::ffi::OsStr;
+use std::fmt::Display;
 use std::ops::{Deref, DerefMut};
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-
-use fdr_core::record::EndReason;
 
 use super::budget::{HEAT_CELLS, Heat};
+use super::remains::Remains;
 use super::session::Session;
 use super::sources::Sources;
+use super::visit::{Guest, Visit};
 use crate::abi::{Handle, Request, ask};
 use crate::config::Config;
 use crate::error::Context;
 use crate::log::functions::Demangle;
-use crate::os::sys::{self, CancellationDisabled, SavedErrno, SignalsBlocked};
+use crate::os::lock::{Guard, Lock};
+use crate::os::mapping::Mapping;
+use crate::os::sys::{self, CancellationDisabled, ProgramState, SignalsBlocked};
 use crate::os::{identity, loaded};
 use crate::service::{Running, Service};
 use crate::sink::file::DEFAULT_OUTPUT;
 use crate::sink::pattern::Naming;
 use crate::sink::{self, Opened, Opener, Sink, ticket};
 use crate::{Error, ErrorKind, arch};
+
+/// What is kept back for writing the log, at the exit of a program that has used up its memory.
+const RESERVE: usize = 4 << 20;
 
 /// Shared so that a dump can go on without the host's lock.
 pub(super) type SharedSink = Arc<dyn Sink>;
@@ -40,6 +48,7 @@ pub(super) struct Recording {
     /// The process that made the log, if this one or its ancestor by `fork` did.
     creator: Option<u32>,
     service: Option<Running>,
+    reserve: Option<Mapping>,
 }
 
 pub(super) struct Host {
@@ -53,11 +62,13 @@ pub(super) struct Host {
     /// The calls of `dlclose` under way. The recording path cannot hold them up, so it patches nothing.
     unloading: u32,
     handles: u64,
+    /// The environment is asked once, and never after the program has started a recording itself.
     has_tried_environment: bool,
+    pub remains: Remains,
     heat: Vec<Heat>,
 }
 
-static HOST: Mutex<Host> = Mutex::new(Host {
+pub(super) static HOST: Lock<Host> = Lock::new(Host {
     sources: Sources::new(),
     recordings: Vec::new(),
     bound: None,
@@ -65,13 +76,14 @@ static HOST: Mutex<Host> = Mutex::new(Host {
     unloading: 0,
     handles: 0,
     has_tried_environment: false,
+    remains: Remains::new(),
     heat: Vec::new(),
 });
 
 /// The host, locked.
 pub(super) struct Locked(
-    MutexGuard<'static, Host>,
-    #[expect(dead_code, reason = "guards")] (SignalsBlocked, CancellationDisabled),
+    Guard<'static, Host>,
+    #[expect(dead_code, reason = "guards")] (SignalsBlocked, CancellationDisabled, ProgramState),
 );
 
 impl Deref for Locked {
@@ -88,17 +100,29 @@ impl DerefMut for Locked {
     }
 }
 
-pub(super) fn lock() -> Locked {
-    let guards = (SignalsBlocked::all(), CancellationDisabled::new());
-    Locked(HOST.lock().unwrap_or_else(PoisonError::into_inner), guards)
+pub(super) fn lock() -> Result<Locked, Error> {
+    const ABANDONED: &str =
+        "this process was forked while another thread was changing the recorder";
+    let guards = (SignalsBlocked::all(), CancellationDisabled::new(), ProgramState::save());
+    if let Some(host) = HOST.lock() {
+        return Ok(Locked(host, guards));
+    }
+    // Some sleds may be left halfway, and a library that is loaded from now on gets no patch.
+    let guest = Guest::arrive();
+    if let Some(session) = guest.session() {
+        session.log.notice(format_args!("a child's counts may be too low: {ABANDONED}"));
+        session.log.mark_all_inexact();
+    }
+    Err(Error::new(ErrorKind::Unsupported, ABANDONED))
 }
 
 /// The host, if it is free and `session`'s code may be patched now. Never waits.
-pub(super) fn try_lock(session: &Session) -> Option<MutexGuard<'static, Host>> {
-    HOST.try_lock().ok().filter(|host| host.unloading == 0 && host.is_bound_to(session))
+pub(super) fn try_lock(session: &Session) -> Option<Guard<'static, Host>> {
+    HOST.try_lock().filter(|host| host.unloading == 0 && host.is_bound_to(session))
 }
 
-fn wants_recording() -> bool {
+/// Whether the environment asks for a recording.
+pub fn wants_recording() -> bool {
     [ticket::VARIABLE, "FDR_OPTIONS"]
         .iter()
         .any(|name| identity::trusted_variable(name).is_some_and(|value| !value.is_empty()))
@@ -121,10 +145,15 @@ impl Host {
     /// Runs `change`, which may read and patch the code of loaded objects, while none can be unloaded.
     pub fn with_code<T>(&mut self, change: impl FnOnce(&mut Sources) -> T) -> T {
         // Only a loader's sources touch code.
-        match self.loader {
-            Some(_) => loaded::frozen(|| change(&mut self.sources)),
-            None => change(&mut self.sources),
+        if self.loader.is_none() {
+            return change(&mut self.sources);
         }
+        // A thread that forks may be the one that has the loader's list.
+        HOST.set_resting(true);
+        loaded::frozen(|| {
+            HOST.set_resting(false);
+            change(&mut self.sources)
+        })
     }
 
     /// Finds a recording. The running one is the one that was started, not a handle that joined it.
@@ -153,16 +182,17 @@ impl Host {
         }
         if may_start && (even_if_empty || !self.sources.is_empty()) {
             self.has_tried_environment = true;
-            if let Err(error) = self.start_from_environment() {
-                sys::warn(format_args!(
+            match self.start_from_environment() {
+                Ok(_) => crate::runtime::offer(),
+                Err(error) => sys::warn(format_args!(
                     "{} runs unrecorded: {error}",
                     identity::executable().display()
-                ));
+                )),
             }
         }
         if let Some(session) = self.bound.filter(|session| !session.is_finalized()) {
             self.with_code(|sources| sources.bind(session));
-            if session.log.control.supervised.load(Relaxed) == 0 {
+            if session.log.control().supervised.load(Relaxed) == 0 {
                 session.log.print_notices();
             }
         }
@@ -194,6 +224,7 @@ impl Host {
     /// Starts a recording for the program, or joins the one that the environment has started.
     pub fn init(&mut self, config: Config) -> Result<Handle, Error> {
         self.refresh(true);
+        self.has_tried_environment = true;
         let Ok(running) = self.recording(Handle::RUNNING) else {
             return self.start(config, Opener::Program);
         };
@@ -222,6 +253,7 @@ impl Host {
             is_per_process: false,
             creator: None,
             service: None,
+            reserve: None,
         });
         Ok(handle)
     }
@@ -237,14 +269,12 @@ impl Host {
         opener: Opener,
     ) -> Result<Handle, Error> {
         let Opened { log, sink, joined, is_per_process } = opened;
-        let config = config
-            .filter(|_| !joined)
-            .map_or_else(|| log.config(), Ok)
-            .inspect_err(|_| log.retire())?;
-        let session = Session::new(log, config)?;
+        let config = config.filter(|_| !joined).map_or_else(|| log.config(), Ok)?;
+        self.handles += 1;
+        let session = Session::new(log, config, self.handles)?;
         let start_service = || {
             Service::new(
-                session.log,
+                &session.log,
                 &session.config,
                 sink.as_deref(),
                 &Naming::this_process(),
@@ -265,8 +295,7 @@ impl Host {
         self.unbind();
         session.start();
         self.bound = Some(session);
-        self.handles += 1;
-        let (handle, creator) = (Handle(self.handles), (!joined).then(sys::pid));
+        let (handle, creator) = (Handle(session.serial), (!joined).then(sys::pid));
         self.recordings.push(Recording {
             handle,
             session,
@@ -276,6 +305,9 @@ impl Host {
             is_per_process,
             creator,
             service,
+            reserve: (opener != Opener::Supervisor)
+                .then(|| Mapping::private(RESERVE).ok())
+                .flatten(),
         });
         self.refresh(false);
         Ok(handle)
@@ -304,11 +336,12 @@ impl Host {
 
     /// In a forked child, which has the parent's seats and none of its other threads.
     pub fn become_child(&mut self) {
-        arch::thread().forget_place();
         self.unloading = 0;
         for recording in &mut self.recordings {
-            std::mem::forget(recording.service.take());
-            recording.session.wipe();
+            if let Some(service) = recording.service.take() {
+                service.abandon();
+            }
+            recording.session.places.wipe();
         }
         let Ok(running) = self.recording(Handle::RUNNING) else { return };
         let (handle, session) = (running.handle, running.session);
@@ -340,28 +373,30 @@ impl Recording {
         if self.opener.is_some() {
             self.session.finalize();
             let thread = arch::thread();
-            if thread.place_in(self.session).is_some()
+            if thread.is_callers()
+                && let _visit = Visit::begin(thread)
+                && thread.place_in(self.session).is_some()
                 && !thread.is_interrupted(arch::stack_pointer())
             {
-                thread.quietly(|| thread.leave(EndReason::FINALIZED));
+                thread.quietly(|| thread.leave(false));
             }
         }
     }
 
-    /// Writes what is left to write and frees the log. Call it without the host's lock.
+    /// Writes what is left to write and lets go of the log. Call it without the host's lock.
     pub fn close(self, demangle: Demangle) -> Result<(), Error> {
         let session = self.session;
         let sink = self.sink.as_deref().filter(|sink| sink.is_continuous() || !self.is_flushed);
         if self.opener.is_none() {
-            return sink.map_or(Ok(()), |sink| sink.dump(session.log));
+            return sink.map_or(Ok(()), |sink| sink.dump(&session.log));
         }
         if let Some(mut service) = self.service.and_then(Running::stop) {
             service.finish();
             session.log.close_mailbox();
         }
-        session.close(sink, self.creator == Some(sys::pid()), |log| {
+        session.close(sink, self.creator == Some(sys::pid()), self.reserve, |log| {
             log.take_triggers().iter().for_each(|_| log.skip_trigger());
-            if let skipped @ 1.. = log.totals.skipped_triggers.load(Relaxed) {
+            if let skipped @ 1.. = log.totals().skipped_triggers.load(Relaxed) {
                 log.notice(format_args!("{skipped} triggers got no snapshot"));
             }
             log.notice_unmatched(&session.config, demangle);
@@ -372,35 +407,71 @@ impl Recording {
 
 /// Makes `loader` the finder of sources in loaded objects, whose symbols `demangle` makes readable.
 pub fn set_loader(loader: fn(&mut Sources), demangle: Demangle) {
-    let mut host = lock();
-    (host.loader, host.sources.demangle) = (Some(loader), demangle);
+    if let Ok(mut host) = lock() {
+        (host.loader, host.sources.demangle) = (Some(loader), demangle);
+    }
 }
 
 /// Runs `change` under the host's lock, on sources that the loader has brought up to date. A library
-/// that is being unloaded is still among them.
-pub fn with_sources<T>(change: impl FnOnce(&mut Sources) -> T) -> T {
-    let mut host = lock();
+/// that is being unloaded is still among them. Nothing in a child that can change nothing.
+pub fn with_sources<T>(change: impl FnOnce(&mut Sources) -> T) -> Option<T> {
+    let mut host = lock().ok()?;
     let loader = host.loader;
-    host.with_code(|sources| {
-        loader.inspect(|loader| loader(sources));
+    Some(host.with_code(|sources| {
+        if let Some(loader) = loader {
+            loader(sources);
+        }
         change(sources)
-    })
+    }))
+}
+
+/// Stops recording the source with this key for good. `release` then takes its code back.
+pub fn give_up(key: u64, why: &str, release: impl FnOnce(&mut Sources)) {
+    let Ok(mut host) = lock() else { return };
+    let session = host.bound.filter(|session| !session.is_finalized());
+    host.with_code(|sources| {
+        if let Some(session) = session {
+            sources.give_up(key, session, why);
+        }
+        release(sources);
+    });
+}
+
+/// Starts the recording that the environment asks for now, even with nothing to record yet.
+pub fn start_from_environment() {
+    if let Ok(mut host) = lock() {
+        host.refresh(true);
+    }
+}
+
+/// Leaves a notice in the running recording or, in a process that records nothing, in the one that
+/// `ticket` names. With neither it goes to stderr.
+pub fn notice_in_tree(ticket: Option<&OsStr>, message: impl Display) {
+    let guest = Guest::arrive();
+    match (guest.session(), ticket) {
+        (Some(session), _) => session.log.notice(message),
+        // If that recording has ended, nobody is missing anything.
+        (None, Some(ticket)) => _ = ticket::redeem(ticket).map(|log| log.notice(message)),
+        (None, None) => sys::warn(message),
+    }
 }
 
 /// Has the host look for objects that were loaded or unloaded.
 pub fn rescan() {
-    let _errno = SavedErrno::new();
+    let _state = ProgramState::save();
     // The host reports its own failures, and the program runs on.
     let _ = ask(Request::Rescan);
 }
 
 /// Runs `unload`, during which the recording path patches no code, and then looks at what is left.
 pub fn unloading<T>(unload: impl FnOnce() -> T) -> T {
-    lock().unloading += 1;
+    if let Ok(mut host) = lock() {
+        host.unloading += 1;
+    }
     let result = unload();
-    let _errno = SavedErrno::new();
-    let mut host = lock();
-    host.refresh(false);
-    host.unloading = host.unloading.saturating_sub(1);
+    if let Ok(mut host) = lock() {
+        host.refresh(false);
+        host.unloading = host.unloading.saturating_sub(1);
+    }
     result
 }

@@ -1,38 +1,35 @@
 //! The handlers by which the host follows the process's life: `fork`, `dlclose` of this copy, and exit.
 
-use std::cell::Cell;
 use std::sync::Once;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::host::{Locked, Recording, lock};
+use super::host::{HOST, Recording, lock};
+use super::session::FORKS;
+use super::visit::{self, Guest};
+use crate::arch;
 use crate::os::loaded;
-use crate::os::sys::{self, CancellationDisabled, SavedErrno};
+use crate::os::sys::{self, CancellationDisabled, ProgramState, SignalsBlocked};
 use crate::sink::Opener;
-
-thread_local! {
-    static FORKING: Cell<Option<std::mem::ManuallyDrop<Locked>>> = const { Cell::new(None) };
-}
 
 /// Keeps a child from inheriting the lock held. It is taken even in a process that never records.
 pub fn watch_forks() {
     extern "C" fn before_fork() {
-        let host = lock();
-        // The fork orders this for the child, and the parent has the lock.
-        host.recordings
-            .iter()
-            .for_each(|recording| recording.session.log.control.is_shared.store(1, Relaxed));
-        FORKING.set(Some(std::mem::ManuallyDrop::new(host)));
+        HOST.before_fork();
+        FORKS.fetch_add(1, Relaxed);
     }
     extern "C" fn in_parent() {
-        drop(FORKING.take().map(std::mem::ManuallyDrop::into_inner));
+        HOST.in_parent();
     }
     extern "C" fn in_child() {
-        let _errno = SavedErrno::new();
-        FORKING
-            .take()
-            .map(std::mem::ManuallyDrop::into_inner)
-            .iter_mut()
-            .for_each(|host| host.become_child());
+        let _blocked = SignalsBlocked::all();
+        HOST.in_child();
+        visit::forget_guests();
+        if let Ok(mut host) = lock() {
+            if !host.recordings.is_empty() {
+                leave_the_parents_buffer();
+            }
+            host.become_child();
+        }
     }
     static INSTALLED: Once = Once::new();
     INSTALLED.call_once(|| {
@@ -42,10 +39,23 @@ pub fn watch_forks() {
     });
 }
 
+/// For a forked child, with signals blocked.
+fn leave_the_parents_buffer() {
+    let (thread, guest) = (arch::thread(), Guest::arrive());
+    if thread.busy.get() != 0
+        && let Some(session) = guest.session()
+    {
+        // SAFETY: a child has one thread, and the caller has blocked signals.
+        unsafe { session.cover_slot(&raw const *thread.buffer.get() as usize) };
+    }
+    thread.stop_sharing();
+    thread.forget_place();
+}
+
 /// Keeps this copy loaded, since it may start recording. Call it without the host's lock.
 pub(super) fn pin() {
     static PINNED: Once = Once::new();
-    if !lock().has_loader() {
+    if lock().is_ok_and(|host| !host.has_loader()) {
         PINNED.call_once(loaded::pin_this_object);
     }
 }
@@ -55,11 +65,10 @@ pub(super) fn pin() {
 /// Called by this object's destructor: a handler that is added then runs after all the others.
 pub fn close_after_destructors() {
     extern "C" fn close_all(_: *mut std::ffi::c_void) {
-        let _uncancelled = CancellationDisabled::new();
+        let _guards = (CancellationDisabled::new(), ProgramState::save(), Guest::arrive());
         // `fdr record` closes its own log, which can then take calls up to the last instruction.
         let is_ours = |recording: &&Recording| recording.opener != Some(Opener::Supervisor);
-        loop {
-            let mut host = lock();
+        while let Ok(mut host) = lock() {
             let last = host.recordings.iter().rfind(is_ours).map(|recording| recording.handle);
             let (Some(recording), demangle) =
                 (last.and_then(|handle| host.take(handle)), host.sources.demangle)
@@ -78,7 +87,7 @@ pub fn close_after_destructors() {
         ) -> i32;
     }
     // A copy with a recording is pinned, so this is the exit of the process and not a `dlclose`.
-    if !lock().recordings.is_empty() {
+    if lock().is_ok_and(|host| !host.recordings.is_empty()) {
         // SAFETY: the handler may be called at any time.
         let defer =
             || unsafe { __cxa_atexit(close_all, std::ptr::null_mut(), std::ptr::null_mut()) } == 0;

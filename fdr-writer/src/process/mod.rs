@@ -5,18 +5,22 @@
 //! ```
 //!
 //! The [`host`] owns the [`sources`] and starts and ends [`session`]s, under a lock. The recording
-//! path takes no lock: it finds the session through one atomic pointer, and where it has to turn
+//! path takes no lock: it pays the session a [`visit`], and where it has to turn
 //! functions on or off it tries the lock and otherwise leaves that to a later event.
 
 mod budget;
 pub mod call;
 pub mod host;
 pub mod lifetime;
+pub mod place;
+mod remains;
 mod requests;
 mod session;
+pub mod sharing;
 mod sites;
 pub mod sources;
 pub mod thread;
+mod visit;
 mod watch;
 
 use crate::abi::Runtime;

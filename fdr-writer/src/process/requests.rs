@@ -12,14 +12,16 @@ use fdr_core::names::Glob;
 use fdr_core::table::Switch;
 use fdr_core::{Nanos, Ticks};
 
-use super::host::{SharedSink, lock};
+use super::host::{self, Recording, SharedSink, lock};
 use super::session::Session;
 use super::sites::Sites;
 use super::sources::{Setting, Sources};
+use super::visit::Guest;
 use crate::abi::{Answer, Handle, Hooks, Output, Request, Selection};
 use crate::config::Config;
 use crate::error::Context;
 use crate::log::dump::Part;
+use crate::os::sys::{self, CancellationDisabled, ProgramState};
 use crate::sink::pattern::{Naming, Pattern};
 use crate::sink::{self, Sink, file};
 use crate::{Error, ErrorKind, arch};
@@ -30,83 +32,12 @@ use crate::{Error, ErrorKind, arch};
 ///
 /// The sites of [`Request::AddSites`] must live until they are removed.
 pub unsafe extern "C" fn serve(request: &mut Request<'_>, mut reply: Output<'_>) -> Answer {
-    let key = |hooks: &Hooks| &raw const *hooks as u64;
-    let _uncancelled = crate::os::sys::CancellationDisabled::new();
-    let done = |()| 0;
-    let served = match request {
-        Request::AddSites(hooks, start, len) => {
-            // SAFETY: the caller's promise.
-            let sites = Sites::new(hooks, unsafe { std::slice::from_raw_parts(*start, *len) });
-            super::lifetime::pin();
-            let mut host = lock();
-            host.sources.add(key(hooks), Box::new(sites));
-            host.refresh(false);
-            Ok(0)
-        }
-        Request::RemoveSites(hooks) => {
-            lock().sources.remove(key(hooks));
-            Ok(0)
-        }
-        Request::Rescan => {
-            lock().refresh(false);
-            Ok(0)
-        }
-        Request::Init(options) => {
-            super::lifetime::pin();
-            let config =
-                Config::parse(&String::from_utf8_lossy(options.get())).and_then(Config::checked);
-            config.and_then(|config| lock().init(config)).map(|handle| handle.0)
-        }
-        Request::Finalize(handle) => {
-            lock().recording(*handle).map(|recording| recording.finalize()).map(done)
-        }
-        Request::Close(handle) => close(*handle).map(done),
-        Request::Dump(handle) => dump(*handle).map(done),
-        Request::Save(handle, selection, path) => {
-            save(*handle, *selection, OsStr::from_bytes(path.get())).map(done)
-        }
-        Request::Write(handle, selection, output) => to_copy(*handle).and_then(|(session, _)| {
-            session
-                .copying(|log| log.write(&part(session, *selection), output))
-                .cannot("write the log")
-                .map(done)
-        }),
-        Request::Path => {
-            let path = lock()
-                .recording(Handle::RUNNING)
-                .map(|recording| recording.sink.as_ref().and_then(|sink| sink.path()));
-            path.and_then(|path| {
-                reply.write_all(path.unwrap_or_default().as_os_str().as_bytes()).cannot("reply")
-            })
-            .map(done)
-        }
-        Request::SetOutput(output) => change_sink(|_| {
-            sink::for_dumps(OsStr::from_bytes(output.get()), &Naming::this_process()).map(Some)
-        })
-        .map(done),
-        Request::Reset => change_sink(|sink| Ok(sink.and_then(Sink::renewed))).map(done),
-        Request::Clear => lock()
-            .recording(Handle::RUNNING)
-            .and_then(|recording| recording.session.log.clear().cannot("clear the counters"))
-            .map(done),
-        Request::Status => Ok(lock().recording(Handle::RUNNING).map_or(0, |recording| {
-            let is_continuous = recording.sink.as_ref().is_some_and(|sink| sink.is_continuous());
-            Request::RECORDING
-                | (u64::from(is_continuous) * Request::CONTINUOUS)
-                | (u64::from(recording.session.config.on_panic) * Request::ON_PANIC)
-        })),
-        Request::Switch(glob, on) => {
-            let glob = Glob::new(&String::from_utf8_lossy(glob.get()));
-            switch(*on, format_args!("'{glob}'"), |sources, setting| {
-                sources.set_matching(&glob, setting)
-            })
-        }
-        Request::SwitchAt(address, on) => {
-            switch(*on, format_args!("{address:#x}"), |sources, setting| {
-                sources.set_at(*address, setting)
-            })
-        }
-    };
+    if sys::is_foreign_libc() {
+        return Answer { error: ErrorKind::Unsupported as u32, value: 0 };
+    }
+    let _guards = (CancellationDisabled::new(), ProgramState::save());
+    // SAFETY: the caller's promise.
+    let served = unsafe { answer(request, &mut reply) };
     match served {
         Ok(value) => Answer { error: 0, value },
         Err(error) => {
@@ -117,26 +48,105 @@ pub unsafe extern "C" fn serve(request: &mut Request<'_>, mut reply: Output<'_>)
     }
 }
 
-fn close(handle: Handle) -> Result<(), Error> {
-    let mut host = lock();
-    let Some(recording) = host.take(handle) else { return Ok(()) };
-    host.unbind_finalized(recording.session);
-    let demangle = host.sources.demangle;
-    drop(host);
-    recording.close(demangle)
+/// # Safety
+///
+/// As for [`serve`].
+unsafe fn answer(request: &mut Request<'_>, reply: &mut Output<'_>) -> Result<u64, Error> {
+    let key = |hooks: &Hooks| &raw const *hooks as u64;
+    match request {
+        Request::AddSites(hooks, start, len) => {
+            // SAFETY: the caller's promise.
+            let sites = Sites::new(hooks, unsafe { std::slice::from_raw_parts(*start, *len) });
+            if host::wants_recording() {
+                super::lifetime::pin();
+            }
+            let mut host = lock()?;
+            host.sources.add(key(hooks), Box::new(sites));
+            host.refresh(false);
+        }
+        Request::RemoveSites(hooks) => lock()?.sources.remove(key(hooks)),
+        Request::Rescan => lock()?.refresh(false),
+        Request::Init(options) => {
+            super::lifetime::pin();
+            let config = Config::parse(&String::from_utf8_lossy(options.get()))?.checked()?;
+            return Ok(lock()?.init(config)?.0);
+        }
+        Request::Finalize(handle) => lock()?.recording(*handle)?.finalize(),
+        Request::Close(handle) => close(*handle)?,
+        Request::Dump(handle) => dump(*handle)?,
+        Request::Save(handle, selection, path) => {
+            save(*handle, *selection, OsStr::from_bytes(path.get()))?;
+        }
+        Request::Write(handle, selection, output) => {
+            let (session, _, _guest) = to_copy(*handle)?;
+            let written = session.copying(|log| log.write(&part(session, *selection), output));
+            written.cannot("write the log")?;
+        }
+        Request::Path => {
+            let sink = lock()?.recording(Handle::RUNNING)?.sink.clone();
+            let path = sink.and_then(|sink| sink.path()).unwrap_or_default();
+            reply.write_all(path.as_os_str().as_bytes()).cannot("reply")?;
+        }
+        Request::SetOutput(output) => change_sink(|_| {
+            sink::for_dumps(OsStr::from_bytes(output.get()), &Naming::this_process()).map(Some)
+        })?,
+        Request::Reset => change_sink(|sink| Ok(sink.and_then(Sink::renewed)))?,
+        Request::Clear => {
+            lock()?.recording(Handle::RUNNING)?.session.log.clear().cannot("clear the counters")?;
+        }
+        Request::Status => {
+            return Ok(lock()?.recording(Handle::RUNNING).map_or(0, |own| status(own)));
+        }
+        Request::Switch(glob, on) => {
+            let glob = Glob::new(&String::from_utf8_lossy(glob.get()));
+            return switch(*on, format_args!("'{glob}'"), |sources, setting| {
+                sources.set_matching(&glob, setting)
+            });
+        }
+        Request::SwitchAt(address, on) => {
+            return switch(*on, format_args!("{address:#x}"), |sources, setting| {
+                sources.set_at(*address, setting)
+            });
+        }
+    }
+    Ok(0)
 }
 
-/// A recording that is about to be written, and its output.
-fn to_copy(handle: Handle) -> Result<(&'static Session, Option<SharedSink>), Error> {
-    let mut host = lock();
+fn status(recording: &Recording) -> u64 {
+    let is_continuous = recording.sink.as_ref().is_some_and(|sink| sink.is_continuous());
+    Request::RECORDING
+        | (u64::from(is_continuous) * Request::CONTINUOUS)
+        | (u64::from(recording.session.config.on_panic) * Request::ON_PANIC)
+}
+
+fn close(handle: Handle) -> Result<(), Error> {
+    let mut host = lock()?;
+    let Some(recording) = host.take(handle) else { return Ok(()) };
+    host.unbind_finalized(recording.session);
+    let (session, owns_session) = (recording.session, recording.opener.is_some());
+    let (demangle, guest) = (host.sources.demangle, Guest::arrive());
+    drop(host);
+    let closed = recording.close(demangle);
+    drop(guest);
+    if owns_session {
+        // SAFETY: the host has forgotten the session, and its service has stopped. No handle has
+        // joined it, since only the environment's recording can be joined, which has no handle.
+        unsafe { lock()?.remains.add(session) };
+    }
+    closed
+}
+
+/// A recording that is about to be written, its output, and what keeps it from being freed meanwhile.
+fn to_copy(handle: Handle) -> Result<(&'static Session, Option<SharedSink>, Guest), Error> {
+    let mut host = lock()?;
     let recording = host.recording(handle)?;
     let (session, sink) = (recording.session, recording.sink.clone());
     host.unbind_finalized(session);
-    Ok((session, sink))
+    Ok((session, sink, Guest::arrive()))
 }
 
 fn dump(handle: Handle) -> Result<(), Error> {
-    let (session, sink) = to_copy(handle)?;
+    let (session, sink, _guest) = to_copy(handle)?;
     let sink = sink.ok_or_else(|| {
         Error::new(
             ErrorKind::NoOutput,
@@ -144,14 +154,14 @@ fn dump(handle: Handle) -> Result<(), Error> {
         )
     })?;
     session.copying(|log| Ok(sink.dump(log))).cannot("write the log")??;
-    if let Ok(recording) = lock().recording(handle) {
+    if let Ok(recording) = lock()?.recording(handle) {
         recording.is_flushed = handle != Handle::RUNNING;
     }
     Ok(())
 }
 
 fn save(handle: Handle, selection: Selection, path: &OsStr) -> Result<(), Error> {
-    let (session, _) = to_copy(handle)?;
+    let (session, _, _guest) = to_copy(handle)?;
     let path = Pattern::parse(path)?.expand(&Naming::this_process());
     if session.log.backing.is_at(&path) {
         return Ok(());
@@ -175,7 +185,7 @@ fn part(session: &Session, selection: Selection) -> Part {
 fn change_sink(
     change: impl FnOnce(Option<&dyn Sink>) -> Result<Option<Box<dyn Sink>>, Error>,
 ) -> Result<(), Error> {
-    let mut host = lock();
+    let mut host = lock()?;
     let recording = host.recording(Handle::RUNNING)?;
     if recording.sink.as_ref().is_some_and(|sink| sink.is_continuous()) {
         return Err(Error::new(
@@ -194,7 +204,7 @@ fn switch(
     which: impl Display,
     set: impl FnOnce(&mut Sources, Setting) -> usize,
 ) -> Result<u64, Error> {
-    let mut host = lock();
+    let mut host = lock()?;
     let session = host.recording(Handle::RUNNING)?.session;
     let matched = set(&mut host.sources, if on { Setting::On } else { Setting::Off });
     if matched == 0 {

@@ -1,11 +1,11 @@
 //! One process's part in one recording, from its start to the closing of its log.
 //!
-//! A session is never freed, because a thread may be stopped anywhere with a pointer to it. Closing
-//! it frees everything large.
+//! The host makes it and closes it. Threads [visit](super::visit) it, and once none can any more it is
+//! [freed](super::remains).
 
 use std::os::fd::AsRawFd;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, AtomicUsize};
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::time::Duration;
 
 use fdr_core::FunctionId;
@@ -13,11 +13,12 @@ use fdr_core::header::Mode;
 use fdr_core::table::Switch;
 
 use super::budget::{Budget, PausedSample};
-use super::host;
-use super::thread::{Place, Thread};
+use super::place::Places;
+use super::thread::Thread;
 use super::watch::Watches;
+use super::{host, visit};
 use crate::Error;
-use crate::arch::{self, GLOBALS, NO_COMMANDS};
+use crate::arch::{self, GLOBALS};
 use crate::config::Config;
 use crate::error::Context;
 use crate::log::Log;
@@ -26,11 +27,18 @@ use crate::os::mapping::Mapping;
 use crate::os::sys;
 use crate::sink::{self, Sink};
 
-static CURRENT: AtomicPtr<Session> = AtomicPtr::new(std::ptr::null_mut());
+/// Counts the process's forks, for a session to tell that a child may have its log. The host's
+/// lock orders it.
+pub static FORKS: AtomicU64 = AtomicU64::new(0);
 
 pub struct Session {
-    pub log: &'static Log,
+    pub log: Log,
     pub config: Config,
+    /// Tells it from the earlier sessions of this process. Never zero.
+    pub serial: u64,
+    /// The id of the process that made it, of which this one may be a forked child.
+    pub created_in: u32,
+    forks_before: u64,
     pub program: u32,
     pub image: u32,
     /// What every thread's flags start from.
@@ -39,21 +47,21 @@ pub struct Session {
     pub watches: Watches,
     pub budget: Option<Budget>,
     pub paused: PausedSample,
-    /// Wiped by a `fork`: the process's identity, its changes under way, then a [`Place`] for each seat.
-    private: Mapping,
-    places_used: AtomicUsize,
+    pub places: Places,
+    /// The address of a buffer whose slot is [covered](Self::cover_slot), and where that slot is meanwhile.
+    covered: [AtomicUsize; 2],
     is_finalized: AtomicBool,
     is_retired: AtomicBool,
 }
 
 impl Session {
-    pub fn new(log: Log, config: Config) -> Result<&'static Session, Error> {
-        let log = &*Box::leak(Box::new(log));
-        let private = Mapping::wiped_on_fork((1 + log.seats().len()) * size_of::<Place>());
+    pub fn new(log: Log, config: Config, serial: u64) -> Result<&'static Session, Error> {
         let flag = |flag, is_set| if is_set { flag } else { 0 };
         let session = Session {
-            private: private.inspect_err(|_| log.retire()).cannot("map the threads' state")?,
-            log,
+            places: Places::new().cannot("map the threads' state")?,
+            serial,
+            created_in: sys::pid(),
+            forks_before: FORKS.load(Relaxed),
             program: log.program(&identity::executable()),
             image: identity::image(),
             thread_flags: flag(Thread::NO_RSEQ, !arch::prepare())
@@ -63,8 +71,9 @@ impl Session {
             watches: Watches::new(),
             budget: config.budget.map(|fraction| Budget::new(fraction, log.clock)),
             paused: PausedSample::default(),
+            log,
             config,
-            places_used: AtomicUsize::new(0),
+            covered: Default::default(),
             is_finalized: AtomicBool::new(false),
             is_retired: AtomicBool::new(false),
         };
@@ -72,65 +81,76 @@ impl Session {
         Ok(Box::leak(Box::new(session)))
     }
 
-    /// The session that is recording.
-    #[inline]
-    pub fn current() -> Option<&'static Session> {
-        // SAFETY: sessions are never freed. The load pairs with the store in `start`.
-        unsafe { CURRENT.load(Acquire).as_ref() }
-    }
-
     /// Makes this the session that is recording. The caller holds the host's lock.
     pub fn start(&'static self) {
         // Binding the sources, which comes next, takes up the commands so far.
-        GLOBALS.commands_seen.store(self.log.control.commands.load(SeqCst), Relaxed);
-        GLOBALS.commands.store((&raw const self.log.control.commands).cast_mut(), Relaxed);
-        // Pairs with the load in `current`.
-        CURRENT.store((&raw const *self).cast_mut(), Release);
+        GLOBALS.commands_seen.store(self.log.control().commands.load(SeqCst), Relaxed);
+        visit::set_current(Some(self));
     }
 
     /// This process. In a forked child, the first call makes it known to the log. Signal-safe.
     #[inline]
     pub fn process(&self) -> Owner {
-        let Some(known) = self.private.get::<AtomicU64>(0) else { return Owner(0) };
+        let known = &self.places.process().identity;
         // The value is all that there is to see.
         if known.load(Relaxed) == 0 {
             let me = Owner::this_process();
             if known.compare_exchange(0, me.0, Relaxed, Relaxed).is_ok() {
+                if me.pid() != self.created_in {
+                    self.log.control().is_shared.store(1, Relaxed);
+                }
                 self.log.register_process(me);
             }
         }
         Owner(known.load(Relaxed))
     }
 
+    /// Whether no other process is known to have the log. A child that was forked without the C
+    /// library's handlers is known from its first call on.
+    fn is_alone(&self) -> bool {
+        (sys::pid(), FORKS.load(Relaxed)) == (self.created_in, self.forks_before)
+            && self.log.control().is_shared.load(Relaxed) == 0
+    }
+
     /// Marks a change of buffers as under way, unless the session is finalized. Signal-safe.
     pub fn begin_change(&self) -> Option<impl Drop> {
-        struct Change(&'static AtomicU64);
-        impl Drop for Change {
+        struct Change<'a>(&'a AtomicU64);
+        impl Drop for Change<'_> {
             fn drop(&mut self) {
-                // Pairs with the load in `close`. Closing the log may have zeroed the count.
-                let _ = self.0.fetch_update(SeqCst, SeqCst, |changes| changes.checked_sub(1));
+                // Pairs with the load in `close`.
+                self.0.fetch_sub(1, SeqCst);
             }
         }
-        let change = Change(self.changes()?);
+        let change = Change(&self.places.process().changes);
         // With the store in `finalize`: either `close` sees this change, or it sees the flag.
         change.0.fetch_add(1, SeqCst);
         (!self.is_finalized()).then_some(change)
     }
 
-    fn changes(&self) -> Option<&'static AtomicU64> {
-        self.private.get(size_of::<AtomicU64>())
+    /// For the child of a signal handler that has interrupted an append, where no kernel restarts it.
+    /// The append will go on, and must not reach the parent's buffer.
+    ///
+    /// # Safety
+    ///
+    /// The process must have one thread, with signals blocked.
+    pub unsafe fn cover_slot(&self, buffer: usize) {
+        self.uncover_slot();
+        // SAFETY: the caller's promise.
+        if let Some(aside) = unsafe { self.log.cover_slot(buffer) } {
+            // The creation of any other thread orders these.
+            self.covered[0].store(buffer, Relaxed);
+            self.covered[1].store(aside, Relaxed);
+        }
     }
 
-    /// The private half of a seat.
-    pub fn place(&self, seat: usize) -> Option<&'static Place> {
-        // With the load in `finalize`: either it closes this gate, or the gate's opener sees the flag.
-        self.places_used.fetch_max(seat + 1, SeqCst);
-        self.private.get((1 + seat) * size_of::<Place>())
-    }
-
-    /// Zeros the private state, as the kernel does in a child if it is new enough.
-    pub fn wipe(&self) {
-        self.private.advise(0, usize::MAX, libc::MADV_DONTNEED);
+    /// Undoes that, before a thread of the child first uses the ring. Signal-safe.
+    pub fn uncover_slot(&self) {
+        if self.covered[1].load(Relaxed) != 0
+            && let aside @ 1.. = self.covered[1].swap(0, Relaxed)
+        {
+            // SAFETY: `cover_slot` stored these two, and the swap gives them out once.
+            unsafe { self.log.uncover_slot(self.covered[0].load(Relaxed), aside) };
+        }
     }
 
     pub fn is_finalized(&self) -> bool {
@@ -145,15 +165,14 @@ impl Session {
             return;
         }
         // A thread that still sees the session finds it finalized.
-        CURRENT.store(std::ptr::null_mut(), Relaxed);
-        GLOBALS.commands.store((&raw const NO_COMMANDS).cast_mut(), Relaxed);
-        GLOBALS.commands_seen.store(0, Relaxed);
-        let places: &[Place] =
-            self.private.slice(size_of::<Place>(), self.places_used.load(SeqCst));
-        places.iter().for_each(|place| place.gate.close());
-        // Other processes of the tree record on.
-        if self.log.control.is_shared.load(Relaxed) == 0 {
-            self.log.finalize();
+        visit::set_current(None);
+        for place in self.places.used() {
+            place.gate.close();
+        }
+        // Other processes of the tree record on. Whoever joins later takes the log's lock first,
+        // which orders this.
+        if self.is_alone() {
+            self.log.control().closed.store(1, Relaxed);
         }
     }
 
@@ -169,7 +188,7 @@ impl Session {
         let attention = attention
             .filter(|flag| flag.load(Relaxed) != 0)
             .inspect(|flag| _ = flag.swap(0, SeqCst));
-        let commands = self.log.control.commands.load(SeqCst);
+        let commands = self.log.control().commands.load(SeqCst);
         if commands == GLOBALS.commands_seen.load(Relaxed) {
             return None;
         }
@@ -189,65 +208,80 @@ impl Session {
 
     /// Runs `copy` on the log, and fails if the log was closed meanwhile, when it reads as zeros.
     pub fn copying<T>(&self, copy: impl FnOnce(&Log) -> std::io::Result<T>) -> std::io::Result<T> {
-        let copied = copy(self.log)?;
+        let copied = copy(&self.log);
         // Pairs with the store in `retire`, which comes before the mapping is replaced.
-        (!self.is_retired.load(SeqCst))
-            .then_some(copied)
-            .ok_or_else(|| std::io::Error::other("the recording ended during the copy"))
+        if self.is_retired.load(SeqCst) {
+            return Err(std::io::Error::other("the recording ended during the copy"));
+        }
+        copied
     }
 
     /// Lets go of the log.
     pub fn retire(&self) {
         self.is_retired.store(true, SeqCst);
+        self.uncover_slot();
         self.log.retire();
-        self.wipe();
     }
 
     /// Lets go of the log, and closes it if no other process records into it.
     ///
     /// `sink` is the output, if it still has to be written. A log in memory is also written by its
-    /// creator while children go on, since the last of them may never say goodbye.
+    /// creator while children go on, since the last of them may never say goodbye. `reserve` is
+    /// freed for the writing.
     pub fn close(
         &self,
         sink: Option<&dyn Sink>,
         is_creator: bool,
+        reserve: Option<Mapping>,
         last_words: impl FnOnce(&Log),
     ) -> Result<(), Error> {
         // A thread that is saving a buffer has the file open, and must not find the log gone halfway.
-        let is_changing = || self.changes().is_some_and(|changes| changes.load(SeqCst) != 0);
-        (0..2000).take_while(|_| is_changing()).for_each(|_| sys::sleep(Duration::from_millis(1)));
-        let Ok(apart) = self.log.backing.open_apart() else {
-            last_words(self.log);
-            let written = sink
-                .filter(|sink| is_creator || sink.path().is_some())
-                .map_or(Ok(()), |sink| sink.dump(self.log));
+        for _ in 0..2000 {
+            if self.places.process().changes.load(SeqCst) == 0 {
+                break;
+            }
+            sys::sleep(Duration::from_millis(1));
+        }
+        // The session's own mapping holds a lock that children share, so only another can tell who is last.
+        let apart = self.log.backing.open_apart().and_then(|file| Log::attach(file.as_raw_fd()));
+        drop(reserve);
+        let Ok(log) = apart else {
+            let written = self.close_from_own_mapping(sink, is_creator, last_words);
             self.retire();
             return written;
         };
-        let path = self.log.backing.path();
+        if let Some(path) = self.log.backing.path() {
+            log.backing.set_path(path);
+        }
         self.retire();
-        let log = Log::attach(apart.as_raw_fd()).cannot("close the log")?;
-        path.inspect(|path| log.backing.set_path(path));
         let mut is_last = sink::is_last(&log);
         while !is_last && is_creator && self.config.wait_forks {
             sys::sleep(Duration::from_millis(5));
             is_last = sink::is_last(&log);
         }
-        let live_file = path.filter(|path| !path.starts_with("/proc") && log.backing.is_at(path));
-        let written = if is_last {
+        if is_last {
             last_words(&log);
-            sink.map_or(Ok(()), |sink| sink.finish(&log))
-        } else {
-            log.print_notices();
-            sink.filter(|_| is_creator && live_file.is_none())
-                .map_or(Ok(()), |sink| sink.dump(&log))
-        };
-        let is_spent = is_last && written.is_ok() && !sink.is_some_and(Sink::is_continuous);
-        if let Some(live_file) = live_file.filter(|path| is_spent && log.backing.is_at(path)) {
-            // If it stays, it is a second copy of the log.
-            let _ = std::fs::remove_file(live_file);
+            return sink::finish(&log, sink);
         }
-        log.retire();
-        written
+        log.print_notices();
+        match sink {
+            Some(sink) if is_creator && log.backing.live_file().is_none() => sink.dump(&log),
+            _ => Ok(()),
+        }
+    }
+
+    /// Where the log has no file, or the process no room for a second mapping.
+    fn close_from_own_mapping(
+        &self,
+        sink: Option<&dyn Sink>,
+        is_creator: bool,
+        last_words: impl FnOnce(&Log),
+    ) -> Result<(), Error> {
+        last_words(&self.log);
+        match sink {
+            _ if self.is_alone() => sink::finish(&self.log, sink),
+            Some(sink) if is_creator || sink.path().is_some() => sink.dump(&self.log),
+            _ => Ok(()),
+        }
     }
 }

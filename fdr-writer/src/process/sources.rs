@@ -8,7 +8,7 @@ use std::io;
 
 use fdr_core::header::Mode;
 use fdr_core::names::Glob;
-use fdr_core::table::Function;
+use fdr_core::table::{Function, Switch};
 use fdr_core::{FunctionId, Nanos};
 
 use super::session::Session;
@@ -28,6 +28,16 @@ pub trait Source: Any + Send {
 
     /// The time after which a call of this function is slow, if its source code says.
     fn slow(&self, _index: usize) -> Option<Nanos> {
+        None
+    }
+
+    /// Whether this function cannot be patched safely, and so must never be turned on.
+    fn leaves_alone(&self, _index: usize) -> bool {
+        false
+    }
+
+    /// What the user should know about the object when it is bound.
+    fn notice(&self) -> Option<String> {
         None
     }
 
@@ -93,7 +103,7 @@ fn is_on(word: u32) -> bool {
 
 /// A source's part in the running session.
 struct Binding {
-    functions: Functions,
+    functions: Functions<'static>,
     states: Vec<State>,
     /// What the source was last given.
     words: Vec<u32>,
@@ -179,7 +189,7 @@ impl Sources {
     }
 
     /// Puts the sources that are new to `session` into its log, and turns them on.
-    pub(super) fn bind(&mut self, session: &Session) {
+    pub(super) fn bind(&mut self, session: &'static Session) {
         for entry in self.entries.iter_mut().filter(|entry| entry.binding.is_none()) {
             let binding = bind(&*entry.source, session, self.demangle).inspect_err(|error| {
                 session.log.notice(format_args!(
@@ -255,6 +265,21 @@ impl Sources {
         function.into_iter().inspect(|&function| self.set(function, setting)).count()
     }
 
+    /// Turns every function of the source with this key off for good, and says why in the log.
+    pub(super) fn give_up(&mut self, key: u64, session: &Session, why: &str) {
+        let Some(entry) = self.entries.iter_mut().find(|entry| entry.key == key) else { return };
+        let Some(Some(binding)) = &mut entry.binding else { return };
+        for (index, state) in binding.states.iter_mut().enumerate() {
+            binding.functions.mark_inexact(index);
+            state.setting = Setting::Hidden;
+        }
+        binding.is_stale = true;
+        let path = entry.source.file().path.display();
+        session.log.notice(format_args!("the later calls in {path} are not recorded: {why}"));
+        // A failure is in the log's notices.
+        let _ = self.apply(session, Switch::PROGRAM);
+    }
+
     /// Takes up the commands that `fdr enable` and `fdr disable` have left in the log. Signal-safe.
     pub(super) fn follow_commands(&mut self) {
         for Binding { functions, states, is_stale, .. } in self.bindings() {
@@ -280,8 +305,8 @@ impl Sources {
     }
 }
 
-fn bind(source: &dyn Source, session: &Session, demangle: Demangle) -> io::Result<Binding> {
-    let (log, config) = (session.log, &session.config);
+fn bind(source: &dyn Source, session: &'static Session, demangle: Demangle) -> io::Result<Binding> {
+    let (log, config) = (&session.log, &session.config);
     let mut functions = log
         .find_object(source.file(), source.count())
         .ok_or_else(|| io::ErrorKind::NotFound.into());
@@ -291,6 +316,9 @@ fn bind(source: &dyn Source, session: &Session, demangle: Demangle) -> io::Resul
         });
     }
     let functions = functions?;
+    if let Some(notice) = source.notice() {
+        log.notice(notice);
+    }
     log.shared_lane(FunctionId(functions.first.0 + functions.len().saturating_sub(1) as u32));
 
     let has_globs = [&config.only, &config.skip, &config.keep, &config.on_entry]
@@ -313,6 +341,11 @@ fn bind(source: &dyn Source, session: &Session, demangle: Demangle) -> io::Resul
             || (config.only.is_empty() || selects(&config.only)) && !selects(&config.skip);
         let setting = match () {
             () if functions.flags(index) & Function::HIDDEN != 0 => Setting::Hidden,
+            () if source.leaves_alone(index) => {
+                // Another process, which could patch it, may have described it.
+                functions.mark_inexact(index);
+                Setting::Hidden
+            }
             () if !is_wanted => Setting::Off,
             () if config.paused => Setting::Paused,
             () => Setting::On,

@@ -7,24 +7,25 @@
 use std::cell::UnsafeCell;
 use std::ffi::c_void;
 use std::sync::OnceLock;
+use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize};
 
 use fdr_core::FunctionId;
 use fdr_core::buffer::NewBuffer;
-use fdr_core::header::Mode;
 use fdr_core::record::{EndReason, stack_base_for};
 
+use super::place::{CLOSED_GATE, Gate, Place};
 use super::session::Session;
-use super::watch::OpenCalls;
+use super::visit::Visit;
 use crate::arch;
 use crate::log::ring::{FULL_BUFFER, LiveBuffer};
 use crate::log::seats::Seat;
-use crate::os::mapping::Shared;
 use crate::os::sys::{self, SignalsBlocked};
 
-/// After finding every slot held, a thread looks for dead holders once in this many events.
+/// A thread that has found no place, lane, seat or slot looks again once in this many events.
 const BACK_OFF: u32 = 4096;
+/// How many seats it then checks for a dead holder.
+const CHECKS: usize = 64;
 
 /// A field that the thread shares with its signal handlers and with the machine code.
 #[repr(transparent)]
@@ -44,56 +45,16 @@ impl<T: Copy> Local<T> {
     }
 }
 
-/// Which site words the machine code may serve: those below the limit for their path.
-///
-/// Gates lie in memory that a `fork` wipes and that finalization can reach. Zeros close the gate, so
-/// either sends the thread's next event to Rust, at no cost to any event before it.
-#[repr(C)]
-pub struct Gate {
-    pub entry_limit: AtomicU32,
-    pub exit_limit: AtomicU32,
-    pub count_limit: AtomicU32,
-    pub id_limit: AtomicU32,
-}
-
-impl Gate {
-    fn set(&self, limits: [u32; 4]) {
-        let fields = [&self.entry_limit, &self.exit_limit, &self.count_limit, &self.id_limit];
-        // With the flag in `Session::finalize`: a gate opened after that closes it sees the flag.
-        fields.into_iter().zip(limits).for_each(|(field, limit)| field.store(limit, SeqCst));
-    }
-
-    pub fn close(&self) {
-        self.set([0; 4]);
-    }
-}
-
-pub static CLOSED_GATE: Gate = Gate {
-    entry_limit: AtomicU32::new(0),
-    exit_limit: AtomicU32::new(0),
-    count_limit: AtomicU32::new(0),
-    id_limit: AtomicU32::new(0),
-};
-
-/// The private half of a seat.
-#[repr(C, align(64))]
-pub struct Place {
-    pub gate: Gate,
-    /// The address of the [`Thread`] that has it. Only that thread cares, so it orders nothing.
-    holder: AtomicUsize,
-    pub open_calls: OpenCalls,
-}
-
-// SAFETY: every field is made of atomics.
-unsafe impl Shared for Place {}
-
-/// Zeros are a valid value of every field after `buffer`.
+/// Zeros are a valid value of every field after `seal`.
 #[repr(C)]
 pub struct Thread {
     pub gate: Local<&'static Gate>,
     /// The lane. It is never unset, since an event may have passed the gate just before it closed.
     pub counters: Local<*const AtomicU64>,
     pub buffer: Local<&'static LiveBuffer>,
+    /// [`Thread::SEALED`], unless the state is [shared](super::sharing) or the program has overwritten it.
+    pub seal: Local<u32>,
+    pub sharing: super::sharing::Sharing,
     /// Without rseq: the stack pointer of the append that is under way.
     pub busy: Local<u64>,
     pub flags: Local<u32>,
@@ -102,15 +63,19 @@ pub struct Thread {
     pub payload_end: Local<u32>,
     /// Calls of paused functions until one is sampled.
     pub countdown: Local<i32>,
+    /// Events until it looks again for what it has failed to get, in the session with this serial.
     back_off: Local<u32>,
+    back_off_in: Local<u64>,
     pub unused_rseq_cs: Local<u64>,
     /// Not zero while the program may have values in vector registers that nobody has saved.
     pub vectors_unsaved: Local<u64>,
 
-    session: Local<Option<&'static Session>>,
-    /// The process that `session` was joined in.
-    process: Local<u64>,
+    /// The session of `place`. It may have been freed if that is retired.
+    session: Local<*const Session>,
     place: Local<Option<&'static Place>>,
+    /// The serial of the session that `number` belongs to, and the process that it was given in.
+    numbered_in: Local<[u64; 2]>,
+    /// The index of its seat plus 1, or zero.
     seat: Local<u32>,
     tid: Local<u32>,
     pub number: Local<u32>,
@@ -139,7 +104,16 @@ static EXIT_KEY: OnceLock<libc::pthread_key_t> = OnceLock::new();
 pub fn watch_exits() {
     extern "C" fn at_exit(_: *mut c_void) {
         let thread = arch::thread();
-        thread.quietly(|| thread.leave(EndReason::THREAD_ENDED));
+        thread.quietly(|| {
+            let visit = Visit::begin(thread);
+            let place = thread.step_back(EndReason::THREAD_ENDED);
+            // Another thread may take the place at once. A `siglongjmp` may have cut a visit short.
+            drop(visit);
+            if let Some(place) = place {
+                place.visits.store(0, Relaxed);
+                place.release();
+            }
+        });
     }
     static TRIED: std::sync::Once = std::sync::Once::new();
     TRIED.call_once(|| {
@@ -154,6 +128,9 @@ pub fn watch_exits() {
 }
 
 impl Thread {
+    /// No pattern of a memory test.
+    pub const SEALED: u32 = 0x5ea1_0fd7;
+
     /// The lane is shared with other threads.
     pub const SHARED_COUNTERS: u32 = 1;
     /// The recording is in `count` mode.
@@ -184,44 +161,65 @@ impl Thread {
         })
     }
 
+    /// The thread's place, unless a fork has wiped it.
+    #[inline]
+    pub fn own_place(&self) -> Option<&'static Place> {
+        self.place.get().filter(|place| place.is_held_by(self.tid.get()))
+    }
+
+    /// The session in which the thread has its place, unless that is retired. Call it during a visit.
+    #[inline]
+    pub fn session(&self) -> Option<&'static Session> {
+        // The closer's barrier orders this with its store.
+        let is_retired = self.own_place()?.is_retired.load(Relaxed) != 0;
+        // SAFETY: a session is freed only after its places are retired and their visits are over.
+        (!is_retired).then(|| unsafe { &*self.session.get() })
+    }
+
     /// The thread's place in `session`, if it has one in this process.
     #[inline]
     pub fn place_in(&self, session: &Session) -> Option<&'static Place> {
-        let is_current = self.session.get().is_some_and(|joined| std::ptr::eq(joined, session));
-        self.place
-            .get()
-            .filter(|place| is_current && place.holder.load(Relaxed) == &raw const *self as usize)
+        self.session().filter(|&own| std::ptr::eq(own, session)).and(self.place.get())
     }
 
-    fn seat_in(&self, session: &Session) -> Option<&'static Seat> {
-        self.place_in(session).and(session.log.seats().get(self.seat.get() as usize))
+    fn seat_in(&self, session: &'static Session) -> Option<&'static Seat> {
+        self.place_in(session)?;
+        session.log.seats().get(self.seat.get().checked_sub(1)? as usize)
     }
 
     /// The thread's number in `session`, if it has recorded there.
     pub fn number_in(&self, session: &Session) -> Option<u32> {
-        let joined = self.session.get().is_some_and(|joined| std::ptr::eq(joined, session));
-        (joined && self.process.get() == session.process().0).then(|| self.number.get())
+        (self.numbered_in.get() == [session.serial, session.process().0]).then(|| self.number.get())
     }
 
-    /// Closes the buffer and gives up the seat, if the thread has them. Call it `quietly`.
-    pub fn leave(&self, reason: EndReason) {
-        if let Some((session, seat)) =
-            self.session.get().and_then(|session| Some((session, self.seat_in(session)?)))
+    /// Closes the buffer and gives up the seat, if the thread has them. Gives the place, which it
+    /// has forgotten and still holds. Call it `quietly`, during a visit.
+    fn step_back(&self, reason: EndReason) -> Option<&'static Place> {
+        if let Some(session) = self.session()
+            && let Some(seat) = self.seat_in(session)
         {
             self.close_buffer(reason);
-            if let Some(place) = self.place.get() {
-                place.gate.close();
-                place.holder.store(0, Relaxed);
-            }
             session.log.leave_seat(seat);
         }
+        let place = self.own_place();
         self.forget_place();
+        place
     }
 
-    /// Drops the buffer and the seat unclosed: in a forked child they are the parent's.
+    /// Leaves a session that has been finalized. Call it `quietly`, during a visit.
+    pub fn leave(&self, is_at_event: bool) {
+        if let Some(place) = self.step_back(EndReason::FINALIZED) {
+            // The release that follows publishes it.
+            place.was_left_at_event.fetch_or(is_at_event.into(), Relaxed);
+            place.release();
+        }
+    }
+
+    /// Drops the buffer, the seat and the place unclosed: in a forked child they are the parent's.
     pub fn forget_place(&self) {
         self.gate.set(&CLOSED_GATE);
         self.place.set(None);
+        self.seat.set(0);
         self.buffer.set(&FULL_BUFFER);
     }
 
@@ -237,14 +235,65 @@ impl Thread {
         self.busy.get() != 0
     }
 
-    /// Gets a seat, and a lane with a count for `function`, and opens the gate. Call it `quietly`.
+    /// Whether the thread should look for something in `session`, and has not failed to get it lately.
+    pub fn may_retry_in(&self, session: &Session) -> bool {
+        let (serial, events) = (self.back_off_in.get(), self.back_off.get());
+        self.back_off.set(events.saturating_sub(1));
+        events == 0 || serial != session.serial
+    }
+
+    fn note_attempt(&self, session: &Session, has_succeeded: bool) {
+        self.back_off_in.set(session.serial);
+        self.back_off.set(if has_succeeded { 0 } else { BACK_OFF });
+    }
+
+    /// Gets a place in `session`, if the thread has none. Call it `quietly`, during a visit.
+    pub fn take_place(&self, session: &'static Session) -> Option<&'static Place> {
+        if let Some(place) = self.place_in(session) {
+            return Some(place);
+        } else if session.is_finalized() {
+            return None;
+        }
+        self.leave(true);
+        session.uncover_slot();
+        let process = session.process();
+        // A child of `vfork` runs on its parent's state. Its own id would make the place look free
+        // once it is gone; the main thread's is good for as long as the process is.
+        let tid = if sys::pid() == process.pid() { sys::tid() } else { process.pid() };
+        self.tid.set(tid.max(1));
+        let place = session.places.take(process.pid(), self.tid.get());
+        self.note_attempt(session, place.is_some());
+        let place = place?;
+        self.session.set(session);
+        self.place.set(Some(place));
+        place.buffer.store(0, Relaxed);
+        place.gate.commands.store((&raw const session.log.control().commands).cast_mut(), SeqCst);
+        if session.is_finalized() {
+            place.gate.close();
+        }
+        if let Some(&key) = EXIT_KEY.get() {
+            // SAFETY: for this key it is one store to the thread's control block.
+            unsafe { libc::pthread_setspecific(key, std::ptr::dangling()) };
+        }
+        Some(place)
+    }
+
+    /// Gets a lane with a count for `function`, and opens the gate. Call it `quietly`, during a visit.
     pub fn join(&self, session: &'static Session, function: FunctionId) {
-        let Some((seat, place)) =
-            self.seat_in(session).zip(self.place.get()).or_else(|| self.sit_down(session))
-        else {
-            return;
+        let Some(place) = self.take_place(session) else { return };
+        // A thread whose late destructors record again is still the same thread.
+        if self.number_in(session).is_none() {
+            self.numbered_in.set([session.serial, session.process().0]);
+            // Only has to be unique.
+            self.number.set(session.log.control().threads.fetch_add(1, Relaxed).wrapping_add(1));
+            self.sequence.set(0);
+            self.next_task.set(0);
+        }
+        let own_lane = self.take_seat(session).map_or(&place.lane, |seat| &seat.lane);
+        let Some(lane) = session.log.lane(own_lane, function) else {
+            return self.note_attempt(session, false);
         };
-        let Some(lane) = session.log.lane(Some(seat), function) else { return };
+        place.lanes_end.fetch_max(lane.counts.as_ptr_range().end as usize, Relaxed);
         let flags = session.thread_flags | if lane.is_shared { Self::SHARED_COUNTERS } else { 0 };
         self.counters.set(lane.counts.as_ptr());
         self.flags.set(flags);
@@ -254,49 +303,30 @@ impl Thread {
         let ids_if = |allowed: bool| if allowed { ids } else { 0 };
         let counts_only = flags & (Self::COUNT_ONLY | Self::SHARED_COUNTERS) == Self::COUNT_ONLY;
         let plain_exits = flags & !Self::SHARED_COUNTERS == 0 && session.min_ticks == 0;
-        place.gate.set([ids_if(flags == 0), ids_if(plain_exits), ids_if(counts_only), ids]);
+        place.gate.set_limits([ids_if(flags == 0), ids_if(plain_exits), ids_if(counts_only), ids]);
         if session.is_finalized() {
             place.gate.close();
         }
     }
 
-    fn sit_down(&self, session: &'static Session) -> Option<(&'static Seat, &'static Place)> {
-        self.leave(EndReason::FINALIZED);
-        let process = session.process();
-        // A thread whose late destructors record again is still the same thread.
-        if self.number_in(session).is_none() {
-            self.session.set(Some(session));
-            self.process.set(process.0);
-            // Only has to be unique.
-            self.number.set(session.log.control.threads.fetch_add(1, Relaxed).wrapping_add(1));
-            self.sequence.set(0);
-            self.next_task.set(0);
-            self.back_off.set(0);
+    /// The thread's seat, which it takes if it has none and one is free. It must have a place.
+    fn take_seat(&self, session: &'static Session) -> Option<&'static Seat> {
+        if self.seat.get() == 0 {
+            let me = session.process().with_tid(self.tid.get());
+            self.seat.set(session.log.take_seat(me, session.image)? as u32 + 1);
         }
-        // A child of `vfork` runs on its parent's state. Its own id would make the seat look free
-        // once it is gone; the main thread's is good for as long as the process is.
-        self.tid.set(if sys::pid() == process.pid() { sys::tid() } else { process.pid() });
-        let index = session.log.take_seat(process.with_tid(self.tid.get()), session.image)?;
-        let (seat, place) = (session.log.seats().get(index)?, session.place(index)?);
-        place.holder.store(&raw const *self as usize, Relaxed);
-        place.open_calls.clear();
-        self.seat.set(index as u32);
-        self.place.set(Some(place));
-        if let Some(&key) = EXIT_KEY.get() {
-            // SAFETY: for this key it is one store to the thread's control block.
-            unsafe { libc::pthread_setspecific(key, std::ptr::dangling()) };
-        }
-        Some((seat, place))
+        self.seat_in(session)
     }
 
+    /// Call it `quietly`, during a visit.
     pub fn set_name(&self, name: &[u8]) {
         self.name.set(fdr_core::nul_padded(name));
         self.refresh_name();
     }
 
     /// Puts the thread's present name into its buffer.
-    pub fn refresh_name(&self) {
-        if self.session.get().is_some_and(|session| self.place_in(session).is_some()) {
+    fn refresh_name(&self) {
+        if self.session().is_some() {
             self.buffer.get().rename(&self.current_name());
         }
     }
@@ -316,17 +346,17 @@ impl Thread {
 
     /// Swaps the buffer for one with room for `bytes`. Says whether the thread got one.
     pub fn next_buffer(&self, session: &'static Session, stack: u64, bytes: usize) -> bool {
-        let back_off = self.back_off.get();
-        self.back_off.set(back_off.saturating_sub(1));
-        if back_off > 0 && !session.log.has_slots() {
+        if !self.may_retry_in(session) && (self.seat.get() == 0 || !session.log.has_slots()) {
             return false;
         }
         self.quietly(|| {
-            let Some(seat) = self.seat_in(session).filter(|_| session.log.mode != Mode::Count)
-            else {
+            let Some(place) = self.place_in(session) else { return false };
+            let Some(_changing) = session.begin_change() else { return false };
+            let Some(seat) = self.take_seat(session) else {
+                self.note_attempt(session, false);
+                self.sequence.set(self.sequence.get().wrapping_add(1));
                 return false;
             };
-            let Some(_changing) = session.begin_change() else { return false };
             // A signal handler may have been here since the caller looked.
             let buffer = self.buffer.get();
             if buffer.has_room(bytes) {
@@ -341,19 +371,20 @@ impl Thread {
                 pid: session.process().pid().into(),
                 tid: self.tid.get().into(),
                 program: session.program.into(),
-                seat: self.seat.get().into(),
+                seat: (self.seat.get() - 1).into(),
                 name: self.current_name(),
                 ..NewBuffer::default()
             };
             let opened = session.log.open_buffer(seat, start, bytes).or_else(|| {
-                session.log.evict_the_dead(session.process());
+                session.log.evict_the_dead(session.process(), CHECKS);
                 session.log.open_buffer(seat, start, bytes)
             });
             // A number that no buffer has tells the reader where events are missing.
             self.sequence.set(self.sequence.get().wrapping_add(1));
-            self.back_off.set(if opened.is_some() { 0 } else { BACK_OFF });
+            self.note_attempt(session, opened.is_some());
             self.payload_end.set(size_of::<LiveBuffer>() as u32);
             self.buffer.set(opened.unwrap_or(&FULL_BUFFER));
+            place.buffer.store(opened.map_or(0, |buffer| &raw const *buffer as usize), Relaxed);
             session.start_budget_period(self);
             opened.is_some()
         })

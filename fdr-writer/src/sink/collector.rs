@@ -68,7 +68,7 @@ pub(super) fn publish(socket: &Path, config: &Config, naming: &Naming) -> Result
             libc::MSG_NOSIGNAL,
         )
     };
-    log.backing.open().and_then(send).inspect_err(|_| log.retire()).cannot(&doing)?;
+    log.backing.open().and_then(send).cannot(&doing)?;
     let line = format!("{{{{{{dumpfile:fdr:{}}}}}}}\n", memory::name(naming));
     // The collector has the log whether or not anyone reads stderr.
     let _ = sys::without_io_signals(|| io::Write::write_all(&mut io::stderr(), line.as_bytes()));
@@ -135,11 +135,5 @@ impl Collector {
     /// Saves the log as it stands, and says where.
     pub fn save(&self) -> Result<&Path, Error> {
         file::save(&self.path, |out| self.log.write(&Part::default(), out)).map(|()| &*self.path)
-    }
-}
-
-impl Drop for Collector {
-    fn drop(&mut self) {
-        self.log.retire();
     }
 }

@@ -7,7 +7,7 @@ use std::ffi::OsStr;
 use std::os::fd::AsRawFd;
 
 use super::pattern::Naming;
-use super::{Sink, memory};
+use super::{Opener, Sink, memory};
 use crate::config::Config;
 use crate::error::Context;
 use crate::log::Log;
@@ -36,7 +36,12 @@ impl Descriptor {
         Ok(Descriptor { number, backing, is_continuous: false })
     }
 
-    pub fn open(mut self, config: &Config, naming: &Naming) -> Result<(Log, Descriptor), Error> {
+    pub fn open(
+        mut self,
+        config: &Config,
+        naming: &Naming,
+        opener: Opener,
+    ) -> Result<(Log, Descriptor), Error> {
         // Opened apart, so that the log's lock ends with its writers and not with whoever passed it.
         let is_empty_file = self
             .backing
@@ -51,7 +56,7 @@ impl Descriptor {
                 log.backing.use_proc_path();
                 log
             }
-            _ => memory::create(config, naming)?,
+            _ => memory::create(config, naming, opener)?,
         };
         Ok((log, self))
     }

@@ -63,7 +63,7 @@ pub(super) fn open(
     let joined = inherited.is_some();
     let log = match inherited {
         Some(log) => log,
-        None if config.in_memory => memory::create(config, naming)?,
+        None if config.in_memory => memory::create(config, naming, opener)?,
         None => {
             let mut draft = Draft::beside(&file.path).cannot(&doing)?;
             let log = Log::create(Some(draft.file.as_raw_fd()), config).cannot(&doing)?;
@@ -87,7 +87,7 @@ pub(super) fn open(
                 file.path = other;
                 draft.place(&live(&file.path), None)
             });
-            placed.inspect_err(|_| log.retire()).cannot(&doing)?;
+            placed.cannot(&doing)?;
             log.backing.set_path(&live(&file.path));
             log
         }

@@ -2,9 +2,11 @@
 
 use std::ffi::CString;
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
+use std::os::unix::fs::OpenOptionsExt;
 
 use fdr_core::header::Mode;
 
+use super::Opener;
 use super::pattern::Naming;
 use crate::Error;
 use crate::config::Config;
@@ -36,18 +38,36 @@ pub fn in_memfd(config: &Config, naming: &Naming) -> std::io::Result<Log> {
             [file.as_raw_fd() as usize, libc::F_ADD_SEALS as usize, libc::F_SEAL_SHRINK as usize],
         )
     };
-    sealed.inspect_err(|_| log.retire())?;
+    sealed?;
+    log.backing.use_proc_path();
+    Ok(log)
+}
+
+/// Makes a log in a file of shared memory that has no name.
+fn in_unnamed_file(config: &Config) -> std::io::Result<Log> {
+    let mut options = std::fs::File::options();
+    let file = options
+        .read(true)
+        .write(true)
+        .mode(0o600)
+        .custom_flags(libc::O_TMPFILE)
+        .open("/dev/shm")?;
+    let log = Log::create(Some(file.as_raw_fd()), config)?;
     log.backing.use_proc_path();
     Ok(log)
 }
 
 /// Makes a log in a memfd or, where a sandbox or a limit on file size forbids that, in plain memory.
-pub fn create(config: &Config, naming: &Naming) -> Result<Log, Error> {
-    let needs_file = config.mode == Mode::Stream;
-    let may_use_file = needs_file || sys::limit(libc::RLIMIT_FSIZE as _) == u64::MAX;
-    match may_use_file.then(|| in_memfd(config, naming)) {
-        Some(log) if log.is_ok() || needs_file => log,
-        _ => Log::create(None, config),
-    }
-    .cannot("make a ring in memory")
+///
+/// Plain memory will not do for a stream, or for `fdr record`, which has to pass the log through `exec`.
+pub fn create(config: &Config, naming: &Naming, opener: Opener) -> Result<Log, Error> {
+    let plain = || Log::create(None, config);
+    let log = if config.mode == Mode::Stream || opener == Opener::Supervisor {
+        in_memfd(config, naming).or_else(|error| in_unnamed_file(config).map_err(|_| error))
+    } else if sys::limit(libc::RLIMIT_FSIZE as _) == u64::MAX {
+        in_memfd(config, naming).or_else(|_| plain())
+    } else {
+        plain()
+    };
+    log.cannot("make a ring in memory")
 }

@@ -80,9 +80,9 @@ pub enum Opener {
 pub fn open(config: &Config, naming: &Naming, opener: Opener) -> Result<Opened, Error> {
     let alone = |log, sink| Opened { log, sink, joined: false, is_per_process: false };
     Ok(match config.output.as_deref().map(|output| parse(output.as_ref())).transpose()? {
-        None => alone(memory::create(config, naming)?, None),
+        None => alone(memory::create(config, naming, opener)?, None),
         Some(Place::Descriptor(number)) => {
-            let (log, sink) = descriptor::Descriptor::hold(number)?.open(config, naming)?;
+            let (log, sink) = descriptor::Descriptor::hold(number)?.open(config, naming, opener)?;
             alone(log, Some(Box::new(sink)))
         }
         Some(Place::Collector(socket)) => {
@@ -130,6 +130,18 @@ pub fn for_dumps(output: &OsStr, naming: &Naming) -> Result<Box<dyn Sink>, Error
     }
 }
 
+/// Writes a log for the last time, and removes its live file unless that is the output.
+pub fn finish(log: &Log, sink: Option<&dyn Sink>) -> Result<(), Error> {
+    sink.map_or(Ok(()), |sink| sink.finish(log))?;
+    if !sink.is_some_and(Sink::is_continuous)
+        && let Some(live_file) = log.backing.live_file()
+    {
+        // If it stays, it is a second copy of the log.
+        let _ = std::fs::remove_file(live_file);
+    }
+    Ok(())
+}
+
 /// Whether the caller is alone with a log, which it has open apart from any recording of its own.
 /// If so, it now holds the log's lock, and no process can join.
 pub fn is_last(log: &Log) -> bool {
@@ -148,7 +160,7 @@ pub fn is_last(log: &Log) -> bool {
     let is_alone = log.living_processes().all(|pid| pid == crate::os::sys::pid());
     if is_alone {
         // The lock orders this with the check in `ticket::join`.
-        log.control.closed.store(1, std::sync::atomic::Ordering::Relaxed);
+        log.control().closed.store(1, std::sync::atomic::Ordering::Relaxed);
     } else {
         lock(libc::LOCK_SH);
     }

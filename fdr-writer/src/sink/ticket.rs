@@ -62,11 +62,10 @@ fn join(file: &Descriptor, path: &Path) -> io::Result<Log> {
     file.flock(libc::LOCK_SH)?;
     let log = Log::attach(file.as_raw_fd())?;
     // The lock orders this with the store in `is_last`.
-    if log.control.closed.load(Relaxed) != 0 {
-        log.retire();
+    if log.control().closed.load(Relaxed) != 0 {
         return Err(io::Error::other("its recording has ended"));
     }
-    log.control.is_shared.store(1, Relaxed);
+    log.control().is_shared.store(1, Relaxed);
     log.backing.set_path(path);
     Ok(log)
 }
@@ -77,6 +76,6 @@ pub(super) fn join_relatives(path: &Path) -> Option<Log> {
     let file = open(path).ok()?;
     let visitor = Log::attach(file.as_raw_fd()).ok()?;
     let living: Vec<u32> = visitor.living_processes().collect();
-    visitor.retire();
+    drop(visitor);
     identity::ancestry().any(|pid| living.contains(&pid)).then(|| join(&file, path).ok())?
 }

@@ -11,7 +11,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Mutex, PoisonError};
 
 use fdr_core::{Nanos, xray};
-use fdr_writer::__internal::sys::{self, SavedErrno, SignalsBlocked};
+use fdr_writer::__internal::sys::{self, ProgramState, SignalsBlocked};
 
 use super::modes::{self, Buffer, Flush, Implementation, Status};
 use super::options::Options;
@@ -70,7 +70,7 @@ static USES_BASIC: AtomicBool = AtomicBool::new(false);
 fn with_state<T>(change: impl FnOnce(&mut State) -> T) -> T {
     static STATE: Mutex<State> = Mutex::new(State { fdr: None, basic: None });
     // Programs flush and exit from signal handlers.
-    let (_errno, _blocked) = (SavedErrno::new(), SignalsBlocked::all());
+    let (_state, _blocked) = (ProgramState::save(), SignalsBlocked::all());
     change(&mut STATE.lock().unwrap_or_else(PoisonError::into_inner))
 }
 

@@ -98,6 +98,14 @@ impl Source for Gated {
         self.sleds.describe(add);
     }
 
+    fn leaves_alone(&self, index: usize) -> bool {
+        self.sleds.leaves_alone(index)
+    }
+
+    fn notice(&self) -> Option<String> {
+        self.sleds.notice()
+    }
+
     fn index_at(&self, address: usize) -> Option<usize> {
         self.sleds.index_at(address)
     }

@@ -102,7 +102,7 @@ extern "C" fn start() {
     if !is_linked() || !writer::is_host() || STARTED.set(()).is_err() {
         return;
     }
-    let _errno = sys::SavedErrno::new();
+    let _state = sys::ProgramState::save();
     super::loader::start();
     writer::divert(handlers::call);
     if !objects::add_executable() {
@@ -116,7 +116,7 @@ extern "C" fn start() {
 
 extern "C" fn stop() {
     if is_linked() {
-        let _errno = sys::SavedErrno::new();
+        let _state = sys::ProgramState::save();
         builtin::at_exit();
     }
 }

@@ -105,7 +105,7 @@ impl Object {
 
     /// Patches or unpatches the functions at these indices.
     pub fn patch(&self, part: Range<usize>, on: bool) -> Patching {
-        let _errno = sys::SavedErrno::new();
+        let _state = sys::ProgramState::save();
         writer::with_sources(|sources| {
             let is_this =
                 |gated: &&mut Gated| gated.object().is_some_and(|own| own.number == self.number);
@@ -125,6 +125,7 @@ impl Object {
             functions.iter().for_each(|function| _ = function.was_patched.fetch_or(on, Relaxed));
             Patching::Success
         })
+        .unwrap_or(Patching::Failed)
     }
 
     pub fn patch_whole(&self, on: bool) -> Patching {
@@ -148,7 +149,7 @@ pub fn patch_function(object: i32, id: i32, on: bool) -> Patching {
 
 /// Points the patched sleds straight at the recorder, or at the handlers, as those now require.
 pub fn reroute() {
-    let _errno = sys::SavedErrno::new();
+    let _state = sys::ProgramState::save();
     writer::with_sources(|sources| {
         handlers::choose_route();
         for gated in sources.of_type::<Gated>() {
@@ -214,21 +215,19 @@ fn add(sources: &mut Sources, is_wanted: impl Fn(&Sleds) -> bool) -> Option<&'st
 /// Says whether the executable has sleds.
 pub fn add_executable() -> bool {
     let is_executable = |sleds: &Sleds| sleds.loaded().name.as_os_str().is_empty();
-    writer::with_sources(|sources| add(sources, is_executable)).is_some()
+    writer::with_sources(|sources| add(sources, is_executable)).flatten().is_some()
 }
 
 /// Adds the library whose table of sleds is at `table`. As in XRay, the executable must have sleds.
 pub fn add_library(table: usize) -> Option<&'static Object> {
     let holds_table = |sleds: &Sleds| sleds.loaded().segment(table..table).is_some();
-    all().next().and_then(|_| writer::with_sources(|sources| add(sources, holds_table)))
+    all().next().and_then(|_| writer::with_sources(|sources| add(sources, holds_table))?)
 }
 
 /// Says that a library is about to be unloaded, so that its code is not touched again.
 pub fn remove_library(number: i32) -> bool {
-    let library = numbered(number).filter(|object| object.number != 0);
-    library
-        .inspect(|library| writer::with_sources(|_| library.is_loaded.store(false, Relaxed)))
-        .is_some()
+    let Some(library) = numbered(number).filter(|object| object.number != 0) else { return false };
+    writer::with_sources(|_| library.is_loaded.store(false, Relaxed)).is_some()
 }
 
 pub fn have_events() -> bool {

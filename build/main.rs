@@ -6,6 +6,8 @@
 //! programs, on other CPUs. The sources are found through `links` metadata, which works in a
 //! checkout and among packaged crates alike.
 
+mod finish;
+
 use std::error::Error;
 use std::ffi::OsString;
 use std::fmt::Write as _;
@@ -43,12 +45,8 @@ incremental = false
 strip = "debuginfo"
 "#;
 
-/// Lazy binding would enter the dynamic linker from a signal handler, and patched code points into
-/// the library for as long as the process lives.
-const LINK_ARGS: &str = "-Clink-arg=-Wl,-soname,libfdr.so,-z,now,-z,nodelete";
-
 fn main() -> Result<()> {
-    println!("cargo::rerun-if-changed=build.rs");
+    println!("cargo::rerun-if-changed=build");
     let out = PathBuf::from(env::var("OUT_DIR")?);
     if env::var_os("DEP_FDR_WRITER_RECORDER").is_some() {
         println!("cargo::rustc-cfg=recorder");
@@ -73,12 +71,13 @@ fn build(out: &Path) -> Result<()> {
 
     write_crate(&dir)?;
     let network = resolve(&dir)?;
-    run(cargo(&dir, "rustc")?.args(network).args(["--profile", "libfdr", "--", LINK_ARGS]))?;
+    let mut rustc = cargo(&dir, "rustc")?;
+    run(rustc.args(network).args(["--profile", "libfdr", "--"]).args(finish::link_args(&dir)?))?;
 
     let built = dir.join("target").join(env::var("TARGET")?).join("libfdr");
-    fs::copy(built.join("libfdr.so"), out.join("libfdr.so"))?;
+    fs::write(out.join("libfdr.so"), finish::shared(fs::read(built.join("libfdr.so"))?)?)?;
     fs::copy(source("patch")?.join("include/fdr.h"), out.join("fdr.h"))?;
-    if let Err(error) = slim_archive(&built.join("libfdr.a"), out) {
+    if let Err(error) = finish::archive(&built.join("libfdr.a"), out) {
         println!("cargo::warning=libfdr.a keeps Rust's compiler builtins: {error}");
         fs::copy(built.join("libfdr.a"), out.join("libfdr.a"))?;
     }
@@ -166,26 +165,6 @@ fn cargo(dir: &Path, subcommand: &str) -> Result<Command> {
         .args([subcommand, "--target", &env::var("TARGET")?, "--manifest-path"])
         .arg(dir.join("Cargo.toml"));
     Ok(cargo)
-}
-
-/// Reduces the archive to the one object that LTO made. The other members are Rust's compiler
-/// builtins, which would displace a static C program's own `fmod` or `sqrt`.
-fn slim_archive(archive: &Path, out: &Path) -> Result<()> {
-    let listing = String::from_utf8(tool("AR", "ar").arg("t").arg(archive).output()?.stdout)?;
-    let ours: Vec<_> = listing.lines().filter(|member| member.starts_with("fdr")).collect();
-    let [member] = ours[..] else {
-        return Err(format!("expected one object of ours, found {ours:?}").into());
-    };
-    run(tool("AR", "ar").current_dir(out).arg("x").arg(archive).arg(member))?;
-    fs::rename(out.join(member), out.join("fdr.o"))?;
-    // Bitcode from rustc's LLVM would stop the older LLVM of a linker plugin.
-    let strip = ["--strip-debug", "--remove-section=.llvmbc", "--remove-section=.llvmcmd", "fdr.o"];
-    run(tool("OBJCOPY", "objcopy").current_dir(out).args(strip))?;
-    // In a static program this would displace the unwinder's own, not stand in front of it.
-    run(tool("OBJCOPY", "objcopy")
-        .current_dir(out)
-        .args(["--localize-symbol=_Unwind_Find_FDE", "fdr.o"]))?;
-    make_archive(out, "libfdr.a", "fdr.o")
 }
 
 /// Assembles the stubs that `fdr cc` offers to every link. In an archive, they go only into the

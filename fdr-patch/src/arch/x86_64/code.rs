@@ -1,0 +1,65 @@
+//! Decodes the instruction at any address of a file.
+
+use std::ops::Range;
+
+use iced_x86::{Code as Opcode, Decoder, DecoderOptions, Instruction, Mnemonic, OpKind, Register};
+
+use crate::elf::Elf;
+use crate::elf::contents::Contents;
+
+/// A file's instructions.
+pub struct Code<'a> {
+    pub contents: Contents<'a>,
+    /// Over the whole file, since making a decoder costs more than an instruction does.
+    decoder: Decoder<'a>,
+}
+
+impl<'a> Code<'a> {
+    pub fn new(elf: &Elf<'a>) -> Code<'a> {
+        let decoder = Decoder::new(64, elf.data(), DecoderOptions::NONE);
+        Code { contents: Contents::new(elf), decoder }
+    }
+
+    /// The instruction at `address`, unless that holds no code or no valid instruction.
+    pub fn at(&mut self, address: u64) -> Option<Instruction> {
+        self.decoder.set_position(self.contents.offset_of_code(address)?).ok()?;
+        self.decoder.set_ip(address);
+        let instruction = self.decoder.decode();
+        (!instruction.is_invalid()).then_some(instruction)
+    }
+
+    /// Every instruction in `addresses`, unless some bytes there are none.
+    pub fn sweep(&mut self, addresses: Range<u64>) -> Option<Vec<Instruction>> {
+        let (mut instructions, mut address) = (Vec::new(), addresses.start);
+        while address < addresses.end {
+            let instruction = self.at(address)?;
+            address = instruction.next_ip();
+            instructions.push(instruction);
+        }
+        Some(instructions)
+    }
+}
+
+/// Where a direct jump or call leads.
+pub fn target(instruction: &Instruction) -> Option<u64> {
+    (instruction.op0_kind() == OpKind::NearBranch64).then(|| instruction.near_branch64())
+}
+
+/// What an instruction adds to the stack pointer, unless it sets it in some other way.
+pub fn stack_change(instruction: &Instruction) -> Option<i64> {
+    let names_rsp = instruction.op0_kind() == OpKind::Register
+        && instruction.op0_register().full_register() == Register::RSP;
+    if !names_rsp {
+        let is_leave = instruction.mnemonic() == Mnemonic::Leave;
+        return (!is_leave).then(|| instruction.stack_pointer_increment().into());
+    }
+    let is_from_rsp =
+        instruction.memory_base() == Register::RSP && instruction.memory_index() == Register::None;
+    match instruction.code() {
+        Opcode::Add_rm64_imm8 | Opcode::Add_rm64_imm32 => Some(instruction.immediate(1) as i64),
+        Opcode::Sub_rm64_imm8 | Opcode::Sub_rm64_imm32 => Some(-(instruction.immediate(1) as i64)),
+        Opcode::Lea_r64_m if is_from_rsp => Some(instruction.memory_displacement64() as i64),
+        Opcode::Cmp_r64_rm64 | Opcode::Cmp_rm64_r64 => Some(0),
+        _ => None,
+    }
+}

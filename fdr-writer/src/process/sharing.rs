@@ -1,0 +1,70 @@
+//! A thread's state while another task runs on the same TLS, as the child of `clone` does with
+//! `CLONE_VM` and without `CLONE_SETTLS`.
+//!
+//! Nothing but a system call tells the two apart. So the state is unsealed, which sends every event of
+//! both to Rust. There the thread records as before, and the other task's calls are only counted.
+
+use super::thread::{Local, Thread};
+use crate::os::sys;
+
+const SHARED: u32 = !Thread::SEALED;
+/// The thread asks whether the other task is gone once in this many events.
+const CHECK_EVERY: u32 = 1024;
+
+#[repr(C)]
+pub struct Sharing {
+    owner: Local<u32>,
+    /// The other task, or zero while it is being made, and for good once there have been two at once.
+    other: Local<u32>,
+    countdown: Local<u32>,
+}
+
+impl Thread {
+    /// Whether the calling task may use this state.
+    #[inline]
+    pub fn is_callers(&self) -> bool {
+        self.seal.get() == Thread::SEALED || self.is_callers_while_shared()
+    }
+
+    #[cold]
+    fn is_callers_while_shared(&self) -> bool {
+        if self.seal.get() != SHARED || sys::tid() != self.sharing.owner.get() {
+            return false;
+        }
+        let countdown = self.sharing.countdown.get();
+        self.sharing.countdown.set(countdown.checked_sub(1).unwrap_or(CHECK_EVERY));
+        if countdown == 0 && self.other_is_gone() {
+            self.seal.set(Thread::SEALED);
+        }
+        true
+    }
+
+    fn other_is_gone(&self) -> bool {
+        let other = self.sharing.other.get();
+        other != 0 && sys::thread_is_gone(other, other) && sys::thread_is_gone(sys::pid(), other)
+    }
+
+    /// In a forked child, which has no other task.
+    pub fn stop_sharing(&self) {
+        self.seal.set(Thread::SEALED);
+    }
+}
+
+/// Runs `clone`, which makes a task that shares the calling thread's TLS, and gives its id or less than 1.
+pub fn share_tls(clone: impl FnOnce() -> i32) -> i32 {
+    let thread = crate::arch::thread();
+    let is_callers = thread.is_callers();
+    let was_alone = is_callers && (thread.seal.get() == Thread::SEALED || thread.other_is_gone());
+    thread.sharing.other.set(0);
+    if was_alone {
+        thread.sharing.owner.set(sys::tid());
+        thread.seal.set(SHARED);
+    }
+    let child = clone();
+    match u32::try_from(child) {
+        Ok(child @ 1..) if was_alone => thread.sharing.other.set(child),
+        _ if was_alone => thread.stop_sharing(),
+        _ => {}
+    }
+    child
+}
