@@ -123,6 +123,13 @@ pub(crate) fn describe(log: &Log) -> Vec<Caveat> {
             format!("tracing was off at some time for {}: {effect}", count(off as u64, "function")),
         );
     }
+    if recordings
+        .iter()
+        .any(|recording| !recording.has_all_switches && recording.mode != Mode::Count)
+    {
+        let effect = "one call of a function that was off at some time may stand for several";
+        say(Lost, format!("functions were switched more often than the log could note: {effect}"));
+    }
     let options = &log.options;
     if options.narrows_records() {
         let kept = format!(

@@ -10,7 +10,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::caveat::{self, Caveat, CaveatKind};
 use crate::file::{Files, Source};
-use crate::survey::{Run, Survey};
+use crate::survey::{Exitless, Run, Survey};
 use crate::symbols::{self, Locations};
 use crate::tables::Tables;
 use crate::thread::Threads;
@@ -26,6 +26,7 @@ pub struct Log {
     pub(crate) functions: Vec<Function>,
     pub(crate) threads: Threads,
     pub(crate) runs: Vec<Run>,
+    pub(crate) exitless: Exitless,
     pub(crate) locations: OnceLock<Locations>,
     pub(crate) labels: OnceLock<FxHashMap<FunctionIndex, String>>,
     caveats: Vec<Caveat>,
@@ -61,11 +62,11 @@ impl Log {
             let began = files.parts.iter().map(|part| part.header.start_realtime.get());
             let (start, mut tables) = (began.min().unwrap_or(0), Tables::new(files.bytes()));
             let mut recordings = assemble(&files, start, options, &mut tables)?;
-            let survey = |recordings: &[Recording]| -> Result<_> {
+            let survey = |recordings: &[Recording], exitless: &Exitless| -> Result<_> {
                 let mut threads = Threads::gather(&files, recordings, options)?;
-                Ok((Survey::make(&files, recordings, &mut threads, options)?, threads))
+                Ok((Survey::make(&files, recordings, &mut threads, exitless, options)?, threads))
             };
-            let (mut found, mut threads) = survey(&recordings)?;
+            let (mut found, mut threads) = survey(&recordings, &Exitless::default())?;
             if !found.damaged.is_empty() {
                 // A wrong length may have hidden sound blocks; a careful scan finds them.
                 if std::mem::replace(&mut rescanned, true) {
@@ -82,7 +83,11 @@ impl Log {
                 }
                 let message = "some functions are missing from the log's table; they show as #ID";
                 tables.caveats.push(Caveat::new(CaveatKind::Damaged, message));
-                (found, threads) = survey(&recordings)?;
+                (found, threads) = survey(&recordings, &Exitless::default())?;
+            }
+            let exitless = std::mem::take(&mut found.exitless);
+            if !exitless.is_empty() {
+                (found, threads) = survey(&recordings, &exitless)?;
             }
             if found.overruns > 0 {
                 let message = format!("{} buffers end inside a record", found.overruns);
@@ -95,6 +100,7 @@ impl Log {
                 functions: tables.catalog.functions,
                 threads,
                 runs: found.runs,
+                exitless,
                 locations: OnceLock::new(),
                 labels: OnceLock::new(),
                 caveats: tables.caveats,

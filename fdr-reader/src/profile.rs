@@ -41,6 +41,8 @@ pub struct FunctionProfile {
     pub open_calls: u64,
     /// Frames that a throw, a `longjmp` or a panic left.
     pub unwound_calls: u64,
+    /// Frames that lack their exit because the function was off, or may have been.
+    pub switched_off_calls: u64,
     /// For an async function, its calls that ended.
     pub tasks: Option<Tasks>,
 }
@@ -102,6 +104,7 @@ struct Tally {
     inferred: u64,
     open: u64,
     unwound: u64,
+    switched_off: u64,
     histogram: Histogram,
 }
 
@@ -173,8 +176,12 @@ impl Sink for Worker {
         let (frame, tally) = (call.frame, &mut self.tallies[call.frame.function.get()]);
         tally.recorded += u64::from(frame.is_counted());
         tally.inferred += u64::from(frame.is_inferred());
-        tally.open += u64::from(call.ending == Ending::Open);
-        tally.unwound += u64::from(matches!(call.ending, Ending::Unwound | Ending::Panicked));
+        match call.ending {
+            Ending::Returned | Ending::TailCall => {}
+            Ending::Open => tally.open += 1,
+            Ending::Unwound | Ending::Panicked => tally.unwound += 1,
+            Ending::SwitchedOff => tally.switched_off += 1,
+        }
         if call.is_exact() && frame.poll().is_none() {
             tally.measure(&mut self.pages, call.duration().0);
         }
@@ -217,6 +224,7 @@ fn combine(workers: &[Worker], function: &crate::Function, filtered: bool) -> Fu
         inferred_calls: sum(|tally| tally.inferred),
         open_calls: sum(|tally| tally.open),
         unwound_calls: sum(|tally| tally.unwound),
+        switched_off_calls: sum(|tally| tally.switched_off),
         tasks: tasks.or(function.is_async.then(Tasks::default)),
     }
 }

@@ -16,10 +16,13 @@ use fdr_core::{Nanos, TickRate};
 use crate::caveat::{Caveat, CaveatKind};
 use crate::file::{Files, Part};
 use crate::machine::words::{Clock, NEVER};
-use crate::machine::{Mark, MarkKind, Slot};
+use crate::machine::{Mark, MarkKind, Slot, Switches};
 use crate::rounds::Rounds;
 use crate::tables::{Counts, Tables};
 use crate::{FunctionIndex, Object, Options, Result};
+
+/// A writer adds no more Switch blocks once they take this many bytes.
+const SWITCH_BYTES: u64 = 8 << 20;
 
 /// One run of `fdr record` or of the library, with all of its processes.
 #[derive(Debug)]
@@ -57,6 +60,9 @@ pub struct Recording {
     pub(crate) slots: Vec<Slot>,
     pub(crate) clock: Clock,
     pub(crate) marks: Vec<Mark>,
+    pub(crate) switch_times: Arc<Switches>,
+    /// The writer had room for every Switch block.
+    pub(crate) has_all_switches: bool,
     /// Every call reached a counter that is in the log.
     pub(crate) counted: bool,
     /// The counters are there, though perhaps not all calls are in them.
@@ -197,6 +203,8 @@ impl Recording {
             slots: Vec::new(),
             clock,
             marks: Vec::new(),
+            switch_times: Arc::default(),
+            has_all_switches: all.iter().all(|part| switch_bytes(part) < SWITCH_BYTES),
             counted: true,
             has_counters: true,
             has_all_ends: all.iter().all(|part| !part.lost_buffers && !part.running),
@@ -228,6 +236,7 @@ impl Recording {
         let mut seen = std::collections::BTreeSet::new();
         self.switches.retain(|switch| seen.insert(switch.clone()));
         self.switches.sort_by_key(|switch| switch.time);
+        self.switch_times = Arc::new(Switches::new(&self.switches, self.has_all_switches));
         self.triggers.sort();
         self.triggers.dedup();
         Ok(())
@@ -308,13 +317,20 @@ impl Recording {
                 marks.extend([(start, MarkKind::Open), (end + 1, MarkKind::Close)]);
             }
         }
-        let off = self.switches.iter().filter(|switch| !switch.on);
-        marks.extend(off.map(|off| (off.time.0, MarkKind::Off(off.pid, off.functions.clone()))));
+        for Switch { time, pid, on, functions, .. } in self.switches.iter().cloned() {
+            marks.push((time.0, MarkKind::Switch { pid, on, functions }));
+        }
         marks.sort_by_key(|(time, _)| *time);
         let mut inside = false;
         for (time, kind) in marks {
-            inside = matches!((&kind, inside), (MarkKind::Open, _) | (MarkKind::Off(..), true));
+            inside =
+                matches!((&kind, inside), (MarkKind::Open, _) | (MarkKind::Switch { .. }, true));
             self.marks.push(Mark { time, kind, inside });
         }
     }
+}
+
+fn switch_bytes(part: &Part) -> u64 {
+    let switches = part.tables.iter().filter(|(kind, _)| *kind == BlockKind::SWITCH);
+    switches.map(|(_, place)| u64::from(place.len)).sum()
 }

@@ -7,6 +7,7 @@ use fdr_core::record::{EndReason, MetaKind, Word};
 
 use crate::machine::words::{self, Bases, Meta, NEVER};
 use crate::machine::{Context, Hit, Machine, Mark, NEAR, Slot};
+use crate::step::Sink;
 
 /// A `ceiling` under which nothing nests.
 const NO_CEILING: u64 = 1 << 63;
@@ -61,8 +62,10 @@ impl Reducer {
     /// Reduces the records of a buffer that began at `start`.
     pub fn reduce(&mut self, context: Context<'_>, records: &[u64], start: u64) -> Residue {
         let mut residue = self.run::<true>(context, records, start);
-        if Mark::any_between(context.marks, start, residue.end) {
-            // A mark acts on the calls that are open at its time, so all must stay.
+        if Mark::any_between(context.marks, start, residue.end)
+            || context.next_exitless(start) <= residue.end
+        {
+            // Both change which calls are open at their time, so all must stay.
             residue = self.run::<false>(context, records, start);
         } else if !Mark::covers(context.marks, start) {
             residue.events = 0;
@@ -252,12 +255,17 @@ impl Residue {
     /// Takes `machine` past the buffer, or gives how many words at its end it must still be fed.
     ///
     /// That happens where the thread has several stacks, and calls that looked plain may not be.
-    pub fn apply(&self, context: Context<'_>, machine: &mut Machine) -> Option<usize> {
+    pub fn apply(
+        &self,
+        context: Context<'_>,
+        machine: &mut Machine,
+        sink: &mut impl Sink,
+    ) -> Option<usize> {
         for (token, notes) in &self.tokens {
             if token.kind == NO_CALL {
-                machine.pass_marks(context, token.hit.time, &mut ());
+                machine.pass_marks(context, token.hit.time, sink);
             } else {
-                machine.step(context, token.kind.into(), token.hit, notes, &mut ());
+                machine.step(context, token.kind.into(), token.hit, notes, sink);
             }
             if token.skipped > 0 && !machine.is_calm_under(token.ceiling) {
                 return Some(token.after as usize);

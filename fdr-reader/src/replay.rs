@@ -18,8 +18,9 @@ impl Log {
         &self.threads.all[self.threads.strands[run.strand].thread]
     }
 
-    pub(crate) fn context(&self, thread: &Thread) -> Context<'_> {
-        self.recordings[thread.recording].context(thread.pid)
+    pub(crate) fn context(&self, strand: usize) -> Context<'_> {
+        let thread = &self.threads.all[self.threads.strands[strand].thread];
+        self.recordings[thread.recording].context(thread.pid, self.exitless.of(strand))
     }
 
     /// Replays consecutive runs of one strand.
@@ -31,7 +32,7 @@ impl Log {
     ) -> Result<()> {
         let (Some(first), Some(last)) = (runs.first(), runs.last()) else { return Ok(()) };
         let strand = &self.threads.strands[first.strand];
-        let context = self.context(self.thread_of(first));
+        let context = self.context(first.strand);
         let mut machine = match &first.saved {
             None => Machine::start(context, strand.start, &strand.ancestors, sink),
             Some((saved, ended)) => {

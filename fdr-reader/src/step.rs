@@ -4,6 +4,7 @@
 
 use fdr_core::Nanos;
 
+use crate::machine::Entry;
 use crate::{Frame, FunctionIndex};
 
 /// How a call ended.
@@ -20,7 +21,8 @@ pub enum Ending {
     Unwound,
     /// It had not ended when the thread's records or the window did.
     Open,
-    /// Its function was turned off meanwhile. Its self time goes to its caller.
+    /// Its function was off, or may have been, before its exit. It ends at the last event before the
+    /// switch, or at its entry if no switch is known to follow that. Its self time goes to its caller.
     SwitchedOff,
 }
 
@@ -178,8 +180,6 @@ pub(crate) trait Sink {
     fn call(&mut self, _call: &Call<'_>) {}
     fn event(&mut self, _event: &Event<'_>) {}
     fn task(&mut self, _task: &Task) {}
-}
-
-impl Sink for () {
-    const TAKES_PLAIN: bool = true;
+    /// A call that has taken time may have returned without a record. Comes outside windows too.
+    fn exitless(&mut self, _entry: Entry) {}
 }

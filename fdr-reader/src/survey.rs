@@ -2,6 +2,7 @@
 //!
 //! It verifies every buffer, finds the calls that each strand begins inside, and saves the machine
 //! now and then. Later passes start from those saved states, in parallel and with whole stacks.
+//! If it finds [`Exitless`] entries, it is made a second time, with their calls ended.
 
 use std::collections::BTreeSet;
 use std::ops::Range;
@@ -10,10 +11,11 @@ use fdr_core::Nanos;
 use rustc_hash::FxHashMap;
 
 use crate::file::{Files, Place, Space};
-use crate::machine::Machine;
 use crate::machine::words::FIRST_RECORD;
+use crate::machine::{Entry, Machine};
 use crate::pipeline::{self, Meter};
 use crate::reduce::{Reducer, Residue};
+use crate::step::Sink;
 use crate::thread::Threads;
 use crate::{Ending, Error, Options, Recording, Result};
 
@@ -24,6 +26,43 @@ const RUN_BYTES: usize = 2 << 20;
 const MIN_RUNS: usize = 64;
 /// About the most memory in saved machines. Where stacks are deep, runs get longer instead.
 const SAVED_BYTES: usize = 8 << 20;
+/// The most exitless entries that are listed. Further calls keep their callees, and are only marked.
+const MAX_EXITLESS: usize = 1 << 20;
+
+/// The entries whose exits may be unrecorded, by strand.
+#[derive(Default)]
+pub(crate) struct Exitless {
+    by_strand: FxHashMap<usize, Vec<Entry>>,
+    len: usize,
+}
+
+impl Exitless {
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
+    /// Those of one strand, sorted.
+    pub fn of(&self, strand: usize) -> &[Entry] {
+        self.by_strand.get(&strand).map_or(&[], Vec::as_slice)
+    }
+}
+
+/// Lists the exitless entries of one strand.
+struct Lister<'a> {
+    strand: usize,
+    found: &'a mut Exitless,
+}
+
+impl Sink for Lister<'_> {
+    const TAKES_PLAIN: bool = true;
+
+    fn exitless(&mut self, entry: Entry) {
+        if self.found.len < MAX_EXITLESS {
+            self.found.by_strand.entry(self.strand).or_default().push(entry);
+            self.found.len += 1;
+        }
+    }
+}
 
 /// Buffers of one strand that can be replayed on their own.
 #[derive(Debug)]
@@ -45,6 +84,8 @@ pub(crate) struct Survey {
     pub unknown: BTreeSet<(usize, u32)>,
     /// Buffers that end inside a record.
     pub overruns: usize,
+    /// Those that it was not given.
+    pub exitless: Exitless,
 }
 
 impl Survey {
@@ -52,6 +93,7 @@ impl Survey {
         files: &Files,
         recordings: &[Recording],
         threads: &mut Threads,
+        exitless: &Exitless,
         options: &Options,
     ) -> Result<Self> {
         let Threads { all, strands, buffers } = threads;
@@ -62,7 +104,8 @@ impl Survey {
             .collect();
         let locate = |buffer: usize| {
             let strand = bounds.partition_point(|(end, ..)| *end <= buffer);
-            (strand, recordings[bounds[strand].1].context(bounds[strand].2))
+            let (_, recording, pid) = bounds[strand];
+            (strand, recordings[recording].context(pid, exitless.of(strand)))
         };
         let reduce = |batch: &Range<usize>, (space, reducer): &mut (Space, Reducer)| {
             let one = |index: usize| {
@@ -83,8 +126,9 @@ impl Survey {
                 let (number, context) = locate(index);
                 let (strand, buffer) = (&mut strands[number], &buffers[index]);
                 let (first, thread) = (index == strand.buffers.start, &mut all[strand.thread]);
-                let machine = current
-                    .get_or_insert_with(|| Machine::start(context, strand.start, &[], &mut ()));
+                let sink = &mut Lister { strand: number, found: &mut survey.exitless };
+                let machine =
+                    current.get_or_insert_with(|| Machine::start(context, strand.start, &[], sink));
                 if first || run_bytes >= least.max(machine.weight() * (total / SAVED_BYTES + 1)) {
                     let saved = (!first).then(|| (machine.clone(), strand.ancestors.len()));
                     survey.runs.push(Run {
@@ -97,12 +141,13 @@ impl Survey {
                 }
                 survey.damaged.extend(residue.is_none().then_some(buffer.place));
                 let residue = residue.unwrap_or_default();
-                if let Some(rest) = residue.apply(context, machine) {
-                    machine.feed_rest(
-                        context,
-                        &files.reload(buffer, &mut space)?[FIRST_RECORD..],
-                        rest,
-                    );
+                if let Some(rest) = residue.apply(context, machine, sink) {
+                    let records = &files.reload(buffer, &mut space)?[FIRST_RECORD..];
+                    machine.feed_rest(context, records, rest, sink);
+                }
+                let is_last = index + 1 == strand.buffers.end;
+                if is_last {
+                    machine.doubt_open_frames(residue.thread_ended, sink);
                 }
                 strand.ancestors.extend(machine.take_orphans());
                 if machine.depth() + strand.ancestors.len() > MAX_DEPTH {
@@ -113,12 +158,17 @@ impl Survey {
                 strand.end = machine.now();
                 thread.events += residue.events;
                 (thread.end, thread.has_ended) = (Nanos(strand.end), residue.thread_ended);
-                current.take_if(|_| index + 1 == strand.buffers.end);
+                if is_last {
+                    current = None;
+                }
             }
             meter.add(&buffers[batch.clone()]);
             Ok(())
         })?;
         end_threads(recordings, threads);
+        for entries in survey.exitless.by_strand.values_mut() {
+            entries.sort_unstable();
+        }
         Ok(survey)
     }
 

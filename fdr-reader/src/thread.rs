@@ -7,7 +7,7 @@ use std::sync::Arc;
 use fdr_core::Nanos;
 
 use crate::file::{Buffer, Files};
-use crate::machine::Context;
+use crate::machine::{Context, Entry};
 use crate::{Ending, FunctionIndex, Options, Recording, Result};
 
 /// A thread that has records in the log.
@@ -130,7 +130,8 @@ impl Threads {
 }
 
 impl Recording {
-    pub(crate) fn context(&self, pid: u32) -> Context<'_> {
-        Context { slots: &self.slots, clock: self.clock, marks: &self.marks, pid }
+    pub(crate) fn context<'a>(&'a self, pid: u32, exitless: &'a [Entry]) -> Context<'a> {
+        let Recording { slots, clock, marks, switch_times: switches, .. } = self;
+        Context { slots, clock: *clock, marks, switches, pid, exitless }
     }
 }

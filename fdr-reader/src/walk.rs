@@ -114,7 +114,7 @@ impl Log {
             for (index, bounds) in batch.clone().zip(ends.windows(2)) {
                 let strand = &strands[number];
                 focus.sink.thread = &self.threads()[strand.thread];
-                let context = self.context(focus.sink.thread);
+                let context = self.context(number);
                 let start = || Machine::start(context, strand.start, &strand.ancestors, &mut focus);
                 let machine = current.get_or_insert_with(start);
                 machine.feed(context, &block[bounds[0]..bounds[1]], &mut focus);

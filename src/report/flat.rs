@@ -11,7 +11,7 @@ use crate::view::{self, Format, table};
 
 const COLUMNS: &str = "name,calls,exact,recorded_calls,total_ns,self_ns,min_ns,p50_ns,p90_ns,\
     p99_ns,max_ns,inferred_calls,open_calls,unwound_calls,async,ended_calls,dropped_calls,wall_ns,\
-    busy_ns,polls,label,object,lacks_short_calls";
+    busy_ns,polls,label,object,lacks_short_calls,switched_off_calls";
 
 #[derive(Clone, Copy, Default, clap::ValueEnum)]
 pub enum Sort {
@@ -84,6 +84,7 @@ fn fields(log: &Log, row: &FunctionProfile) -> Value {
         "inferred_calls": row.inferred_calls,
         "open_calls": row.open_calls,
         "unwound_calls": row.unwound_calls,
+        "switched_off_calls": row.switched_off_calls,
         "object": function.object().path.to_string_lossy(),
         "async": row.tasks.is_some(),
     });
@@ -164,6 +165,7 @@ fn remarks(row: &FunctionProfile) -> String {
         (row.inferred_calls, "inferred"),
         (row.open_calls, "open"),
         (row.unwound_calls, "unwound"),
+        (row.switched_off_calls, "switched off"),
     ];
     let present = kinds.iter().filter(|(count, _)| *count > 0);
     present.map(|(count, what)| format!(" [{} {what}]", number(*count))).collect()

@@ -3,6 +3,7 @@
 use fdr_core::Nanos;
 use fdr_core::record::{ArgumentType, MAX_ARGUMENTS, MetaKind};
 
+use super::Entry;
 use super::words::Meta;
 use crate::FunctionIndex;
 
@@ -25,6 +26,8 @@ pub(crate) struct Detail {
     arguments: Vec<Argument>,
     poll: Option<Poll>,
     pub(crate) earlier: Option<Earlier>,
+    /// The time of its entry, where a window has moved its start.
+    entered: Option<u64>,
 }
 
 /// The part of a call before it was last suspended.
@@ -60,6 +63,25 @@ impl Frame {
     #[inline]
     pub(crate) fn earlier(&self) -> Option<Earlier> {
         self.detail.as_ref()?.earlier
+    }
+
+    /// The record that began it. Only the frames of inexact functions keep this across a window.
+    pub(crate) fn entry(&self) -> Entry {
+        let entered = self.detail.as_ref().and_then(|detail| detail.entered);
+        Entry { time: entered.unwrap_or(self.start().0), sp: self.sp, function: self.function }
+    }
+
+    /// Forgets its times, for a window that opens at `time`.
+    pub(crate) fn restart(&mut self, time: u64) {
+        if self.has(Self::INEXACT) {
+            let entered = self.entry().time;
+            self.detail.get_or_insert_default().entered = Some(entered);
+        }
+        if let Some(detail) = &mut self.detail {
+            detail.earlier = None;
+        }
+        (self.since, self.children) = (time, 0);
+        self.flags |= Self::INFERRED;
     }
 
     /// Takes in the Arguments and Poll records at the start of `words`.

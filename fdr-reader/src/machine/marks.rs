@@ -1,5 +1,6 @@
-//! What happens to a stack between events: a window opens or closes, or functions are switched off.
+//! What happens to a stack between events: a window opens or closes, or functions are switched.
 
+use super::switches::note_exitless;
 use super::words::NEVER;
 use super::{Context, Frame, Machine};
 use crate::FunctionIndex;
@@ -19,8 +20,12 @@ pub(crate) enum MarkKind {
     Open,
     /// The window ended one nanosecond earlier.
     Close,
-    /// One process stopped recording these functions, which are sorted.
-    Off(u32, Vec<FunctionIndex>),
+    /// One process turned these functions, which are sorted, on or off.
+    Switch {
+        pid: u32,
+        on: bool,
+        functions: Vec<FunctionIndex>,
+    },
 }
 
 impl Mark {
@@ -62,10 +67,15 @@ impl Machine {
                 MarkKind::Close => {
                     self.close_window(self.now.max(mark.time - 1), Ending::Open, sink);
                 }
-                MarkKind::Off(pid, functions) if *pid == context.pid => {
-                    self.switch_off(|frame| functions.binary_search(&frame.function).is_ok(), sink);
+                MarkKind::Switch { pid, on, functions } if *pid == context.pid => {
+                    let is_switched =
+                        |frame: &Frame| functions.binary_search(&frame.function).is_ok();
+                    if *on {
+                        self.note_late_entries(is_switched, sink);
+                    }
+                    self.switch_off(is_switched, sink);
                 }
-                MarkKind::Off(..) => {}
+                MarkKind::Switch { .. } => {}
             }
         }
     }
@@ -76,9 +86,7 @@ impl Machine {
         self.parked.values_mut().for_each(|parked| parked.unseen = true);
         let parked = self.parked.values_mut().flat_map(|parked| &mut parked.frames);
         for frame in self.frames.iter_mut().chain(parked) {
-            (frame.since, frame.children) = (self.now, 0);
-            frame.flags |= Frame::INFERRED;
-            frame.detail.iter_mut().for_each(|detail| detail.earlier = None);
+            frame.restart(self.now);
         }
         (2..=self.frames.len()).for_each(|len| sink.push(&self.frames[1..len]));
     }
@@ -102,6 +110,17 @@ impl Machine {
     pub fn finish(&mut self, context: Context<'_>, end: u64, ending: Ending, sink: &mut impl Sink) {
         let end = self.advance(context, end, sink);
         self.close_window(end, ending, sink);
+    }
+
+    /// A frame that is open when its function is turned on was entered after that was turned off. The
+    /// next exit at its place may be of a later call, whose entry is not recorded.
+    fn note_late_entries(&self, is_turned_on: impl Fn(&Frame) -> bool, sink: &mut impl Sink) {
+        let parked = self.parked.values().flat_map(|parked| &parked.frames);
+        for frame in self.frames[self.floor..].iter().chain(parked) {
+            if is_turned_on(frame) {
+                note_exitless(frame, self.now, sink);
+            }
+        }
     }
 
     /// Takes out the frames whose exits may never be recorded, and keeps those above them.

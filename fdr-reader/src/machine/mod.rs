@@ -13,9 +13,11 @@ mod frame;
 mod marks;
 mod plain;
 mod stacks;
+mod switches;
 pub(crate) mod words;
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use fdr_core::Nanos;
 use fdr_core::record::{CallKind, MetaKind, TaskEnd, Word};
@@ -23,6 +25,7 @@ use zerocopy::FromBytes;
 
 pub use frame::{Argument, Frame, Poll};
 pub(crate) use marks::{Mark, MarkKind};
+pub(crate) use switches::{Entry, Switches};
 use words::{Bases, Clock, Meta, NEVER};
 
 use crate::FunctionIndex;
@@ -81,13 +84,25 @@ impl Slot {
     }
 }
 
-/// What the machine needs to know about the recording and the process.
+/// What the machine needs to know about the recording, the process and the strand.
 #[derive(Clone, Copy)]
 pub(crate) struct Context<'a> {
     pub slots: &'a [Slot],
     pub clock: Clock,
     pub marks: &'a [Mark],
+    pub switches: &'a Arc<Switches>,
     pub pid: u32,
+    /// The strand's entries whose exits may be unrecorded, sorted. Their calls end at once.
+    pub exitless: &'a [Entry],
+}
+
+impl Context<'_> {
+    /// The time of the first exitless entry from `time` on.
+    #[inline]
+    pub fn next_exitless(&self, time: u64) -> u64 {
+        let next = self.exitless.partition_point(|entry| entry.time < time);
+        self.exitless.get(next).map_or(NEVER, |entry| entry.time)
+    }
 }
 
 /// An entry or an exit.
@@ -117,6 +132,8 @@ pub(crate) struct Machine {
     /// The functions of the exits without entries so far, innermost first.
     orphans: Vec<FunctionIndex>,
     orphan_sp: u64,
+    switches: Arc<Switches>,
+    pid: u32,
 }
 
 impl Machine {
@@ -139,6 +156,8 @@ impl Machine {
             next_mark_time: NEVER,
             orphans: Vec::new(),
             orphan_sp: 0,
+            switches: Arc::clone(context.switches),
+            pid: context.pid,
         };
         machine.underlay(ancestors);
         machine.seek_marks(context, sink);
@@ -186,13 +205,19 @@ impl Machine {
     }
 
     /// Runs over the last `len` words of a buffer's records.
-    pub fn feed_rest(&mut self, context: Context<'_>, words: &[u64], len: usize) {
+    pub fn feed_rest(
+        &mut self,
+        context: Context<'_>,
+        words: &[u64],
+        len: usize,
+        sink: &mut impl Sink,
+    ) {
         let (mut bases, mut rest) = (Bases::default(), words);
         while rest.len() > len {
             let meta = Meta::first(rest).inspect(|meta| bases.apply(meta));
             rest = &rest[meta.map_or(1, |meta| meta.words)..];
         }
-        self.feed_from(context, bases, rest, &mut ());
+        self.feed_from(context, bases, rest, sink);
     }
 
     fn feed_from<S: Sink>(
@@ -244,6 +269,9 @@ impl Machine {
         hit.time = hit.time.max(self.now);
         if kind & 1 == 0 {
             self.enter(hit, after, sink);
+            if hit.slot.has(Slot::INEXACT) && !context.exitless.is_empty() {
+                self.end_if_exitless(context.exitless, hit, sink);
+            }
         } else {
             let tail = kind & 3 == CallKind::Tail as u64;
             let mut ending = if tail { Ending::TailCall } else { Ending::Returned };

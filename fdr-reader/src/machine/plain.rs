@@ -46,7 +46,8 @@ impl Machine {
         };
         let rootless = self.frames.len() == self.floor && self.parked.is_empty();
         stack[0] = Open { sp: self.frames[self.frames.len() - 1].sp, ..Open::default() };
-        let (slots, mark) = (context.slots, self.next_mark_time);
+        let (slots, mark) =
+            (context.slots, self.next_mark_time.min(context.next_exitless(self.now)));
         let (mut now, mut depth, mut rest) = (self.now, 0, words);
         while let [word, next, ..] = *rest {
             let (word, time) = (u64::from_le(word), clock.at(u64::from_le(word)));

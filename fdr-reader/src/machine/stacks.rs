@@ -207,8 +207,8 @@ impl Machine {
 
     fn unwind_to(&mut self, len: usize, sink: &mut impl Sink) {
         while let Some(top) = self.frames[len..].last() {
-            let off = top.has(Frame::INEXACT);
-            self.end_frame(self.now, if off { Ending::SwitchedOff } else { Ending::Unwound }, sink);
+            let ending = self.lose(top, self.now, sink);
+            self.end_frame(self.now, ending, sink);
         }
     }
 
@@ -271,6 +271,9 @@ impl Machine {
     }
 
     fn abandon(&self, parked: &Parked, sink: &mut impl Sink) {
+        for frame in &parked.frames {
+            self.lose(frame, parked.left_at, sink);
+        }
         if self.live {
             parked.report(Ending::Unwound, sink);
         }

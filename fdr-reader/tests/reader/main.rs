@@ -4,4 +4,5 @@ mod files;
 mod properties;
 mod stacks;
 mod support;
+mod switches;
 mod views;

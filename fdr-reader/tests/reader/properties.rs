@@ -2,15 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use fdr_core::block::BlockKind;
 use fdr_core::record::CallKind::{self, Entry, Exit, Tail};
-use fdr_core::table::{self, Span};
+use fdr_core::table;
 use fdr_reader::{Compression, Log, Nanos, Options, Step};
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
-use zerocopy::IntoBytes;
 
-use crate::support::{Script, calls, folded, open};
+use crate::support::{PID, Script, calls, folded, open};
 
 const NAMES: [&str; 5] = ["a", "b", "c", "d", "e"];
 
@@ -47,7 +45,7 @@ fn program(moves: &[Move]) -> (Script, Vec<String>) {
     (script, returned)
 }
 
-/// Calls that mostly nest, with jumps between stacks, stray exits, gaps and a switch.
+/// Calls that mostly nest, with jumps between stacks, stray exits, gaps and switches.
 fn chaos(moves: &[Move], kind: u32) -> Vec<u8> {
     let (mut script, mut stacks, mut current) = (Script::new(), [(); 3].map(|()| Vec::new()), 0);
     script.kind = kind;
@@ -69,18 +67,66 @@ fn chaos(moves: &[Move], kind: u32) -> Vec<u8> {
                 script.flush();
                 script.thread.skip(1);
             }
+            52 if pause < 20 => _ = script.switch(PID, "e", pause < 10),
             _ => {
                 script.record(Entry, NAMES[function], below);
                 stack.push(function);
             }
         }
     }
-    script.flags.insert("e", table::Function::INEXACT);
-    let (functions, ticks) = (Span { offset: 24.into(), len: 4.into() }, (script.time / 2).into());
-    let off = table::Switch { ticks, pid: 100.into(), functions, ..Default::default() };
-    let id = script.id("e").0.to_le_bytes();
-    script.log.table(BlockKind::SWITCH, &[off.as_bytes(), &id]).unwrap();
+    script.flags.insert("d", table::Function::INEXACT);
     script.bytes()
+}
+
+/// Runs a program whose function `e` stops being recorded some time after it is turned off.
+///
+/// If the log is `told` of the switches, `e` is also turned on again. Gives the log and, by the time
+/// of each recorded entry, the starts of the calls that were really open.
+fn switching(moves: &[Move], kind: u32, told: bool) -> (Script, BTreeMap<Nanos, Vec<Nanos>>) {
+    let (mut script, mut stacks) = (Script::new(), BTreeMap::new());
+    script.kind = kind;
+    script.flags.insert("e", table::Function::INEXACT);
+    script.run("+main@0");
+    stacks.insert(Nanos(script.time), Vec::new());
+    let mut stack = vec![("main", 0, Nanos(script.time))];
+    let (mut is_on, mut is_patched) = (true, true);
+    for &(action, function, _) in moves {
+        let (caller, below, _) = stack[stack.len() - 1];
+        match action {
+            0..4 if is_on => {
+                is_on = false;
+                if told {
+                    script.switch(PID, "e", false).time += 100;
+                }
+            }
+            4..20 if !is_on => is_patched = false,
+            20..22 if !is_patched && told => {
+                (is_on, is_patched) = (true, true);
+                script.switch(PID, "e", true).time += 100;
+            }
+            22..62 if stack.len() > 1 => {
+                if caller != "e" || is_patched {
+                    script.record(Exit, caller, below);
+                }
+                stack.pop();
+            }
+            62.. => {
+                let (name, below) = (NAMES[function], below + 16 * (1 + i64::from(action % 4)));
+                if name != "e" || is_patched {
+                    script.record(Entry, name, below);
+                    stacks.insert(Nanos(script.time), stack.iter().map(|open| open.2).collect());
+                }
+                stack.push((name, below, Nanos(script.time)));
+            }
+            _ => {}
+        }
+    }
+    for (name, below, _) in stack.into_iter().rev() {
+        if name != "e" || is_patched {
+            script.record(Exit, name, below);
+        }
+    }
+    (script, stacks)
 }
 
 /// The views that start from saved machines must say what one pass from the start says.
@@ -151,6 +197,23 @@ proptest! {
             options.until = Some(Nanos((u64::from(from) + u64::from(length)) * 300));
         }
         check_passes_agree(&Log::from_bytes(bytes, &options).unwrap());
+    }
+
+    #[test]
+    fn no_call_gets_a_caller_that_had_returned(moves in moves(2500), kind in 0..2u32, told in any::<bool>()) {
+        let (script, stacks) = switching(&moves, kind, told);
+        let (log, mut entries) = (script.open(), 0);
+        let walked = log.walk(|_, step| {
+            if let Step::Push { frame, callers, time, .. } = step && !frame.is_resumed() {
+                let starts = &stacks[&time];
+                assert!(callers.iter().all(|caller| starts.contains(&caller.start())), "{time:?}");
+                entries += 1;
+            }
+            Ok(())
+        });
+        walked.unwrap();
+        prop_assert_eq!(entries, stacks.len());
+        check_passes_agree(&log);
     }
 
     #[test]

@@ -1,10 +1,8 @@
 //! Which frame each event belongs to.
 
-use fdr_core::block::BlockKind;
 use fdr_core::record::CallKind::{Entry, Exit};
-use fdr_core::table::{self, Span};
+use fdr_core::table;
 use fdr_reader::{CallTree, Nanos, Options};
-use zerocopy::IntoBytes;
 
 use crate::support::{Script, calls, folded, header, log_of, row};
 
@@ -150,21 +148,6 @@ fn a_window_cuts_the_calls_that_cross_it() {
         assert_eq!(calls(&log), ["main;f 100 returned", "main;late 52 open", "?main 300 open"]);
         assert_eq!(log.events(), 3);
     }
-}
-
-#[test]
-fn a_function_that_is_switched_off_leaves_no_frame_and_no_duration() {
-    let mut script = Script::new();
-    script.flags.insert("hot", table::Function::INEXACT);
-    script.run("+main@0 +hot@32 +slow@64 -slow@64 +slow@64 -slow@64 -hot@32 -main@0");
-    let functions = Span { offset: 24.into(), len: 4.into() };
-    let off = table::Switch { ticks: 352.into(), pid: 100.into(), functions, ..Default::default() };
-    let id = script.id("hot").0.to_le_bytes();
-    script.log.table(BlockKind::SWITCH, &[off.as_bytes(), &id]).unwrap();
-    let log = script.open();
-    assert_eq!(folded(&log), ["main 500", "main;hot 0", "main;hot;slow 0", "main;slow 200"]);
-    assert_eq!(row(&log, "hot").durations, None);
-    assert_eq!(row(&log, "slow").durations.map(|all| all.min.0), Some(100));
 }
 
 #[test]

@@ -2,15 +2,20 @@
 
 use std::collections::BTreeMap;
 
+use fdr_core::block::BlockKind;
 use fdr_core::buffer::NewBuffer;
 use fdr_core::header::Header;
 use fdr_core::record::CallKind;
 use fdr_core::{FunctionId, TickRate, Ticks, table};
 use fdr_reader::write::{self, FunctionEntry, LogWriter, ObjectEntry, ThreadWriter};
 use fdr_reader::{FunctionProfile, Log, Options, Step, export};
+use zerocopy::IntoBytes;
 
 /// Where a script's stack starts.
 pub const STACK: u64 = 0x7ffc_0000_0000;
+
+/// The process that a script's threads are in.
+pub const PID: u32 = 100;
 
 /// A recording of one thread. Functions get their ids as they are first named.
 pub struct Script {
@@ -31,7 +36,7 @@ pub fn header(id: u8) -> Header {
 pub fn thread(number: u32, name: &str) -> ThreadWriter {
     let (thread, tid, name) =
         (number.into(), (100 + number).into(), fdr_core::nul_padded(name.as_bytes()));
-    let start = NewBuffer { thread, tid, name, pid: 100.into(), ..NewBuffer::default() };
+    let start = NewBuffer { thread, tid, name, pid: PID.into(), ..NewBuffer::default() };
     ThreadWriter::new(start).with_capacity(4096)
 }
 
@@ -82,6 +87,21 @@ impl Script {
             };
             self.record(kind, name, below.parse().unwrap());
         }
+        self
+    }
+
+    /// Turns a function on or off in a process, between the last record and the next.
+    pub fn switch(&mut self, pid: u32, name: &'static str, on: bool) -> &mut Self {
+        self.flags.insert(name, table::Function::INEXACT);
+        let switch = table::Switch {
+            ticks: (self.time + 52).into(),
+            pid: pid.into(),
+            on: on.into(),
+            functions: table::Span { offset: 24.into(), len: 4.into() },
+            ..Default::default()
+        };
+        let id = self.id(name).0.to_le_bytes();
+        self.log.table(BlockKind::SWITCH, &[switch.as_bytes(), &id]).unwrap();
         self
     }
 
