@@ -25,6 +25,7 @@
 //! ```
 
 mod caveat;
+mod clock;
 mod coverage;
 mod diff;
 mod error;

@@ -25,7 +25,8 @@ pub enum Compression {
 impl Log {
     /// Writes everything as one closed log, which reads as this one does.
     ///
-    /// Filters of threads and processes apply; those of functions and time do not.
+    /// Filters of threads and processes apply; those of functions and time do not. Buffers that are
+    /// left out no longer correct the clock, so times may then move by parts in a million.
     pub fn save(&self, compression: Compression, out: &mut dyn Write) -> Result<()> {
         let mut by_part = vec![Vec::new(); self.files.parts.len()];
         self.threads.buffers.iter().for_each(|buffer| by_part[buffer.part as usize].push(*buffer));

@@ -14,8 +14,8 @@ use fdr_core::header::{Header, Mode};
 use fdr_core::{Nanos, TickRate};
 
 use crate::caveat::{Caveat, CaveatKind};
+use crate::clock::{Clock, NEVER, Pair};
 use crate::file::{Files, Part};
-use crate::machine::words::{Clock, NEVER};
 use crate::machine::{Mark, MarkKind, Slot, Switches};
 use crate::rounds::Rounds;
 use crate::tables::{Counts, Tables};
@@ -40,7 +40,7 @@ pub struct Recording {
     pub is_live: bool,
     /// When it began.
     pub start_time: SystemTime,
-    /// How fast its clock runs.
+    /// How fast its clock ran, as measured at its start. Times are corrected by later readings.
     pub rate: TickRate,
     /// Calls shorter than this may have been taken back.
     pub min_duration: Nanos,
@@ -183,7 +183,9 @@ impl Recording {
         let all: Vec<&Part> = parts.iter().map(|&part| &files.parts[part]).collect();
         let header = &all[0].header;
         let began = header.start_realtime.get();
-        let clock = Clock::new(header.rate(), header.start_ticks.get(), began - origin);
+        let buffers = all.iter().flat_map(|part| &part.buffers);
+        let pairs = buffers.map(|buffer| Pair { ticks: buffer.ticks, monotonic: buffer.monotonic });
+        let clock = Clock::new(header, pairs, began - origin);
         let mut recording = Recording {
             id: header.recording_id,
             paths: all.iter().map(|part| files.path(part.source).to_owned()).collect(),
@@ -192,7 +194,7 @@ impl Recording {
             is_live: all.iter().any(|part| part.header.layout == Header::LIVE),
             start_time: SystemTime::UNIX_EPOCH + Duration::from_nanos(began),
             rate: header.rate(),
-            min_duration: Nanos(clock.length(header.min_duration.get())),
+            min_duration: Nanos(clock.nominal_length(header.min_duration.get())),
             windows: Vec::new(),
             missing: Missing::default(),
             programs: BTreeMap::new(),

@@ -5,7 +5,8 @@
 
 use fdr_core::record::{EndReason, MetaKind, Word};
 
-use crate::machine::words::{self, Bases, Meta, NEVER};
+use crate::clock::NEVER;
+use crate::machine::words::{self, Bases, Meta};
 use crate::machine::{Context, Hit, Machine, Mark, NEAR, Slot};
 use crate::step::Sink;
 
@@ -88,7 +89,8 @@ impl Reducer {
         mut words: &[u64],
         start: u64,
     ) -> Residue {
-        let (mut residue, mut scan) = (Residue::default(), Scan::default());
+        let mut residue = Residue::default();
+        let mut scan = Scan { bases: Bases::new(context.clock), now: 0, top: 0 };
         let blank = |time| Token {
             hit: Hit { time, ..Hit::default() },
             ceiling: NO_CEILING,
@@ -118,13 +120,13 @@ impl Reducer {
                 continue;
             };
             words = &words[meta.words..];
-            scan.bases.apply(&meta);
+            scan.bases.apply(context.clock, &meta);
             if meta.kind == MetaKind::END_OF_BUFFER {
                 residue.thread_ended = meta.value == u64::from(EndReason::THREAD_ENDED.0);
             } else if meta.kind == MetaKind::EVENT
                 && let Some(ticks) = meta.payload.first_chunk()
             {
-                scan.now = scan.now.max(context.clock.at(u64::from_le_bytes(*ticks)));
+                scan.now = scan.now.max(scan.bases.time(context.clock, u64::from_le_bytes(*ticks)));
                 residue.events += 1;
                 if !STRIKE {
                     scan.top += 1;
@@ -143,7 +145,7 @@ impl Reducer {
 }
 
 /// Where a reduction stands.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy)]
 struct Scan {
     bases: Bases,
     now: u64,
@@ -204,19 +206,19 @@ impl Scan {
         beyond: usize,
     ) {
         let (Scan { bases, mut now, mut top }, mut index) = (*self, 0);
-        let near = context.clock.near(bases.ticks(0));
+        let near = bases.epoch.narrow();
         while let Some(word) = words.get(index).map(|&word| u64::from_le(word)) {
             let (slot, kind) = (context.slots[words::function_id(word)], word as u8 & 3);
             let span = spans[index] as usize;
             index += 1;
-            now = now.max(context.clock.at(bases.ticks(word)));
+            now = now.max(bases.epoch.at(word));
             let (sp, last) = (bases.stack_pointer(word), &tokens[top]);
             let (mut ceiling, mut plain) = (sp, false);
             if kind == ENTRY {
                 plain = STRIKE && slot.nests(last.ceiling, sp, NEAR);
                 if plain && span > 0 {
                     let (began, exit) = (now, u64::from_le(words[index - 1 + span]));
-                    (now, index) = (now.max(context.clock.at(bases.ticks(exit))), index + span);
+                    (now, index) = (now.max(bases.epoch.at(exit)), index + span);
                     let mut skipped = now - began;
                     // A loop calls one function again and again, and each call is as plain as the first.
                     while let Some(clock) = near

@@ -132,6 +132,6 @@ impl Threads {
 impl Recording {
     pub(crate) fn context<'a>(&'a self, pid: u32, exitless: &'a [Entry]) -> Context<'a> {
         let Recording { slots, clock, marks, switch_times: switches, .. } = self;
-        Context { slots, clock: *clock, marks, switches, pid, exitless }
+        Context { slots, clock, marks, switches, pid, exitless }
     }
 }

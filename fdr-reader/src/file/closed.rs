@@ -27,7 +27,7 @@ pub(super) fn scan(source: &Source, number: u32, careful: bool) -> Result<Vec<Pa
             return scan(source, number, true);
         }
         if !intact {
-            repair_header(source, &mut part)?;
+            repair_header(source, &mut part);
         }
         found.explain(source, &mut part);
         let end = offset;
@@ -52,15 +52,11 @@ fn starts_recording(source: &Source, offset: u64) -> Result<bool> {
 }
 
 /// Trusts a damaged header as little as it can: buffers carry their own pairs of clock readings.
-fn repair_header(source: &Source, part: &mut Part) -> Result<()> {
-    let clocks = |buffer: Option<&super::Buffer>| -> Result<_> {
-        let front = buffer.map(|buffer| source.padded::<Front>(buffer.place.offset)).transpose()?;
-        Ok(front.map(|front| (front.header.start.ticks.get(), front.header.start.monotonic.get())))
-    };
-    let first = clocks(part.buffers.iter().min_by_key(|buffer| buffer.ticks))?;
-    let last = clocks(part.buffers.iter().max_by_key(|buffer| buffer.ticks))?;
-    if let (Some(first), Some(last)) = (first, last) {
+fn repair_header(source: &Source, part: &mut Part) {
+    let pairs = || part.buffers.iter().map(|buffer| (buffer.ticks, buffer.monotonic));
+    if let Some((first, last)) = pairs().min().zip(pairs().max()) {
         part.header.start_ticks.set(first.0);
+        part.header.start_monotonic.set(first.1);
         let (ticks, nanos) = (last.0 - first.0, last.1.saturating_sub(first.1));
         if nanos > 100_000 {
             let rate = u128::from(ticks) * 1_000_000_000 / u128::from(nanos);
@@ -71,7 +67,6 @@ fn repair_header(source: &Source, part: &mut Part) -> Result<()> {
     part.header.window_end.set(u64::MAX);
     let what = format_args!("has a damaged header, so its clock rate and window may be wrong");
     part.warn(CaveatKind::Damaged, source, what);
-    Ok(())
 }
 
 /// How a walk over blocks went.

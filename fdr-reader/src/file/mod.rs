@@ -40,6 +40,8 @@ pub(crate) struct Place {
 pub(crate) struct Buffer {
     pub place: Place,
     pub ticks: u64,
+    /// `CLOCK_MONOTONIC` at `ticks`.
+    pub monotonic: u64,
     pub thread: u32,
     pub sequence: u32,
     /// Its length without compression.
@@ -84,9 +86,9 @@ impl Part {
         let sound = [size, place.len].iter().all(|&len| sizes.contains(&(len as usize)))
             && word.bits() as u8 == Word::meta(MetaKind::NEW_BUFFER, 0, 0).bits() as u8;
         if sound {
-            let (ticks, thread, sequence) =
-                (start.ticks.get(), start.thread.get(), start.sequence.get());
-            self.buffers.push(Buffer { place, ticks, thread, sequence, size, part: 0 });
+            let (ticks, monotonic) = (start.ticks.get(), start.monotonic.get());
+            let (thread, sequence) = (start.thread.get(), start.sequence.get());
+            self.buffers.push(Buffer { place, ticks, monotonic, thread, sequence, size, part: 0 });
         }
         sound
     }

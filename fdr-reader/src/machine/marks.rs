@@ -1,9 +1,9 @@
 //! What happens to a stack between events: a window opens or closes, or functions are switched.
 
 use super::switches::note_exitless;
-use super::words::NEVER;
 use super::{Context, Frame, Machine};
 use crate::FunctionIndex;
+use crate::clock::NEVER;
 use crate::step::{Call, Ending, Sink, Slice};
 
 /// A moment in a recording. Marks are sorted by time, and apply before the events of that time.

@@ -26,9 +26,10 @@ use zerocopy::FromBytes;
 pub use frame::{Argument, Frame, Poll};
 pub(crate) use marks::{Mark, MarkKind};
 pub(crate) use switches::{Entry, Switches};
-use words::{Bases, Clock, Meta, NEVER};
+use words::{Bases, Meta};
 
 use crate::FunctionIndex;
+use crate::clock::{Clock, NEVER};
 use crate::step::{Call, Ending, Event, Outcome, Sink, Slice, Task};
 
 /// A callee less than twice this far below its caller is on the same stack, whatever else is near.
@@ -88,7 +89,7 @@ impl Slot {
 #[derive(Clone, Copy)]
 pub(crate) struct Context<'a> {
     pub slots: &'a [Slot],
-    pub clock: Clock,
+    pub clock: &'a Clock,
     pub marks: &'a [Mark],
     pub switches: &'a Arc<Switches>,
     pub pid: u32,
@@ -201,7 +202,7 @@ impl Machine {
 
     /// Runs over one buffer's records.
     pub fn feed(&mut self, context: Context<'_>, words: &[u64], sink: &mut impl Sink) {
-        self.feed_from(context, Bases::default(), words, sink);
+        self.feed_from(context, Bases::new(context.clock), words, sink);
     }
 
     /// Runs over the last `len` words of a buffer's records.
@@ -212,9 +213,9 @@ impl Machine {
         len: usize,
         sink: &mut impl Sink,
     ) {
-        let (mut bases, mut rest) = (Bases::default(), words);
+        let (mut bases, mut rest) = (Bases::new(context.clock), words);
         while rest.len() > len {
-            let meta = Meta::first(rest).inspect(|meta| bases.apply(meta));
+            let meta = Meta::first(rest).inspect(|meta| bases.apply(context.clock, meta));
             rest = &rest[meta.map_or(1, |meta| meta.words)..];
         }
         self.feed_from(context, bases, rest, sink);
@@ -239,15 +240,14 @@ impl Machine {
             if word & 3 == Word::META {
                 let Some(meta) = Meta::first(words) else { return };
                 words = &words[meta.words..];
-                bases.apply(&meta);
-                self.metadata(context, &meta, sink);
+                bases.apply(context.clock, &meta);
+                self.metadata(context, &bases, &meta, sink);
                 continue;
             }
             words = rest;
             let slot = context.slots.get(words::function_id(word)).copied().unwrap_or_default();
             if slot.has(Slot::SHOWN) {
-                let time = context.clock.at(bases.ticks(word));
-                let hit = Hit { time, sp: bases.stack_pointer(word), slot };
+                let hit = Hit { time: bases.epoch.at(word), sp: bases.stack_pointer(word), slot };
                 self.step(context, word, hit, rest, sink);
             }
         }
@@ -359,16 +359,22 @@ impl Machine {
     }
 
     #[inline(never)]
-    fn metadata(&mut self, context: Context<'_>, meta: &Meta<'_>, sink: &mut impl Sink) {
-        let clock = context.clock;
+    fn metadata(
+        &mut self,
+        context: Context<'_>,
+        bases: &Bases,
+        meta: &Meta<'_>,
+        sink: &mut impl Sink,
+    ) {
+        let time = |ticks| bases.time(context.clock, ticks);
         if meta.kind == MetaKind::NEW_BUFFER
             && let Some(ticks) = meta.payload.first_chunk()
         {
-            self.pass_marks(context, clock.at(u64::from_le_bytes(*ticks)), sink);
+            self.pass_marks(context, time(u64::from_le_bytes(*ticks)), sink);
         } else if meta.kind == MetaKind::EVENT
             && let Some((ticks, bytes)) = meta.payload.split_first_chunk()
         {
-            let time = Nanos(self.advance(context, clock.at(u64::from_le_bytes(*ticks)), sink));
+            let time = Nanos(self.advance(context, time(u64::from_le_bytes(*ticks)), sink));
             let kind = meta.value.checked_sub(1);
             if self.live {
                 sink.event(&Event { time, kind, bytes, callers: &self.frames[1..] });
@@ -377,14 +383,19 @@ impl Machine {
             && let Ok((task, _)) = TaskEnd::ref_from_prefix(meta.payload)
             && let Some(slot) = context.slots.get(task.function.get() as usize)
         {
-            let end = clock.at(task.end.get());
+            let end = time(task.end.get());
             if slot.has(Slot::SHOWN) && Mark::covers(context.marks, end) {
                 sink.task(&Task {
                     id: meta.value,
                     function: slot.function(),
-                    start: Nanos(clock.at(task.start.get()).min(end)),
+                    start: Nanos(time(task.start.get()).min(end)),
                     end: Nanos(end),
-                    busy: Nanos(clock.length(task.busy.get())),
+                    busy: Nanos(
+                        context
+                            .clock
+                            .epoch_near(bases.epoch, task.end.get())
+                            .length(task.busy.get()),
+                    ),
                     polls: task.polls.get(),
                     outcome: match task.outcome.get() {
                         TaskEnd::READY => Outcome::Ready,

@@ -41,7 +41,7 @@ impl Machine {
         PlainStack(stack): &mut PlainStack,
         sink: &mut impl Sink,
     ) -> &'a [u64] {
-        let Some(clock) = context.clock.near(bases.ticks(0)).filter(|_| self.live) else {
+        let Some(clock) = bases.epoch.narrow().filter(|_| self.live) else {
             return words;
         };
         let rootless = self.frames.len() == self.floor && self.parked.is_empty();

@@ -7,8 +7,8 @@
 
 use rustc_hash::FxHashMap;
 
-use super::words::NEVER;
 use super::{Frame, Hit, Machine};
+use crate::clock::NEVER;
 use crate::step::{Ending, Sink};
 use crate::{FunctionIndex, Switch};
 

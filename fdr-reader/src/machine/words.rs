@@ -3,67 +3,15 @@
 //! [`fdr_core::record::Records`] decodes the same bytes; these loops need to look ahead and to keep
 //! their state in registers.
 
+use fdr_core::FunctionId;
 use fdr_core::buffer::{BufferHeader, NewBuffer};
 use fdr_core::record::{MAX_PAYLOAD, MetaKind, STACK_BASE_SHIFT, Word};
-use fdr_core::{FunctionId, TickRate};
 use zerocopy::FromBytes;
+
+use crate::clock::{Clock, Epoch};
 
 /// The index of a buffer's first record among its words.
 pub(crate) const FIRST_RECORD: usize = BufferHeader::RECORDS_OFFSET / 8;
-
-/// Later than any time in a log, and small enough that a few can be added.
-pub(crate) const NEVER: u64 = 1 << 62;
-
-/// Turns one recording's ticks into nanoseconds since the start of the log.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Clock {
-    start: u64,
-    /// Nanoseconds per tick, with 32 bits of fraction.
-    scale: u64,
-    offset: u64,
-}
-
-impl Clock {
-    pub fn new(rate: TickRate, start: u64, offset: u64) -> Self {
-        let scale = (1_000_000_000u64 << 32).div_ceil(rate.ticks_per_second());
-        Clock { start: start & !3, scale, offset: offset.min(NEVER / 2 - 1) }
-    }
-
-    /// Call records lack the two low bits, so every other time drops them too.
-    #[inline]
-    pub fn at(self, ticks: u64) -> u64 {
-        self.offset + self.length((ticks & !3).saturating_sub(self.start))
-    }
-
-    /// The same clock for call records whose high half is that of `ticks`, if it runs fast enough.
-    pub fn near(self, ticks: u64) -> Option<NearClock> {
-        let product = (i128::from(ticks) - i128::from(self.start)) * i128::from(self.scale);
-        let whole = self.offset.wrapping_add((product >> 32) as u64);
-        let fraction = u64::from(product as u32);
-        (self.scale <= 1 << 32).then_some(NearClock { whole, fraction, scale: self.scale })
-    }
-
-    #[inline]
-    pub fn length(self, ticks: u64) -> u64 {
-        ((u128::from(ticks) * u128::from(self.scale)) >> 32) as u64 & (NEVER / 2 - 1)
-    }
-}
-
-/// A [`Clock`] that needs only 64-bit arithmetic. Before the recording's start it gives nonsense.
-#[derive(Clone, Copy)]
-pub(crate) struct NearClock {
-    whole: u64,
-    fraction: u64,
-    scale: u64,
-}
-
-impl NearClock {
-    /// The time of a call record.
-    #[inline]
-    pub fn at(self, word: u64) -> u64 {
-        self.whole.wrapping_add(((word & 0xffff_fffc) * self.scale + self.fraction) >> 32)
-    }
-}
 
 /// A metadata record.
 #[derive(Clone, Copy)]
@@ -107,21 +55,26 @@ pub(crate) fn starts_with_meta(words: &[u64]) -> bool {
 }
 
 /// The high bits of the time and of the stack pointer, which call records leave out.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy)]
 pub(crate) struct Bases {
-    time: u64,
+    pub epoch: Epoch,
     stack: u64,
 }
 
 impl Bases {
+    /// As they are before a buffer's first record.
+    pub fn new(clock: &Clock) -> Self {
+        Bases { epoch: clock.epoch(0), stack: 0 }
+    }
+
     #[inline]
-    pub fn apply(&mut self, meta: &Meta<'_>) {
+    pub fn apply(&mut self, clock: &Clock, meta: &Meta<'_>) {
         match meta.kind {
-            MetaKind::TIMESTAMP => self.time = meta.value << 32,
+            MetaKind::TIMESTAMP => self.epoch = clock.epoch(meta.value << 32),
             MetaKind::STACK => self.stack = meta.value << STACK_BASE_SHIFT,
             MetaKind::NEW_BUFFER => {
                 if let Ok((start, _)) = NewBuffer::ref_from_prefix(meta.payload) {
-                    self.time = start.ticks.get() >> 32 << 32;
+                    self.epoch = clock.epoch(start.ticks.get());
                     self.stack = start.stack_base.get();
                 }
             }
@@ -129,9 +82,10 @@ impl Bases {
         }
     }
 
+    /// The time of whole ticks, such as those in a metadata record.
     #[inline]
-    pub fn ticks(self, word: u64) -> u64 {
-        self.time | word & 0xffff_fffc
+    pub fn time(self, clock: &Clock, ticks: u64) -> u64 {
+        clock.epoch_near(self.epoch, ticks).at(ticks)
     }
 
     #[inline]

@@ -1,5 +1,6 @@
 //! The reader, on logs built record by record.
 
+mod clock;
 mod files;
 mod properties;
 mod stacks;
