@@ -21,7 +21,7 @@ pub enum Error {
     EmptyDirectory { path: PathBuf },
     #[error("{} has format version {version}, and this fdr reads version 1; upgrade fdr", path.display())]
     Version { path: PathBuf, version: u32 },
-    #[error("{} changed while it was read; try again, or read a copy", path.display())]
+    #[error("{} was truncated or changed while it was read; try again, or read a copy", path.display())]
     Changed { path: PathBuf },
     #[error("cannot write a temporary file: {cause}; set TMPDIR to a directory with room")]
     Temporary { cause: io::Error },

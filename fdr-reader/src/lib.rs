@@ -24,6 +24,7 @@
 //! # Ok::<(), fdr_reader::Error>(())
 //! ```
 
+mod binary;
 mod caveat;
 mod clock;
 mod coverage;

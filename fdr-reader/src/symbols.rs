@@ -5,19 +5,30 @@
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
-use std::fs::File;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use memmap2::Mmap;
-use object::{Object as _, ObjectSection, ObjectSymbol, SymbolKind};
+use gimli::SectionId;
+use object::{Object as _, ObjectSection};
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use crate::binary::{self, Binary};
 use crate::{Caveat, CaveatKind, Function, FunctionIndex, Location, Log, Object, Options, text};
 
 /// Past `endbr64` and an entry sled, and short of the end of the smallest function with sleds.
 const FIRST_ROW_WITHIN: u64 = 20;
+
+/// The DWARF that leads from a unit to its lines. The rest is most of a debug file, and is not read.
+const LINE_SECTIONS: [SectionId; 7] = [
+    SectionId::DebugAbbrev,
+    SectionId::DebugAddr,
+    SectionId::DebugInfo,
+    SectionId::DebugLine,
+    SectionId::DebugLineStr,
+    SectionId::DebugStr,
+    SectionId::DebugStrOffsets,
+];
 
 /// Where each function is in the source, as far as that is known.
 #[derive(Debug, Default)]
@@ -48,8 +59,9 @@ impl Locations {
         for own in by_object(wanted) {
             let object = own[0].object();
             let files = matching_files(object, options);
-            if !files.iter().any(|file| locations.read_lines(file, &own).is_some()) {
-                let why = if !files.is_empty() {
+            let has_file = !files.is_empty();
+            if !files.into_iter().any(|file| locations.read_lines(&file, &own).is_some()) {
+                let why = if has_file {
                     "has no debug information; build it with -g, or give --debug-dir"
                 } else if object.path.exists() {
                     "has changed since the recording; restore that build, or give --debug-dir"
@@ -64,9 +76,12 @@ impl Locations {
     }
 
     /// Gives `None` if the file has a line for none of the functions.
-    fn read_lines(&mut self, file: &[u8], functions: &[&Function]) -> Option<()> {
+    fn read_lines(&mut self, file: &Binary, functions: &[&Function]) -> Option<()> {
         let file = object::File::parse(file).ok()?;
-        let load = |id: gimli::SectionId| {
+        let load = |id: SectionId| {
+            if !LINE_SECTIONS.contains(&id) {
+                return Ok(Cow::default());
+            }
             let section = file.section_by_name(id.name());
             section.map_or(Ok(Cow::default()), |section| section.uncompressed_data())
         };
@@ -142,26 +157,24 @@ fn by_object(functions: Vec<&Function>) -> Vec<Vec<&Function>> {
 }
 
 /// The binary and its separate debug files, where they are of the recorded build.
-fn matching_files(object: &Object, options: &Options) -> Vec<Mmap> {
+fn matching_files(object: &Object, options: &Options) -> Vec<Binary> {
     let open = |path: PathBuf| {
         // A path from a log may name a pipe or a device, on which `open` would wait.
         let found = path.metadata().ok().filter(|found| found.is_file())?;
-        // SAFETY: linkers replace a binary and do not write into it. If another program does, parsing
-        // sees changed bytes or the process gets SIGBUS, as with any tool that maps its input.
-        let map = unsafe { Mmap::map(&File::open(path).ok()?) }.ok()?;
+        let file = Binary::new(std::fs::File::open(path).ok()?);
         let same = if object.build_id.is_empty() {
             let modified =
                 i128::from(found.mtime()) * 1_000_000_000 + i128::from(found.mtime_nsec());
             found.len() == object.size && modified == i128::from(object.modified)
         } else {
-            object::File::parse(&*map).ok()?.build_id().ok()? == Some(&object.build_id)
+            object::File::parse(&file).ok()?.build_id().ok()? == Some(&object.build_id)
         };
-        same.then_some(map)
+        same.then_some(file)
     };
     let mut files: Vec<_> = open(object.path.clone()).into_iter().collect();
     let Some((first, rest)) = object.build_id.split_first() else { return files };
     let link = files.first().and_then(|binary| {
-        let (name, _) = object::File::parse(&**binary).ok()?.gnu_debuglink().ok()??;
+        let (name, _) = object::File::parse(binary).ok()?.gnu_debuglink().ok()??;
         Some(String::from_utf8_lossy(name).into_owned())
     });
     let name = object.file_name().into_owned();
@@ -183,11 +196,8 @@ pub(crate) fn name_stripped(functions: &mut [Function], options: &Options) {
     for own in by_object(nameless.collect()) {
         let mut wanted: FxHashMap<_, _> = own.iter().map(|one| (one.address, one.index)).collect();
         for file in matching_files(own[0].object(), options) {
-            let Ok(file) = object::File::parse(&*file) else { continue };
-            for symbol in file.symbols().filter(|symbol| symbol.kind() == SymbolKind::Text) {
-                if let Ok(name) = symbol.name()
-                    && let Some(index) = wanted.remove(&symbol.address())
-                {
+            for (address, name) in binary::functions(&file, object::elf::SHT_SYMTAB) {
+                if let Some(index) = wanted.remove(&address) {
                     named.push((index, Box::from(name)));
                 }
             }

@@ -19,8 +19,8 @@ const STEP: f64 = SECOND / 2.0;
 const MAX_RATE: f64 = 700e-6;
 /// How fast it may grow if most pairs agree: chrony slews by a twelfth, perhaps during calibration.
 const MAX_AGREED_RATE: f64 = 0.125;
-/// How far the header's rate is believed to be off, on the word of one pair that may be late.
-const HEADER_ERROR: f64 = 50e-6;
+/// How far the header's rate can be off, if it was measured on a busy machine.
+const HEADER_ERROR: f64 = 200e-6;
 /// How much the rate may change between pairs without making one look late.
 const WANDER: f64 = 2e-6;
 /// Of the pairs in each stretch this long, only the least late is kept.

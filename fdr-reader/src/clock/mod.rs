@@ -61,13 +61,11 @@ impl Clock {
             return Epoch { number, begins: 0, scale: 0, earliest: self.offset };
         }
         let before_start = (self.boundary(first + 1) * i128::from(self.start as u32)) >> 32;
-        let [begins, ends] = [number, number + 1].map(|epoch| self.boundary(epoch));
-        Epoch {
-            number,
-            begins: (i128::from(self.offset) + begins - before_start).min(NEVER.into()) as i64,
-            scale: (ends - begins).max(0) as u64,
-            earliest: self.offset,
-        }
+        let origin = i128::from(self.offset) - before_start;
+        let time = |epoch| (origin + self.boundary(epoch)).min(i128::from(NEVER - 1));
+        let (begins, ends) = (time(number), time(number + 1));
+        let scale = (ends - begins).max(0) as u64;
+        Epoch { number, begins: begins as i64, scale, earliest: self.offset }
     }
 
     /// Call records lack the two low bits, so every other time drops them too.
@@ -109,8 +107,7 @@ impl Epoch {
     #[inline]
     pub fn at(self, word: u64) -> u64 {
         let passed = (u128::from(word & LOW_TICKS) * u128::from(self.scale)) >> 32;
-        let time = self.begins.saturating_add(passed as i64);
-        time.max(self.earliest as i64).min(NEVER as i64 - 1) as u64
+        (self.begins + passed as i64).max(self.earliest as i64) as u64
     }
 
     /// How long so many ticks take at this epoch's rate.
@@ -122,7 +119,7 @@ impl Epoch {
     /// The same with 64-bit arithmetic, if the clock runs fast enough.
     #[inline]
     pub fn narrow(self) -> Option<NarrowEpoch> {
-        let fits = self.scale <= 1 << 32 && self.begins < NEVER as i64 / 2;
+        let fits = self.scale <= 1 << 32;
         fits.then_some(NarrowEpoch { begins: self.begins as u64, scale: self.scale })
     }
 }

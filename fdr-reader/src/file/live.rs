@@ -1,21 +1,15 @@
 //! Reads the live layout: in place if its processes are gone, and from a quick copy if not.
 
 use std::fs::File;
-use std::io::Write;
-use std::sync::atomic::AtomicU64;
 
 use fdr_core::block::{BlockHeader, BlockKind};
-use fdr_core::buffer::{MAX_SLOT_SIZE, MIN_SLOT_SIZE};
 use fdr_core::header::Header;
-use fdr_core::slot;
 
 use super::closed::Scanner;
+use super::ring::Ring;
 use super::{Bytes, Front, Part, Place, Source};
+use crate::Result;
 use crate::caveat::CaveatKind;
-use crate::{Error, Result};
-
-/// How much of a running ring is mapped at a time.
-const MAPPED_BYTES: u64 = 4 << 20;
 
 /// Gives the part and, if processes still write, the copy of the ring as source `number + 1`.
 pub(super) fn scan(
@@ -28,9 +22,7 @@ pub(super) fn scan(
     let mut sound = ring.slots == u64::from(part.header.slot_count.get());
     let copy = match &source.bytes {
         Bytes::File(file) if is_locked(file) => {
-            let takes_back = part.header.min_duration.get() != 0;
-            let fill = |out: &mut dyn Write| ring.copy(source, file, takes_back, out);
-            Some(Source::spooled(source.path.clone(), fill)?)
+            Some(Source::spooled(source.path.clone(), |out| ring.copy(source, out))?)
         }
         _ => None,
     };
@@ -41,7 +33,7 @@ pub(super) fn scan(
         let what = format_args!("is still being written; this is how it stood a moment ago");
         part.warn(CaveatKind::Live, source, what);
     } else {
-        for start in (0..ring.slots).map(|index| ring.offset + index * ring.slot_size) {
+        for start in ring.starts() {
             sound &= chain(source, number, start..start + ring.slot_size, false, &mut part)?;
         }
     }
@@ -73,56 +65,6 @@ pub(super) fn scan_saved(source: &Source, part: &mut Part, careful: bool) -> Res
 fn is_locked(file: &File) -> bool {
     // Where locks do not work, a copy is the safe guess.
     file.try_lock().and_then(|()| file.unlock().map_err(std::fs::TryLockError::Error)).is_err()
-}
-
-/// The slots that the file really has, the last perhaps in part.
-struct Ring {
-    offset: u64,
-    slot_size: u64,
-    slots: u64,
-}
-
-impl Ring {
-    fn of(source: &Source, header: &Header) -> Self {
-        let (offset, size) = (header.ring_offset.get(), header.slot_size.get() as usize);
-        let sound = (MIN_SLOT_SIZE..=MAX_SLOT_SIZE).contains(&size)
-            && size.is_multiple_of(8)
-            && offset.is_multiple_of(8);
-        let held = if sound { source.len.saturating_sub(offset).div_ceil(size as u64) } else { 0 };
-        Ring { offset, slot_size: size as u64, slots: held.min(header.slot_count.get().into()) }
-    }
-
-    /// Writes out the buffers of every slot that holds still while it is copied.
-    fn copy(
-        &self,
-        source: &Source,
-        file: &File,
-        takes_back: bool,
-        out: &mut dyn Write,
-    ) -> Result<()> {
-        let per_map = MAPPED_BYTES / self.slot_size.max(1);
-        let mut copied = Vec::new();
-        for first in (0..self.slots).step_by(per_map.max(1) as usize) {
-            let offset = self.offset + first * self.slot_size;
-            let len = (per_map.min(self.slots - first) * self.slot_size).min(source.len - offset);
-            let map = (memmap2::MmapOptions::new().offset(offset).len(len as usize).populate())
-                .map_raw_read_only(file)
-                .map_err(Error::reading(&source.path))?;
-            // SAFETY: the mapping outlives the slice and starts at a multiple of 8. Others change its
-            // words, so it is seen only as atomics, and `slot::copy` makes only relaxed loads, which
-            // are sound on read-only memory. Writers never shorten a live log.
-            let words: &[AtomicU64] =
-                unsafe { std::slice::from_raw_parts(map.as_ptr().cast(), map.len() / 8) };
-            for slot in words.chunks(self.slot_size as usize / 8) {
-                copied.clear();
-                // A slot that was recycled meanwhile now holds the newest records of all.
-                if (0..3).any(|_| slot::copy(slot, takes_back, &mut copied)) {
-                    out.write_all(bytemuck::cast_slice(&copied))?;
-                }
-            }
-        }
-        Ok(())
-    }
 }
 
 /// Adds the buffers that lie back to back in `range`. Gives false at damage.

@@ -5,6 +5,7 @@
 mod closed;
 pub(crate) mod compress;
 mod live;
+mod ring;
 mod source;
 
 use std::collections::{BTreeMap, BTreeSet};

@@ -1,4 +1,6 @@
 //! The bytes of a log, read by position so that they never stay resident.
+//!
+//! No file is mapped: if another program truncated it, the next access would raise SIGBUS.
 
 use std::fs::File;
 use std::io::{self, Write};
@@ -29,10 +31,14 @@ impl Source {
         source.measure().map(|()| source)
     }
 
-    /// Takes the length anew, since a live log grows.
+    /// Takes the length anew, since a live log grows. Its writers never shorten it.
     pub fn measure(&mut self) -> Result<()> {
         if let Bytes::File(file) = &self.bytes {
-            self.len = file.metadata().map_err(Error::reading(&self.path))?.len();
+            let len = file.metadata().map_err(Error::reading(&self.path))?.len();
+            if len < self.len {
+                return Err(Error::Changed { path: self.path.clone() });
+            }
+            self.len = len;
         }
         Ok(())
     }

@@ -11,11 +11,12 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use fdr_core::{FunctionId, table};
-use memmap2::Mmap;
-use object::{Object, ObjectSection, ObjectSymbol, SymbolKind};
+use object::elf::{SHT_DYNSYM, SHT_SYMTAB};
+use object::{Object, ObjectSection};
 use rustc_hash::FxHashMap;
 
 use super::{field, yaml};
+use crate::binary::{self, Binary};
 use crate::write::{FunctionEntry, LogWriter, ObjectEntry};
 use crate::{Error, Result};
 
@@ -194,13 +195,11 @@ fn read(path: &Path) -> Result<(Origin, Entries), String> {
         is_binary: bytes == object::elf::ELFMAG,
     };
     let entries = if origin.is_binary {
-        // SAFETY: linkers replace a binary and do not write into it. If another program does, parsing
-        // sees changed bytes or the process gets SIGBUS, as with any tool that maps its input.
-        let map = unsafe { Mmap::map(&file) }.map_err(failed)?;
+        let file = Binary::new(file);
         let binary =
-            object::File::parse(&*map).map_err(|cause| format!("it is damaged: {cause}"))?;
+            object::File::parse(&file).map_err(|cause| format!("it is damaged: {cause}"))?;
         origin.build_id = binary.build_id().ok().flatten().unwrap_or_default().to_vec();
-        from_binary(&binary)
+        from_binary(&file, &binary)
             .ok_or("it has no XRay map, so it was built without -fxray-instrument")?
     } else {
         if found.len() > MAX_YAML || bytes.starts_with(&[0; 4]) || super::recognizes(&bytes) {
@@ -214,7 +213,7 @@ fn read(path: &Path) -> Result<(Origin, Entries), String> {
 
 /// Reads the `xray_instr_map` section: for each sled, its address @0, its function's @8, its kind @16
 /// and its version @18. From version 2, an address counts from its own field.
-fn from_binary(binary: &object::File<'_>) -> Option<Entries> {
+fn from_binary<'a>(file: &'a Binary, binary: &object::File<'a, &'a Binary>) -> Option<Entries> {
     let section = binary.section_by_name("xray_instr_map")?;
     let relocated = std::cell::LazyCell::new(|| -> FxHashMap<_, _> {
         let all = binary.dynamic_relocations().into_iter().flatten();
@@ -233,12 +232,11 @@ fn from_binary(binary: &object::File<'_>) -> Option<Entries> {
         }
         functions.last_mut()?.sleds |= 1 << (sled[16] & 31);
     }
-    let symbols = binary.symbols().chain(binary.dynamic_symbols());
     let mut names = FxHashMap::default();
-    for symbol in
-        symbols.filter(|symbol| symbol.kind() == SymbolKind::Text && symbol.is_definition())
-    {
-        names.entry(symbol.address()).or_insert(symbol.name().unwrap_or_default());
+    for table in [SHT_SYMTAB, SHT_DYNSYM] {
+        for (address, name) in binary::functions(file, table) {
+            names.entry(address).or_insert(name);
+        }
     }
     for function in &mut functions {
         function.name = names.get(&function.address).copied().unwrap_or_default().into();

@@ -78,6 +78,19 @@ fn a_live_log_reads_the_same_killed_running_and_merged() {
 }
 
 #[test]
+fn a_log_that_is_truncated_after_it_was_opened_is_an_error() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    file.as_file().lock_shared().unwrap();
+    for bytes in [live(), recording(header(1), CALLS)] {
+        std::fs::write(&file, bytes).unwrap();
+        let log = Log::open(&file).unwrap();
+        file.as_file().set_len(0).unwrap();
+        assert!(matches!(log.profile(), Err(Error::Changed { .. })));
+        assert!(matches!(log.tail(&log.threads()[0], None, 20), Err(Error::Changed { .. })));
+    }
+}
+
+#[test]
 fn the_ring_that_a_kill_leaves_beside_the_path_is_found() {
     let directory = tempfile::tempdir().unwrap();
     let path = directory.path().join("run.fdr");
