@@ -86,8 +86,11 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
                 table::csv(out, &format!("rank,pid,tid,{}", outline::COLUMNS), rows)?;
             }
             Format::Json => {
-                let rows = calls.map(|(_, call, lines)| fields(&log, call, &lines));
-                table::json(out, &view::summary(&log, &[]), "calls", rows)?;
+                let head = view::summary(&log, &[]);
+                table::json_with(out, &head, "calls", calls, |out, (_, call, lines)| {
+                    let subtree = lines.iter().map(|line| outline::fields(&log, line));
+                    table::json_row(out, &fields(&log, call), "subtree", subtree)
+                })?;
             }
         }
         failure
@@ -100,7 +103,7 @@ fn was_dropped(call: &SlowCall) -> bool {
     call.task.is_some_and(|task| task.outcome == Outcome::Dropped)
 }
 
-fn fields(log: &Log, call: &SlowCall, lines: &[Line]) -> Value {
+fn fields(log: &Log, call: &SlowCall) -> Value {
     let figures = json!({
         "start_ns": call.start.0,
         "duration_ns": call.duration.0,
@@ -110,7 +113,6 @@ fn fields(log: &Log, call: &SlowCall, lines: &[Line]) -> Value {
         "polls": call.task.map(|task| task.polls),
         "depth": call.depth,
         "callers": Value::from_iter(call.callers.iter().map(|&caller| log.label(caller))),
-        "subtree": Value::from_iter(lines.iter().map(|line| outline::fields(log, line))),
     });
     let thread = view::thread_fields(&log.threads()[call.thread]);
     view::joined(view::joined(view::function_fields(log, call.function), thread), figures)

@@ -81,8 +81,11 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
                 table::csv(out, &format!("host,pid,tid,thread,{}", outline::COLUMNS), rows)?;
             }
             Format::Json => {
-                let rows = tails.map(|(thread, tail)| fields(&log, thread, &tail));
-                table::json(out, &view::summary(&log, &[]), "threads", rows)?;
+                let head = view::summary(&log, &[]);
+                table::json_with(out, &head, "threads", tails, |out, (thread, tail)| {
+                    let calls = tail.lines.iter().map(|line| outline::fields(&log, line));
+                    table::json_row(out, &fields(thread, &tail), "calls", calls)
+                })?;
             }
         }
         failure
@@ -91,13 +94,12 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-fn fields(log: &Log, thread: &Thread, tail: &Tail) -> Value {
+fn fields(thread: &Thread, tail: &Tail) -> Value {
     let figures = json!({
         "end_ns": thread.end.0,
         "ended": thread.has_ended,
         "cut": tail.is_cut,
         "may_lack_callers": tail.may_lack_callers,
-        "calls": Value::from_iter(tail.lines.iter().map(|line| outline::fields(log, line))),
     });
     view::joined(view::thread_fields(thread), figures)
 }

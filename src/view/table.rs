@@ -53,15 +53,47 @@ pub fn json(
     key: &str,
     rows: impl IntoIterator<Item = Value>,
 ) -> io::Result<()> {
+    json_with(out, head, key, rows, |out, row| out.write_all(inert(&row).as_bytes()))
+}
+
+/// As [`json()`], where `write` writes each row.
+pub fn json_with<Row>(
+    out: &mut dyn Write,
+    head: &Value,
+    key: &str,
+    rows: impl IntoIterator<Item = Row>,
+    mut write: impl FnMut(&mut dyn Write, Row) -> io::Result<()>,
+) -> io::Result<()> {
     writeln!(out, "{{")?;
     for (name, value) in head.as_object().into_iter().flatten() {
         writeln!(out, "  \"{name}\": {},", inert(value))?;
     }
     write!(out, "  \"{key}\": [")?;
     for (index, row) in rows.into_iter().enumerate() {
-        write!(out, "{}\n    {}", if index == 0 { "" } else { "," }, inert(&row))?;
+        write!(out, "{}\n    ", if index == 0 { "" } else { "," })?;
+        write(out, row)?;
     }
     writeln!(out, "\n  ]\n}}")
+}
+
+/// Writes on one line the object `head` with one more field, `key`: an array of the items.
+///
+/// Only one item is in memory at a time, since a [`Value`] takes kilobytes for each frame of a stack.
+pub fn json_row(
+    out: &mut dyn Write,
+    head: &Value,
+    key: &str,
+    items: impl IntoIterator<Item = Value>,
+) -> io::Result<()> {
+    write!(out, "{{")?;
+    for (name, value) in head.as_object().into_iter().flatten() {
+        write!(out, "\"{name}\":{},", inert(value))?;
+    }
+    write!(out, "\"{key}\":[")?;
+    for (index, item) in items.into_iter().enumerate() {
+        write!(out, "{}{}", if index == 0 { "" } else { "," }, inert(&item))?;
+    }
+    write!(out, "]}}")
 }
 
 /// JSON that does nothing in a terminal or inside a `<script>`.

@@ -3,6 +3,7 @@
 mod binary_info;
 mod cargo;
 mod cc;
+mod deep;
 mod exports;
 mod fixtures;
 mod libs;

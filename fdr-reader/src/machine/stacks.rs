@@ -20,6 +20,9 @@ const SIGNAL_FRAME: u64 = 1 << 10;
 const MAX_FRAME: u64 = 2 << 20;
 /// How many segments under the top one are searched, besides the first.
 const SEARCHED_SEGMENTS: usize = 64;
+/// How many frames above a hook's exit are searched for its entry. Without a limit, exits that have
+/// none would take time in the square of the depth.
+const SEARCHED_FRAMES: usize = 256;
 /// The most parked segments in one thread.
 const MAX_PARKED: usize = 1 << 16;
 /// No compiler inlines so many calls into one frame; they are what `longjmp` left behind.
@@ -70,10 +73,17 @@ fn displaces(hit: Hit, frame: &Frame) -> bool {
 /// The frame in `segment` that an exit belongs to.
 fn entry_of(segment: &[Frame], hit: Hit) -> Option<usize> {
     let sled = hit.slot.has(Slot::SLED);
-    (segment.iter().enumerate().rev())
-        .take_while(|(_, frame)| !sled || frame.sp <= hit.sp)
-        .find(|(_, frame)| frame.function == hit.slot.function() && (!sled || frame.sp == hit.sp))
-        .map(|(index, _)| index)
+    let (mut above, most_above) = (0, if sled { 0 } else { SEARCHED_FRAMES });
+    for (index, frame) in segment.iter().enumerate().rev() {
+        above += usize::from(frame.sp > hit.sp);
+        if above > most_above {
+            break;
+        }
+        if frame.function == hit.slot.function() && (!sled || frame.sp == hit.sp) {
+            return Some(index);
+        }
+    }
+    None
 }
 
 impl Machine {

@@ -1,6 +1,7 @@
 //! Calls of functions that were turned off or on while they ran.
 
 use fdr_core::block::BlockKind;
+use fdr_core::record::CallKind::{Entry, Exit};
 use fdr_core::table::{self, Object};
 use fdr_reader::{Log, Nanos, Options};
 use zerocopy::IntoBytes;
@@ -93,6 +94,24 @@ fn a_frame_is_unwound_only_where_the_log_shows_that_its_function_was_on() {
     assert_eq!(first_call(|script| _ = script.switch(PID, "hot", true)), off, "half patched");
     assert_eq!(first_call(|script| script.switch(PID, "hot", true).time += 1 << 30), unwound);
     assert_eq!(first_call(|script| _ = script.switch(PID - 1, "hot", true)), unwound);
+}
+
+#[test]
+fn a_deep_stack_returns_through_hooks_whose_entries_were_off() {
+    const DEPTH: i64 = 20_000;
+    let mut script = Script::new();
+    script.kind = Object::HOOKS;
+    for depth in 0..DEPTH {
+        script.record(Entry, "even", 64 * depth);
+    }
+    script.switch(PID, "odd", true);
+    for depth in (0..DEPTH).rev() {
+        script.record(Exit, "odd", 64 * depth + 32);
+        script.record(Exit, "even", 64 * depth);
+    }
+    let even = row(&script.open(), "even");
+    assert_eq!((even.recorded_calls, even.unwound_calls), (DEPTH as u64, 0));
+    assert_eq!(even.durations.map(|all| all.min), Some(Nanos(200)));
 }
 
 #[test]
