@@ -161,6 +161,36 @@ fn timelines_keep_names_arguments_events_tasks_and_threads() {
     assert!(NAMES.iter().all(|name| events.iter().any(|event| event["name"] == *name)));
 }
 
+#[test]
+fn timelines_fold_what_is_too_deep_for_perfetto() {
+    const QUERY: &str = "
+        select name, count(*), max(depth), max(dur) from slice group by 1
+        union all select 'folded', int_value, depth, dur from slice join args using (arg_set_id)
+            where key glob '*.fdr_folded'
+        union all select name, value, 0, 0 from stats where value > 0 and severity != 'info'";
+    for depth in [511, 512, 600] {
+        let (dir, folded) = (crate::deep::recursion(depth, false), depth - 511);
+        let mut rows = format!(
+            "main\t1\t0\t50000000\nevent\t1\t511\t0\ndown\t510\t510\t{}\n",
+            40 * (depth - 1)
+        );
+        if folded > 0 {
+            rows += &format!("folded\t{folded}\t510\t{}\n", 40 * (folded + 1));
+        }
+        for format in ["perfetto", "chrome"] {
+            let said = dir.fdr(&["convert", "run.fdr", "--to", format, "-o", "out"]).ok();
+            assert_eq!(
+                said.stderr.contains(&format!("stand for {folded} slice")),
+                folded > 0,
+                "{said}"
+            );
+            let found = tool(&dir, "perfetto-sql", &["out", QUERY]).stdout;
+            assert_eq!(by_name(&found), by_name(&rows), "{format} at {depth}");
+        }
+        assert_eq!(dir.read("out").contains("Perfetto shows only"), folded > 0);
+    }
+}
+
 /// Each function's flat and cumulative value in `go tool pprof -top`.
 fn pprof_top(dir: &Dir, file: &str, options: &str) -> BTreeMap<String, Vec<u64>> {
     dir.sh("command -v go || { echo 'Go is missing; run scripts/install-tools' >&2; exit 1; }")

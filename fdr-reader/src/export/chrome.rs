@@ -6,6 +6,7 @@ use std::io::Write;
 use fdr_core::Nanos;
 use serde_json::json;
 
+use super::folding::Folding;
 use super::timeline::{self, json};
 use crate::{Caveat, Log, Result, Step};
 
@@ -17,9 +18,7 @@ pub fn chrome(log: &Log, out: &mut dyn Write) -> Result<Vec<Caveat>> {
     let identities = timeline::identities(log);
     let places: Vec<_> =
         identities.iter().map(|one| format!(r#""pid":{},"tid":{}"#, one.pid, one.tid)).collect();
-    let caveats: Vec<_> = log.caveats().iter().map(|caveat| &*caveat.message).collect();
-    let other = json(json!({ "caveats": caveats }));
-    write!(out, r#"{{"displayTimeUnit":"ns","otherData":{other},"traceEvents":["#)?;
+    write!(out, r#"{{"displayTimeUnit":"ns","traceEvents":["#)?;
     let mut separator = "\n";
     for (identity, place) in identities.iter().zip(&places) {
         let process = identity.opens_process.then_some(("process_name", &identity.process_name));
@@ -30,8 +29,11 @@ pub fn chrome(log: &Log, out: &mut dyn Write) -> Result<Vec<Caveat>> {
         }
     }
     let mut names: Vec<Option<String>> = vec![None; log.functions().len()];
-    let (mut ending, mut tasks) = (None, 0u64);
+    let (mut ending, mut tasks, mut folding) = (None, 0u64, Folding::default());
     log.walk(|thread, step| {
+        if folding.hides(&step) {
+            return Ok(());
+        }
         let mut write = |phase: char, time: Nanos, rest: fmt::Arguments<'_>| {
             let (place, micros, nanos) = (&places[thread.index], time.0 / 1000, time.0 % 1000);
             write!(out, ",\n{{\"ph\":\"{phase}\",{place},\"ts\":{micros}.{nanos:03}{rest}}}")
@@ -48,12 +50,20 @@ pub fn chrome(log: &Log, out: &mut dyn Write) -> Result<Vec<Caveat>> {
                 }
             }
             Step::Call(call) => ending = timeline::odd_ending(&call),
-            Step::Pop { slice, .. } => match ending.take() {
-                Some(how) => {
-                    write('E', slice.end, format_args!(r#","args":{{"fdr_ending":"{how}"}}"#))?
+            Step::Pop { slice, .. } => {
+                let mut notes = serde_json::Map::new();
+                if let Some(how) = ending.take() {
+                    notes.insert("fdr_ending".into(), how.into());
                 }
-                None => write('E', slice.end, format_args!(""))?,
-            },
+                if let Some(slices) = folding.take_note() {
+                    notes.insert(Folding::NOTE.into(), slices.into());
+                }
+                if notes.is_empty() {
+                    write('E', slice.end, format_args!(""))?;
+                } else {
+                    write('E', slice.end, format_args!(r#","args":{}"#, json(notes)))?;
+                }
+            }
             Step::Event(event) => {
                 let name = json(timeline::event_name(&event));
                 let args = json(json!({ "data": timeline::event_text(&event) }));
@@ -76,6 +86,8 @@ pub fn chrome(log: &Log, out: &mut dyn Write) -> Result<Vec<Caveat>> {
         }
         Ok(())
     })?;
-    out.write_all(b"\n]}\n")?;
-    Ok(Vec::new())
+    let own = Vec::from_iter(folding.caveat());
+    let caveats: Vec<_> = log.caveats().iter().chain(&own).map(|caveat| &*caveat.message).collect();
+    writeln!(out, "\n],\"otherData\":{}}}", json(json!({ "caveats": caveats })))?;
+    Ok(own)
 }

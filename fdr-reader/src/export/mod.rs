@@ -8,6 +8,7 @@ mod firefox;
 #[cfg(feature = "flamegraph")]
 mod flamegraph;
 mod folded;
+mod folding;
 mod html;
 mod lcov;
 #[cfg(feature = "parquet")]

@@ -16,6 +16,7 @@ use schema::{
     TracePacketDefaults, TrackDescriptor, TrackEvent, TrackEventDefaults, Value,
 };
 
+use super::folding::Folding;
 use super::timeline::{self, Identity};
 use crate::{Argument, Caveat, FunctionIndex, Log, Outcome, Result, Step, Task};
 
@@ -25,15 +26,19 @@ const MAX_LANES: usize = 1 << 16;
 /// Writes a timeline for the Perfetto UI and its trace processor.
 ///
 /// Each call is a slice on its thread, with its arguments. A custom event is an instant. Each async
-/// call is also a slice on a track of its function, from its first poll to its end.
+/// call is also a slice on a track of its function, from its first poll to its end. Calls beyond
+/// 511 frames are folded into their callers.
 pub fn perfetto(log: &Log, out: &mut dyn Write) -> Result<Vec<Caveat>> {
     log.need_times()?;
     let identities = timeline::identities(log);
     let mut trace = Trace::new(log, out);
     let sequence_flags = TracePacket::INCREMENTAL_STATE_CLEARED;
     trace.packet(TracePacket { sequence_flags, ..TracePacket::default() })?;
-    let (mut current, mut ending) = (None, None);
+    let (mut current, mut ending, mut folding) = (None, None, Folding::default());
     log.walk(|thread, step| {
+        if folding.hides(&step) {
+            return Ok(());
+        }
         let identity = &identities[thread.index];
         if current.replace(thread.index) != Some(thread.index) {
             trace.begin_thread(identity)?;
@@ -52,6 +57,9 @@ pub fn perfetto(log: &Log, out: &mut dyn Write) -> Result<Vec<Caveat>> {
                 if let Some(how) = ending.take() {
                     trace.annotate(&mut event, "fdr_ending", Value::String(how.into()));
                 }
+                if let Some(slices) = folding.take_note() {
+                    trace.annotate(&mut event, Folding::NOTE, Value::Uint(slices));
+                }
                 trace.event(slice.end, event)?;
             }
             Step::Event(custom) => {
@@ -65,7 +73,7 @@ pub fn perfetto(log: &Log, out: &mut dyn Write) -> Result<Vec<Caveat>> {
         }
         Ok(())
     })?;
-    Ok(Vec::new())
+    Ok(folding.caveat().into_iter().collect())
 }
 
 fn of_type(r#type: u32) -> TrackEvent {
