@@ -254,7 +254,8 @@ fn duckdb_reads_a_folder_with_the_query_in_the_manual() {
     let sql = |query: &str| tool(&dir, "duckdb-sql", &[query]).stdout;
     let manual = include_str!("../../docs/exports.md");
     let query = manual.split("```sql\n").nth(1).unwrap().split("```").next().unwrap();
-    let mut found = by_name(&sql(query));
+    let view = manual.split("| DuckDB | `").nth(1).unwrap().split('`').next().unwrap();
+    let mut found = by_name(&sql(&format!("{view} {query}")));
     assert_eq!(found["=1+1"], [2, 4, 1200, 300]);
     found.values_mut().for_each(|row| *row = vec![row[1], row[2]]);
     assert_eq!(found, expected(&dir.report("logs"), &["calls", "self_ns"]));
@@ -262,6 +263,19 @@ fn duckdb_reads_a_folder_with_the_query_in_the_manual() {
         arguments from 'calls/*.parquet' where function = '</script>' order by host desc, thread limit 1");
     let arguments = r#"{"n":-5,"c":"\"","big":"18446744073709551615"}"#;
     assert_eq!(row, format!("b\tapp\t70\t70\tmain\t1\t2000\t200\treturned\t{arguments}\n"));
+}
+
+#[test]
+fn parquet_has_only_the_encodings_and_the_compression_that_old_spark_reads() {
+    // So many distinct durations outgrow a dictionary, and the writer falls back on another encoding.
+    let dir = crate::deep::recursion(140_000, false);
+    let file = convert(&dir, "run.fdr", "parquet");
+    let query = format!(
+        "select distinct compression, unnest(string_split(encodings, ', '))
+         from parquet_metadata('{file}') order by 2"
+    );
+    let found = tool(&dir, "duckdb-sql", &[&query]).stdout;
+    assert_eq!(found, "GZIP\tPLAIN\nGZIP\tRLE\nGZIP\tRLE_DICTIONARY\n");
 }
 
 #[test]

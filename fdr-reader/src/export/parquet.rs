@@ -1,10 +1,12 @@
 //! Parquet: a row for each call, written a row group at a time.
+//!
+//! It uses only what old readers know. Spark reads zstd only from 3.2, and delta encodings from 3.3.
 
 use std::io::{self, Write};
 use std::sync::Arc;
 
 use fdr_core::Nanos;
-use parquet::basic::{Compression, Encoding, ZstdLevel};
+use parquet::basic::{Compression, GzipLevel};
 use parquet::data_type::{BoolType, ByteArray, ByteArrayType, DataType, Int32Type, Int64Type};
 use parquet::errors::ParquetError;
 use parquet::file::metadata::KeyValue;
@@ -104,12 +106,11 @@ fn open(log: &Log) -> Result<SerializedFileWriter<Vec<u8>>, ParquetError> {
     let caveats: Vec<_> = log.caveats().iter().map(|caveat| &*caveat.message).collect();
     let caveats = KeyValue::new("fdr.caveats".into(), timeline::json(caveats));
     let properties = WriterProperties::builder()
-        .set_compression(Compression::ZSTD(ZstdLevel::default()))
+        .set_compression(Compression::GZIP(GzipLevel::try_new(1)?))
         // Indexes of pages would stay in memory until the end of the file.
         .set_statistics_enabled(EnabledStatistics::Chunk)
         .set_offset_index_disabled(true)
         .set_column_dictionary_enabled("start_ns".into(), false)
-        .set_column_encoding("start_ns".into(), Encoding::DELTA_BINARY_PACKED)
         .set_key_value_metadata(Some(vec![caveats]))
         .build();
     SerializedFileWriter::new(Vec::new(), Arc::new(parse_message_type(SCHEMA)?), properties.into())
