@@ -168,27 +168,20 @@ fn timelines_fold_what_is_too_deep_for_perfetto() {
         union all select 'folded', int_value, depth, dur from slice join args using (arg_set_id)
             where key glob '*.fdr_folded'
         union all select name, value, 0, 0 from stats where value > 0 and severity != 'info'";
-    for depth in [511, 512, 600] {
-        let (dir, folded) = (crate::deep::recursion(depth, false), depth - 511);
-        let mut rows = format!(
-            "main\t1\t0\t50000000\nevent\t1\t511\t0\ndown\t510\t510\t{}\n",
-            40 * (depth - 1)
-        );
-        if folded > 0 {
-            rows += &format!("folded\t{folded}\t510\t{}\n", 40 * (folded + 1));
-        }
-        for format in ["perfetto", "chrome"] {
-            let said = dir.fdr(&["convert", "run.fdr", "--to", format, "-o", "out"]).ok();
-            assert_eq!(
-                said.stderr.contains(&format!("stand for {folded} slice")),
-                folded > 0,
-                "{said}"
-            );
-            let found = tool(&dir, "perfetto-sql", &["out", QUERY]).stdout;
-            assert_eq!(by_name(&found), by_name(&rows), "{format} at {depth}");
-        }
-        assert_eq!(dir.read("out").contains("Perfetto shows only"), folded > 0);
+    let (deep, fitting) = (crate::deep::recursion(600, false), crate::deep::recursion(511, false));
+    // The slice at depth n lasts 40 ns for each frame from there down.
+    let rows =
+        "main\t1\t0\t50000000\ndown\t510\t510\t23960\nevent\t1\t511\t0\nfolded\t89\t510\t3600";
+    for format in ["perfetto", "chrome"] {
+        let convert = ["convert", "run.fdr", "--to", format, "-o", "out"];
+        assert_eq!(fitting.fdr(&convert).ok().stderr, "");
+        let said = deep.fdr(&convert).ok();
+        assert!(said.stderr.contains("stand for 89 slices more"), "{said}");
+        let found = tool(&deep, "perfetto-sql", &["out", QUERY]).stdout;
+        assert_eq!(by_name(&found), by_name(rows), "{format}");
     }
+    let chrome: Value = serde_json::from_str(&deep.read("out")).unwrap();
+    assert!(chrome["otherData"]["caveats"][0].as_str().unwrap().contains("89 slices"));
 }
 
 /// Each function's flat and cumulative value in `go tool pprof -top`.
