@@ -8,7 +8,7 @@ use fdr_reader::{Log, Nanos, Recording, Thread};
 use serde_json::{Value, json};
 
 use crate::view::input::{Functions, Logs, Scope};
-use crate::view::{self, Format, table};
+use crate::view::{self, Format, table, unpatched};
 
 /// The names that a line about a switch spells out.
 const NAMED_FUNCTIONS: usize = 5;
@@ -56,6 +56,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
                 let (events, buffers) =
                     (count(log.events(), "event"), count(log.buffers() as u64, "buffer"));
                 writeln!(out, "{events} in {buffers}; {} of {all} ran", number(ran as u64))?;
+                unpatched::print(&log, usize::MAX, out)?;
             }
             Format::Csv => {
                 let columns = "host,program,pid,tid,thread,events,start_ns,end_ns,whole,ended";
@@ -64,12 +65,8 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
             Format::Json => {
                 let sizes = json!({ "buffers": log.buffers(), "functions": log.functions().len() });
                 let rows = recordings.map(|(index, one)| fields(&log, one, threads_of(index), top));
-                table::json(
-                    out,
-                    &view::joined(view::summary(&log, &[]), sizes),
-                    "recordings",
-                    rows,
-                )?;
+                let head = view::joined(view::summary(&log, &[]), sizes);
+                table::json(out, &view::joined(head, unpatched::field(&log)), "recordings", rows)?;
             }
         }
         Ok(())

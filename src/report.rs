@@ -7,8 +7,11 @@ mod tree;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
+use fdr_reader::{Caveat, Log};
+use serde_json::Value;
+
 use crate::view::input::{Functions, Logs, Scope};
-use crate::view::{self, Format};
+use crate::view::{self, Format, unpatched};
 
 /// Show each function's calls, time and percentiles
 #[derive(clap::Args)]
@@ -54,11 +57,22 @@ pub fn run(mut args: Args) -> anyhow::Result<ExitCode> {
     args.functions.function.extend(args.callers.clone());
     let log = args.logs.open(&args.functions, &args.scope)?;
     let top = view::top(args.top, args.format == Format::Table, path);
-    let more = view::output::write(path, |out| match &args.callers {
-        Some(_) => callers::print(&log, args.format, top, out),
-        None if args.tree => tree::print(&log, args.format, top, args.depth, out),
-        None => flat::print(&log, args.format, top, args.sort, out),
+    let more = view::output::write(path, |out| {
+        let more = match &args.callers {
+            Some(_) => callers::print(&log, args.format, top, out)?,
+            None if args.tree => tree::print(&log, args.format, top, args.depth, out)?,
+            None => flat::print(&log, args.format, top, args.sort, out)?,
+        };
+        if args.format == Format::Table {
+            unpatched::print(&log, unpatched::IN_REPORT, out)?;
+        }
+        Ok(more)
     })?;
     view::warn(log.caveats().iter().chain(&more));
     Ok(ExitCode::SUCCESS)
+}
+
+/// The fields that the JSON of every report starts with.
+fn summary(log: &Log, more: &[Caveat]) -> Value {
+    view::joined(view::summary(log, more), unpatched::field(log))
 }

@@ -4,6 +4,7 @@ pub mod input;
 pub mod outline;
 pub mod output;
 pub mod table;
+pub mod unpatched;
 
 use fdr_reader::{Caveat, FunctionIndex, Log, Thread, text};
 use serde_json::{Value, json};
@@ -107,6 +108,8 @@ pub fn why_empty(log: &Log) -> &'static str {
          or mark functions with #[instrument]"
     } else if functions.iter().any(|function| function.calls() > 0) {
         "none is in the window and passes the filters; `fdr info` shows the threads and times"
+    } else if functions.iter().all(|function| function.unpatched().is_some()) {
+        "the recorder left every function alone; `fdr info` says why"
     } else if functions.iter().all(|function| !function.is_exact()) {
         "tracing was off or kept nothing; see --only, --skip and --paused of `fdr record`, or XRay's thresholds"
     } else {

@@ -95,7 +95,7 @@ pub struct Function {
 impl Function {
     /// Its entries are polls, and its counter counts tasks.
     pub const ASYNC: u32 = 1;
-    /// It was off at some time, so its counter is a lower bound.
+    /// It was off at some time, or may have run before recording began, so its counter is a lower bound.
     pub const INEXACT: u32 = 2;
     /// It is never recorded and is no part of coverage: fdr's own code, or the sled of a macro function.
     pub const HIDDEN: u32 = 4;

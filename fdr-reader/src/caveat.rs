@@ -42,6 +42,8 @@ pub enum CaveatKind {
     NoTimes,
     /// A binary is gone or has changed, so source lines are missing.
     Symbols,
+    /// The recorder left some functions' code alone.
+    Unpatched,
 }
 
 impl Caveat {
@@ -115,13 +117,21 @@ pub(crate) fn describe(log: &Log) -> Vec<Caveat> {
             format!("{events} of calls under {} were filtered; {effect}", duration(limit)),
         );
     }
-    let off = log.functions().iter().filter(|function| !function.exact).count();
-    if off > 0 && recordings.iter().all(|recording| recording.counted && recording.has_counters) {
-        let effect = "such counts are lower bounds, and the time goes to the callers";
+    let unpatched = log.functions().iter().filter(|function| function.unpatched.is_some()).count();
+    if unpatched > 0 {
+        let functions = count(unpatched as u64, "function");
+        let effect = "such calls are not counted, and their time goes to the callers";
         say(
-            Filtered,
-            format!("tracing was off at some time for {}: {effect}", count(off as u64, "function")),
+            Unpatched,
+            format!("the recorder left {functions} alone: {effect}; `fdr info` says why"),
         );
+    }
+    let off = log.functions().iter().filter(|one| !one.exact && one.unpatched.is_none()).count();
+    if off > 0 && recordings.iter().all(|recording| recording.counted && recording.has_counters) {
+        let functions = count(off as u64, "function");
+        let cause = format!("tracing was off at some time for {functions}, or had not yet begun");
+        let effect = "such counts are lower bounds, and the time goes to the callers";
+        say(Filtered, format!("{cause}: {effect}"));
     }
     if recordings
         .iter()

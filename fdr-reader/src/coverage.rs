@@ -46,7 +46,8 @@ pub enum Status {
     Ran,
     /// It was traced all along and never called.
     NeverRan,
-    /// It has no count, but was off at some time or lost its counter, so it may have run.
+    /// It has no count but may have run: it was left alone, was off at some time, lost its counter, or
+    /// can run before recording begins.
     NotTraced,
 }
 

@@ -4,6 +4,7 @@ use std::hash::{Hash, Hasher};
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 
+use fdr_core::Reason;
 use rustc_hash::FxHashMap;
 
 /// A function's place in [`Log::functions`](crate::Log::functions).
@@ -107,6 +108,7 @@ pub struct Function {
     pub(crate) arguments: Box<str>,
     pub(crate) calls: u64,
     pub(crate) exact: bool,
+    pub(crate) unpatched: Option<Reason>,
     pub(crate) is_async: bool,
     pub(crate) selected: bool,
 }
@@ -124,6 +126,7 @@ impl Function {
             arguments: Box::default(),
             calls: 0,
             exact: true,
+            unpatched: None,
             is_async: false,
             selected: true,
         }
@@ -176,6 +179,12 @@ impl Function {
     /// False if [`Function::calls`] is a lower bound.
     pub fn is_exact(&self) -> bool {
         self.exact
+    }
+
+    /// Why the recorder left its code alone, if any process did. Its calls there have no records and
+    /// no count, so [`Function::is_exact`] is false.
+    pub fn unpatched(&self) -> Option<Reason> {
+        self.unpatched
     }
 
     /// Whether its frames are polls and its calls are tasks.

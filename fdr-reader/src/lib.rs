@@ -59,9 +59,9 @@ mod walk;
 pub mod write;
 mod xray;
 
-pub use fdr_core::Nanos;
 pub use fdr_core::header::Mode;
 pub use fdr_core::names::Glob;
+pub use fdr_core::{Nanos, Reason};
 
 pub use caveat::{Caveat, CaveatKind};
 pub use coverage::{Coverage, CoverageTotals, FileCoverage, FunctionCoverage, Status};

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use fdr_core::block::BlockKind;
 use fdr_core::table::{self, Span};
-use fdr_core::{FunctionId, Nanos};
+use fdr_core::{FunctionId, Nanos, Reason};
 use rustc_hash::FxHashSet;
 use zerocopy::FromBytes;
 
@@ -113,6 +113,11 @@ impl Tables {
                 *slot = Slot::new(self.catalog.add(number, function), Slot::SHOWN | sled);
             }
             slot.set(Slot::KNOWN | if has(table::Function::INEXACT) { Slot::INEXACT } else { 0 });
+            if let Some(reason) = Reason::from_flags(entry.flags.get())
+                && slot.has(Slot::SHOWN)
+            {
+                self.catalog.functions[slot.function().get()].unpatched.get_or_insert(reason);
+            }
         }
         if !recording.objects.iter().rev().take(1024).any(|known| Arc::ptr_eq(known, &object)) {
             recording.objects.push(object);

@@ -37,7 +37,7 @@ pub fn print(log: &Log, format: Format, top: usize, out: &mut dyn Write) -> Resu
                 });
                 view::joined(view::function_fields(log, one.function), figures)
             });
-            table::json(out, &view::summary(log, &[]), "functions", rows)?;
+            table::json(out, &super::summary(log, &[]), "functions", rows)?;
         }
         Format::Table if all.is_empty() => writeln!(out, "No calls: {}.", view::why_empty(log))?,
         Format::Table => all.iter().try_for_each(|one| print_one(log, one, top, out))?,

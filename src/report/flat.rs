@@ -59,7 +59,7 @@ pub fn print(
         Format::Csv => table::csv(out, COLUMNS, rows)?,
         Format::Json => {
             let head =
-                view::joined(view::summary(log, &[]), json!({ "total_ns": profile.total.0 }));
+                view::joined(super::summary(log, &[]), json!({ "total_ns": profile.total.0 }));
             table::json(out, &head, "functions", rows)?;
         }
     }

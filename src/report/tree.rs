@@ -39,7 +39,7 @@ pub fn print(
     });
     match format {
         Format::Csv => table::csv(out, COLUMNS, rows)?,
-        Format::Json => table::json(out, &view::summary(log, &caveats), "nodes", rows)?,
+        Format::Json => table::json(out, &super::summary(log, &caveats), "nodes", rows)?,
         Format::Table if all == 0 => writeln!(out, "No calls: {}.", view::why_empty(log))?,
         Format::Table => {
             let whole = tree.total().0;

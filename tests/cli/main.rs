@@ -14,5 +14,6 @@ mod recording;
 mod rust;
 mod stacks;
 mod support;
+mod unpatched;
 mod xray;
 mod xray_logs;
