@@ -14,12 +14,15 @@ use fdr_core::header::{Header, Mode};
 use fdr_core::{Nanos, TickRate};
 
 use crate::caveat::{Caveat, CaveatKind};
+use crate::clock::{Clock, NEVER, Pair};
 use crate::file::{Files, Part};
-use crate::machine::words::{Clock, NEVER};
-use crate::machine::{Mark, MarkKind, Slot};
+use crate::machine::{Mark, MarkKind, Slot, Switches};
 use crate::rounds::Rounds;
 use crate::tables::{Counts, Tables};
 use crate::{FunctionIndex, Object, Options, Result};
+
+/// A writer adds no more Switch blocks once they take this many bytes.
+const SWITCH_BYTES: u64 = 8 << 20;
 
 /// One run of `fdr record` or of the library, with all of its processes.
 #[derive(Debug)]
@@ -37,7 +40,7 @@ pub struct Recording {
     pub is_live: bool,
     /// When it began.
     pub start_time: SystemTime,
-    /// How fast its clock runs.
+    /// How fast its clock ran, as measured at its start. Times are corrected by later readings.
     pub rate: TickRate,
     /// Calls shorter than this may have been taken back.
     pub min_duration: Nanos,
@@ -57,6 +60,9 @@ pub struct Recording {
     pub(crate) slots: Vec<Slot>,
     pub(crate) clock: Clock,
     pub(crate) marks: Vec<Mark>,
+    pub(crate) switch_times: Arc<Switches>,
+    /// The writer had room for every Switch block.
+    pub(crate) has_all_switches: bool,
     /// Every call reached a counter that is in the log.
     pub(crate) counted: bool,
     /// The counters are there, though perhaps not all calls are in them.
@@ -177,7 +183,9 @@ impl Recording {
         let all: Vec<&Part> = parts.iter().map(|&part| &files.parts[part]).collect();
         let header = &all[0].header;
         let began = header.start_realtime.get();
-        let clock = Clock::new(header.rate(), header.start_ticks.get(), began - origin);
+        let buffers = all.iter().flat_map(|part| &part.buffers);
+        let pairs = buffers.map(|buffer| Pair { ticks: buffer.ticks, monotonic: buffer.monotonic });
+        let clock = Clock::new(header, pairs, began - origin);
         let mut recording = Recording {
             id: header.recording_id,
             paths: all.iter().map(|part| files.path(part.source).to_owned()).collect(),
@@ -186,7 +194,7 @@ impl Recording {
             is_live: all.iter().any(|part| part.header.layout == Header::LIVE),
             start_time: SystemTime::UNIX_EPOCH + Duration::from_nanos(began),
             rate: header.rate(),
-            min_duration: Nanos(clock.length(header.min_duration.get())),
+            min_duration: Nanos(clock.nominal_length(header.min_duration.get())),
             windows: Vec::new(),
             missing: Missing::default(),
             programs: BTreeMap::new(),
@@ -197,6 +205,8 @@ impl Recording {
             slots: Vec::new(),
             clock,
             marks: Vec::new(),
+            switch_times: Arc::default(),
+            has_all_switches: all.iter().all(|part| switch_bytes(part) < SWITCH_BYTES),
             counted: true,
             has_counters: true,
             has_all_ends: all.iter().all(|part| !part.lost_buffers && !part.running),
@@ -228,6 +238,7 @@ impl Recording {
         let mut seen = std::collections::BTreeSet::new();
         self.switches.retain(|switch| seen.insert(switch.clone()));
         self.switches.sort_by_key(|switch| switch.time);
+        self.switch_times = Arc::new(Switches::new(&self.switches, self.has_all_switches));
         self.triggers.sort();
         self.triggers.dedup();
         Ok(())
@@ -308,13 +319,20 @@ impl Recording {
                 marks.extend([(start, MarkKind::Open), (end + 1, MarkKind::Close)]);
             }
         }
-        let off = self.switches.iter().filter(|switch| !switch.on);
-        marks.extend(off.map(|off| (off.time.0, MarkKind::Off(off.pid, off.functions.clone()))));
+        for Switch { time, pid, on, functions, .. } in self.switches.iter().cloned() {
+            marks.push((time.0, MarkKind::Switch { pid, on, functions }));
+        }
         marks.sort_by_key(|(time, _)| *time);
         let mut inside = false;
         for (time, kind) in marks {
-            inside = matches!((&kind, inside), (MarkKind::Open, _) | (MarkKind::Off(..), true));
+            inside =
+                matches!((&kind, inside), (MarkKind::Open, _) | (MarkKind::Switch { .. }, true));
             self.marks.push(Mark { time, kind, inside });
         }
     }
+}
+
+fn switch_bytes(part: &Part) -> u64 {
+    let switches = part.tables.iter().filter(|(kind, _)| *kind == BlockKind::SWITCH);
+    switches.map(|(_, place)| u64::from(place.len)).sum()
 }

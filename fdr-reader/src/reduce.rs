@@ -5,8 +5,10 @@
 
 use fdr_core::record::{EndReason, MetaKind, Word};
 
-use crate::machine::words::{self, Bases, Meta, NEVER};
+use crate::clock::NEVER;
+use crate::machine::words::{self, Bases, Meta};
 use crate::machine::{Context, Hit, Machine, Mark, NEAR, Slot};
+use crate::step::Sink;
 
 /// A `ceiling` under which nothing nests.
 const NO_CEILING: u64 = 1 << 63;
@@ -61,8 +63,10 @@ impl Reducer {
     /// Reduces the records of a buffer that began at `start`.
     pub fn reduce(&mut self, context: Context<'_>, records: &[u64], start: u64) -> Residue {
         let mut residue = self.run::<true>(context, records, start);
-        if Mark::any_between(context.marks, start, residue.end) {
-            // A mark acts on the calls that are open at its time, so all must stay.
+        if Mark::any_between(context.marks, start, residue.end)
+            || context.next_exitless(start) <= residue.end
+        {
+            // Both change which calls are open at their time, so all must stay.
             residue = self.run::<false>(context, records, start);
         } else if !Mark::covers(context.marks, start) {
             residue.events = 0;
@@ -85,7 +89,8 @@ impl Reducer {
         mut words: &[u64],
         start: u64,
     ) -> Residue {
-        let (mut residue, mut scan) = (Residue::default(), Scan::default());
+        let mut residue = Residue::default();
+        let mut scan = Scan { bases: Bases::new(context.clock), now: 0, top: 0 };
         let blank = |time| Token {
             hit: Hit { time, ..Hit::default() },
             ceiling: NO_CEILING,
@@ -115,13 +120,13 @@ impl Reducer {
                 continue;
             };
             words = &words[meta.words..];
-            scan.bases.apply(&meta);
+            scan.bases.apply(context.clock, &meta);
             if meta.kind == MetaKind::END_OF_BUFFER {
                 residue.thread_ended = meta.value == u64::from(EndReason::THREAD_ENDED.0);
             } else if meta.kind == MetaKind::EVENT
                 && let Some(ticks) = meta.payload.first_chunk()
             {
-                scan.now = scan.now.max(context.clock.at(u64::from_le_bytes(*ticks)));
+                scan.now = scan.now.max(scan.bases.time(context.clock, u64::from_le_bytes(*ticks)));
                 residue.events += 1;
                 if !STRIKE {
                     scan.top += 1;
@@ -140,7 +145,7 @@ impl Reducer {
 }
 
 /// Where a reduction stands.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy)]
 struct Scan {
     bases: Bases,
     now: u64,
@@ -201,19 +206,19 @@ impl Scan {
         beyond: usize,
     ) {
         let (Scan { bases, mut now, mut top }, mut index) = (*self, 0);
-        let near = context.clock.near(bases.ticks(0));
+        let near = bases.epoch.narrow();
         while let Some(word) = words.get(index).map(|&word| u64::from_le(word)) {
             let (slot, kind) = (context.slots[words::function_id(word)], word as u8 & 3);
             let span = spans[index] as usize;
             index += 1;
-            now = now.max(context.clock.at(bases.ticks(word)));
+            now = now.max(bases.epoch.at(word));
             let (sp, last) = (bases.stack_pointer(word), &tokens[top]);
             let (mut ceiling, mut plain) = (sp, false);
             if kind == ENTRY {
                 plain = STRIKE && slot.nests(last.ceiling, sp, NEAR);
                 if plain && span > 0 {
                     let (began, exit) = (now, u64::from_le(words[index - 1 + span]));
-                    (now, index) = (now.max(context.clock.at(bases.ticks(exit))), index + span);
+                    (now, index) = (now.max(bases.epoch.at(exit)), index + span);
                     let mut skipped = now - began;
                     // A loop calls one function again and again, and each call is as plain as the first.
                     while let Some(clock) = near
@@ -252,12 +257,17 @@ impl Residue {
     /// Takes `machine` past the buffer, or gives how many words at its end it must still be fed.
     ///
     /// That happens where the thread has several stacks, and calls that looked plain may not be.
-    pub fn apply(&self, context: Context<'_>, machine: &mut Machine) -> Option<usize> {
+    pub fn apply(
+        &self,
+        context: Context<'_>,
+        machine: &mut Machine,
+        sink: &mut impl Sink,
+    ) -> Option<usize> {
         for (token, notes) in &self.tokens {
             if token.kind == NO_CALL {
-                machine.pass_marks(context, token.hit.time, &mut ());
+                machine.pass_marks(context, token.hit.time, sink);
             } else {
-                machine.step(context, token.kind.into(), token.hit, notes, &mut ());
+                machine.step(context, token.kind.into(), token.hit, notes, sink);
             }
             if token.skipped > 0 && !machine.is_calm_under(token.ceiling) {
                 return Some(token.after as usize);

@@ -161,6 +161,29 @@ fn timelines_keep_names_arguments_events_tasks_and_threads() {
     assert!(NAMES.iter().all(|name| events.iter().any(|event| event["name"] == *name)));
 }
 
+#[test]
+fn timelines_fold_what_is_too_deep_for_perfetto() {
+    const QUERY: &str = "
+        select name, count(*), max(depth), max(dur) from slice group by 1
+        union all select 'folded', int_value, depth, dur from slice join args using (arg_set_id)
+            where key glob '*.fdr_folded'
+        union all select name, value, 0, 0 from stats where value > 0 and severity != 'info'";
+    let (deep, fitting) = (crate::deep::recursion(600, false), crate::deep::recursion(511, false));
+    // The slice at depth n lasts 40 ns for each frame from there down.
+    let rows =
+        "main\t1\t0\t50000000\ndown\t510\t510\t23960\nevent\t1\t511\t0\nfolded\t89\t510\t3600";
+    for format in ["perfetto", "chrome"] {
+        let convert = ["convert", "run.fdr", "--to", format, "-o", "out"];
+        assert_eq!(fitting.fdr(&convert).ok().stderr, "");
+        let said = deep.fdr(&convert).ok();
+        assert!(said.stderr.contains("stand for 89 slices more"), "{said}");
+        let found = tool(&deep, "perfetto-sql", &["out", QUERY]).stdout;
+        assert_eq!(by_name(&found), by_name(rows), "{format}");
+    }
+    let chrome: Value = serde_json::from_str(&deep.read("out")).unwrap();
+    assert!(chrome["otherData"]["caveats"][0].as_str().unwrap().contains("89 slices"));
+}
+
 /// Each function's flat and cumulative value in `go tool pprof -top`.
 fn pprof_top(dir: &Dir, file: &str, options: &str) -> BTreeMap<String, Vec<u64>> {
     dir.sh("command -v go || { echo 'Go is missing; run scripts/install-tools' >&2; exit 1; }")
@@ -224,7 +247,8 @@ fn duckdb_reads_a_folder_with_the_query_in_the_manual() {
     let sql = |query: &str| tool(&dir, "duckdb-sql", &[query]).stdout;
     let manual = include_str!("../../docs/exports.md");
     let query = manual.split("```sql\n").nth(1).unwrap().split("```").next().unwrap();
-    let mut found = by_name(&sql(query));
+    let view = manual.split("| DuckDB | `").nth(1).unwrap().split('`').next().unwrap();
+    let mut found = by_name(&sql(&format!("{view} {query}")));
     assert_eq!(found["=1+1"], [2, 4, 1200, 300]);
     found.values_mut().for_each(|row| *row = vec![row[1], row[2]]);
     assert_eq!(found, expected(&dir.report("logs"), &["calls", "self_ns"]));
@@ -232,6 +256,19 @@ fn duckdb_reads_a_folder_with_the_query_in_the_manual() {
         arguments from 'calls/*.parquet' where function = '</script>' order by host desc, thread limit 1");
     let arguments = r#"{"n":-5,"c":"\"","big":"18446744073709551615"}"#;
     assert_eq!(row, format!("b\tapp\t70\t70\tmain\t1\t2000\t200\treturned\t{arguments}\n"));
+}
+
+#[test]
+fn parquet_has_only_the_encodings_and_the_compression_that_old_spark_reads() {
+    // So many distinct durations outgrow a dictionary, and the writer falls back on another encoding.
+    let dir = crate::deep::recursion(140_000, false);
+    let file = convert(&dir, "run.fdr", "parquet");
+    let query = format!(
+        "select distinct compression, unnest(string_split(encodings, ', '))
+         from parquet_metadata('{file}') order by 2"
+    );
+    let found = tool(&dir, "duckdb-sql", &[&query]).stdout;
+    assert_eq!(found, "GZIP\tPLAIN\nGZIP\tRLE\nGZIP\tRLE_DICTIONARY\n");
 }
 
 #[test]

@@ -3,6 +3,7 @@
 mod binary_info;
 mod cargo;
 mod cc;
+mod deep;
 mod exports;
 mod fixtures;
 mod libs;
@@ -13,5 +14,6 @@ mod recording;
 mod rust;
 mod stacks;
 mod support;
+mod unpatched;
 mod xray;
 mod xray_logs;
