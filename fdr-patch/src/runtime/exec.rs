@@ -10,6 +10,7 @@ use fdr_writer::__internal::sys::{self, CancellationDisabled, ProgramState};
 
 use super::environment::{self, Target, entries, environ, split};
 use super::next::Next;
+use crate::elf::program::WAS;
 
 type Text = *const c_char;
 type List = *const Text;
@@ -99,10 +100,14 @@ unsafe fn start_with<T>(additions: Vec<Vec<u8>>, given: List, start: impl FnOnce
 
     let added = text.split_inclusive(|&byte| byte == 0).take(count);
     let added = added.filter_map(|entry| CStr::from_bytes_with_nul(entry).ok());
+    let replaces =
+        |new: &CStr, old: &CStr| split(new).0.strip_prefix(WAS.as_bytes()) == Some(split(old).0);
+    // An old value keeps its place in the order, under its mark.
     // SAFETY: the caller's promise.
     let kept = unsafe { entries(given) }
-        .filter(|&entry| added.clone().all(|new| split(new).0 != split(entry).0));
-    for (place, entry) in list[..MOST_ENTRIES - 1].iter_mut().zip(kept.chain(added.clone())) {
+        .map(|old| added.clone().find(|new| replaces(new, old)).unwrap_or(old));
+    let new = added.clone().filter(|new| !new.to_bytes().starts_with(WAS.as_bytes()));
+    for (place, entry) in list[..MOST_ENTRIES - 1].iter_mut().zip(kept.chain(new)) {
         *place = entry.as_ptr();
     }
     start(list.as_ptr())

@@ -253,14 +253,19 @@ pub fn counter() -> u64 {
     unsafe { std::arch::x86_64::_rdtsc() }
 }
 
+/// The word at an offset from the thread pointer.
+///
+/// # Safety
+///
+/// It must lie in the thread's control block or TLS.
 #[inline(always)]
-fn thread_pointer() -> isize {
-    let pointer;
-    // SAFETY: the ABI keeps the thread pointer at its own offset 0.
+unsafe fn thread_word(offset: isize) -> usize {
+    let word;
+    // SAFETY: the caller's promise.
     unsafe {
-        asm!("mov {}, fs:[0]", out(reg) pointer, options(nostack, readonly, preserves_flags))
+        asm!("mov {}, fs:[{}]", lateout(reg) word, in(reg) offset, options(nostack, readonly, preserves_flags))
     };
-    pointer
+    word
 }
 
 /// What `fdr_locate_thread` gives.
@@ -308,11 +313,30 @@ pub fn swap_floating_point(new: u32) -> u32 {
     old
 }
 
+/// The seal of the calling thread's state, which can be read even if the program has overwritten that.
+#[inline(always)]
+pub fn thread_seal() -> u32 {
+    // SAFETY: the field and the one after it are part of `fdr_thread`.
+    unsafe { thread_word(thread_offset() + offset_of!(Thread, seal) as isize) as u32 }
+}
+
 /// The calling thread's state. It is not `Sync`, so the reference cannot outlive the thread.
 #[inline(always)]
 pub fn thread() -> &'static Thread {
-    // SAFETY: `fdr_thread` has the size, alignment and a valid initial value of a `Thread`.
-    unsafe { &*std::ptr::with_exposed_provenance((thread_pointer() + thread_offset()) as usize) }
+    let offset = thread_offset();
+    // SAFETY: `fdr_thread` has the size, alignment and a valid initial value of a `Thread`, and the ABI
+    // keeps the thread pointer at its own offset 0. That word is read only once, since a memory test
+    // may overwrite the page that it is in and spare ours.
+    unsafe {
+        let known = thread_word(offset + offset_of!(Thread, address) as isize);
+        if known != 0 {
+            return &*std::ptr::with_exposed_provenance(known);
+        }
+        let address = thread_word(0).wrapping_add_signed(offset);
+        let thread: &Thread = &*std::ptr::with_exposed_provenance(address);
+        thread.address.set(address);
+        thread
+    }
 }
 
 /// The offset of the `rseq_cs` field of the area that glibc has registered, if it has.

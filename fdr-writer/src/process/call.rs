@@ -34,12 +34,13 @@ pub fn divert(diversion: fn(u32, u32, u64, u64)) {
 /// Where `fdr_general` ends up.
 pub extern "C" fn slow(what: u32, site: u32, stack: u64, argument: u64) {
     if site & word::DIVERTED == word::DIVERTED {
-        let (thread, Some(diversion)) = (arch::thread(), DIVERSION.get()) else { return };
-        if !thread.is_callers() {
+        match (DIVERSION.get(), Thread::of_caller()) {
             // The machine code has saved every register.
-            diversion(what, site, stack, argument);
-        } else if !thread.is_inside() {
-            arch::with_vectors_saved(|| diversion(what, site, stack, argument));
+            (Some(diversion), None) => diversion(what, site, stack, argument),
+            (Some(diversion), Some(thread)) if !thread.is_inside() => {
+                arch::with_vectors_saved(|| diversion(what, site, stack, argument));
+            }
+            _ => {}
         }
         return;
     }
@@ -110,7 +111,6 @@ fn lane(
 
 /// Counts and records an entry or an exit.
 pub extern "C" fn record(call: &Call<'_>) -> u64 {
-    let thread = arch::thread();
     let function = FunctionId(call.word & word::ID);
     if call.word & word::INVALID != 0 || function.0 == 0 {
         return 0;
@@ -122,12 +122,12 @@ pub extern "C" fn record(call: &Call<'_>) -> u64 {
     };
     let is_uncounted = kind == CallKind::Entry && call.what & Call::COUNTED == 0;
 
-    if !thread.is_callers() {
+    let Some(thread) = Thread::of_caller() else {
         if call.word & word::PAUSED == 0 {
             count_only(is_uncounted.then_some(function));
         }
         return 0;
-    }
+    };
     let Some((session, _visit)) = running(thread, call.stack) else { return 0 };
 
     let mut site = call.word;
@@ -284,9 +284,6 @@ fn append(
 
 /// A visit to the running session with the thread joined to it, unless it keeps only counts.
 fn timed(thread: &Thread, stack: u64) -> Option<(&'static Session, Visit)> {
-    if !thread.is_callers() {
-        return None;
-    }
     let (session, visit) = running(thread, stack)?;
     if session.log.mode == Mode::Count {
         return None;
@@ -297,10 +294,8 @@ fn timed(thread: &Thread, stack: u64) -> Option<(&'static Session, Visit)> {
 
 /// Records a custom event.
 pub extern "C" fn event(value: u64, payload: Bytes<'_>) {
-    let (thread, stack, payload) = (arch::thread(), arch::stack_pointer(), payload.get());
-    if !thread.is_callers() {
-        return count_only(None);
-    }
+    let Some(thread) = Thread::of_caller() else { return count_only(None) };
+    let (stack, payload) = (arch::stack_pointer(), payload.get());
     let Some((session, _visit)) = timed(thread, stack) else { return };
     // What no record can hold is made too large for any buffer, and so is counted as lost.
     let bytes = if payload.len() <= MAX_PAYLOAD - 8 {
@@ -316,7 +311,7 @@ pub extern "C" fn event(value: u64, payload: Bytes<'_>) {
 
 /// Gives a task number.
 pub extern "C" fn new_task() -> u64 {
-    let (thread, stack) = (arch::thread(), arch::stack_pointer());
+    let (Some(thread), stack) = (Thread::of_caller(), arch::stack_pointer()) else { return 0 };
     let Some((session, _visit)) = timed(thread, stack) else { return 0 };
     let mut task = thread.next_task.get();
     if task.is_multiple_of(TASK_BATCH) {
@@ -329,7 +324,7 @@ pub extern "C" fn new_task() -> u64 {
 
 /// Records the end of a task.
 pub extern "C" fn end_task(site: u32, task: u64, end: &TaskEnd) {
-    let (thread, stack) = (arch::thread(), arch::stack_pointer());
+    let (Some(thread), stack) = (Thread::of_caller(), arch::stack_pointer()) else { return };
     let is_on = site != 0 && site & word::PAUSED == 0;
     let Some((session, _visit)) = is_on.then(|| timed(thread, stack)).flatten() else { return };
     let end = TaskEnd { function: (site & word::ID).into(), ..*end };
@@ -349,8 +344,7 @@ pub extern "C" fn end_task(site: u32, task: u64, end: &TaskEnd) {
 
 /// Names the calling thread.
 pub extern "C" fn name_thread(name: Bytes<'_>) {
-    let thread = arch::thread();
-    if thread.is_callers() && !thread.is_inside() {
+    if let Some(thread) = Thread::of_caller().filter(|thread| !thread.is_inside()) {
         let _visit = Visit::begin(thread);
         thread.quietly(|| thread.set_name(name.get()));
     }
@@ -358,8 +352,9 @@ pub extern "C" fn name_thread(name: Bytes<'_>) {
 
 /// Fires the `on-panic` trigger.
 pub extern "C" fn panicked() {
-    let thread = arch::thread();
-    if let Some((session, _visit)) = timed(thread, arch::stack_pointer()) {
+    if let Some(thread) = Thread::of_caller()
+        && let Some((session, _visit)) = timed(thread, arch::stack_pointer())
+    {
         session.watch_panic(thread);
     }
 }

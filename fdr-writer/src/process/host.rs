@@ -14,6 +14,7 @@ use super::budget::{HEAT_CELLS, Heat};
 use super::remains::Remains;
 use super::session::Session;
 use super::sources::Sources;
+use super::thread::Thread;
 use super::visit::{Guest, Visit};
 use crate::abi::{Handle, Request, ask};
 use crate::config::Config;
@@ -372,8 +373,7 @@ impl Recording {
     pub fn finalize(&self) {
         if self.opener.is_some() {
             self.session.finalize();
-            let thread = arch::thread();
-            if thread.is_callers()
+            if let Some(thread) = Thread::of_caller()
                 && let _visit = Visit::begin(thread)
                 && thread.place_in(self.session).is_some()
                 && !thread.is_interrupted(arch::stack_pointer())

@@ -5,6 +5,7 @@
 //! both to Rust. There the thread records as before, and the other task's calls are only counted.
 
 use super::thread::{Local, Thread};
+use crate::arch;
 use crate::os::sys;
 
 const SHARED: u32 = !Thread::SEALED;
@@ -20,15 +21,19 @@ pub struct Sharing {
 }
 
 impl Thread {
-    /// Whether the calling task may use this state.
+    /// The calling thread's state, unless the caller may not use it.
     #[inline]
-    pub fn is_callers(&self) -> bool {
-        self.seal.get() == Thread::SEALED || self.is_callers_while_shared()
+    pub fn of_caller() -> Option<&'static Thread> {
+        match arch::thread_seal() {
+            Thread::SEALED => Some(arch::thread()),
+            SHARED => Some(arch::thread()).filter(|thread| thread.is_owner_calling()),
+            _ => None,
+        }
     }
 
     #[cold]
-    fn is_callers_while_shared(&self) -> bool {
-        if self.seal.get() != SHARED || sys::tid() != self.sharing.owner.get() {
+    fn is_owner_calling(&self) -> bool {
+        if sys::tid() != self.sharing.owner.get() {
             return false;
         }
         let countdown = self.sharing.countdown.get();
@@ -52,9 +57,8 @@ impl Thread {
 
 /// Runs `clone`, which makes a task that shares the calling thread's TLS, and gives its id or less than 1.
 pub fn share_tls(clone: impl FnOnce() -> i32) -> i32 {
-    let thread = crate::arch::thread();
-    let is_callers = thread.is_callers();
-    let was_alone = is_callers && (thread.seal.get() == Thread::SEALED || thread.other_is_gone());
+    let is_alone = |own: &Thread| own.seal.get() == Thread::SEALED || own.other_is_gone();
+    let (thread, was_alone) = (arch::thread(), Thread::of_caller().is_some_and(is_alone));
     thread.sharing.other.set(0);
     if was_alone {
         thread.sharing.owner.set(sys::tid());

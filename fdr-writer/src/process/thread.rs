@@ -55,6 +55,8 @@ pub struct Thread {
     /// [`Thread::SEALED`], unless the state is [shared](super::sharing) or the program has overwritten it.
     pub seal: Local<u32>,
     pub sharing: super::sharing::Sharing,
+    /// Its own address, or zero.
+    pub address: Local<usize>,
     /// Without rseq: the stack pointer of the append that is under way.
     pub busy: Local<u64>,
     pub flags: Local<u32>,

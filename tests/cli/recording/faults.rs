@@ -151,3 +151,29 @@ fn nothing_of_the_programs_is_written_over() {
             .contains("that is the program")
     );
 }
+
+#[test]
+fn a_log_that_is_truncated_costs_no_exit_status() {
+    let dir = app(WORKER);
+    for flags in ["", "--mode stream", "--every 10ms"] {
+        for size in ["0", "100K"] {
+            let script = format!("./app; truncate -s {size} run.fdr; exit 7");
+            let run = dir.sh(&format!("exec fdr record {flags} -- sh -c '{script}'"));
+            assert_eq!(run.fails_with("the log was truncated").status.code(), Some(7), "{flags}");
+        }
+    }
+}
+
+#[test]
+fn a_snapshot_of_a_log_that_is_truncated_under_it_is_an_error() {
+    let dir = app(r#"int main(void) { repeat(work, 100000); touch("ready"); pause(); }"#);
+    let _program = Background::shell(&dir, &format!("env {} ./app", preloaded("output=run%c.fdr")));
+    until_exists(&dir, "ready");
+    // The command makes the snapshot's directory once it has mapped the log.
+    dir.write("cut.c", r#"#include <unistd.h>
+        #include <sys/syscall.h>
+        int mkdir(const char *path, int mode) { return truncate("run.fdr", 0) ?: syscall(SYS_mkdir, path, mode); }"#);
+    let script = "gcc -shared -fPIC cut.c -o cut.so; LD_PRELOAD=./cut.so exec fdr snapshot run.fdr -o saved/s.fdr";
+    assert_eq!(dir.sh(script).fails_with("the log was truncated").status.code(), Some(2));
+    assert_eq!(files(&dir, "saved"), [""; 0]);
+}

@@ -2,12 +2,19 @@
 
 mod api;
 mod budget;
+mod children;
 mod control;
+mod counts;
+mod differential;
 mod endings;
 mod faults;
+mod forks;
 mod outputs;
 mod patching;
+mod presence;
 mod races;
+mod sandbox;
+mod sleds;
 mod snapshots;
 mod trees;
 
@@ -20,7 +27,7 @@ use fdr_core::record::{MetaKind, Record, Records};
 use serde_json::Value;
 use zerocopy::FromBytes;
 
-use crate::support::{Dir, Report};
+use crate::support::{Dir, Output, Report};
 
 /// What every test program starts with.
 const PRELUDE: &str = include_str!("prelude.h");
@@ -44,7 +51,36 @@ fn linked_app(source: &str) -> Dir {
 /// Calls `work` as often as its argument says, and prints the count.
 const WORKER: &str = "int main(int argc, char **argv) { printf(\"%ld\\n\", repeat(work, argc > 1 ? atol(argv[1]) : 1000)); }";
 
+/// Runs `./app` with and without `fdr record` and its `flags`, and asserts that it does the same.
+/// Gives the recorded run.
+#[track_caller]
+fn same_when_recorded(dir: &Dir, flags: &str) -> Output {
+    let plain = dir.sh("exec ./app");
+    let recorded = dir.sh(&format!("exec fdr record -q {flags} -- ./app"));
+    assert_eq!((plain.status, &plain.stdout), (recorded.status, &recorded.stdout), "{recorded}");
+    recorded
+}
+
+/// Put before a command, this has it record into `run.fdr` with these options and no `fdr record`.
+fn preloaded(options: &str) -> String {
+    format!("LD_PRELOAD=$(fdr libs --shared) FDR_OPTIONS='output=run.fdr {options}'")
+}
+
 impl Report {
+    /// The calls of a function, which must be marked exact.
+    #[track_caller]
+    fn exact_calls(&self, name: &str) -> u64 {
+        assert_eq!(self.of(name, "exact"), true, "{name} in {}", self.0);
+        self.number(name, "calls")
+    }
+
+    /// The calls of a function whose entry and exit are both in the log.
+    #[track_caller]
+    fn whole_calls(&self, name: &str) -> u64 {
+        let broken = ["open_calls", "unwound_calls"].map(|field| self.number(name, field));
+        self.number(name, "recorded_calls") - broken.iter().sum::<u64>()
+    }
+
     #[track_caller]
     fn of(&self, name: &str, field: &str) -> Value {
         self.functions(name).next().unwrap_or_else(|| panic!("no {name} in {}", self.0))[field]

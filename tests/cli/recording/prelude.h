@@ -43,3 +43,11 @@ INLINE pthread_t start(void *(*body)(void *), long argument) {
   CHECK(pthread_create(&thread, 0, body, (void *)argument) == 0);
   return thread;
 }
+
+/* Single-stepping: while the flag is set, SIGTRAP follows every instruction. */
+enum { TRAP_FLAG = 0x100 };
+INLINE void set_trap_flag(int on) {
+  __asm__ volatile("lea -128(%%rsp), %%rsp; pushfq; andq %0, (%%rsp); orq %1, (%%rsp); popfq; lea 128(%%rsp), %%rsp"
+                   : : "i"(~TRAP_FLAG), "r"(on ? (long)TRAP_FLAG : 0) : "memory", "cc");
+}
+#define UNRECORDED __attribute__((no_instrument_function))
