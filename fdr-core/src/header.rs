@@ -3,7 +3,7 @@
 use zerocopy::little_endian::{U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
-use crate::TickRate;
+use crate::{Nanos, TickRate, Ticks};
 
 /// The first eight bytes of every log.
 pub const MAGIC: [u8; 8] = *b"\x89FDR\r\n\x1a\n";
@@ -92,7 +92,7 @@ pub struct Header {
     pub recording_id: [u8; 16],
     /// The host's name, padded with zeros.
     pub host: [u8; 64],
-    /// Zero.
+    /// The [last pair](Header::last_pair).
     pub unused: [u8; 16],
 }
 
@@ -132,6 +132,18 @@ impl Header {
     /// The rate of the clock.
     pub fn rate(&self) -> TickRate {
         TickRate::per_second(self.ticks_per_second.get())
+    }
+
+    /// The clock and `CLOCK_MONOTONIC` when a closed log was written, or zeros. With it, even a
+    /// recording that began no buffer for days has its clock's true rate.
+    pub fn last_pair(&self) -> (Ticks, Nanos) {
+        let [ticks, monotonic]: [U64; 2] = zerocopy::transmute!(self.unused);
+        (Ticks(ticks.get()), Nanos(monotonic.get()))
+    }
+
+    /// Sets the [last pair](Self::last_pair).
+    pub fn set_last_pair(&mut self, (ticks, monotonic): (Ticks, Nanos)) {
+        self.unused = zerocopy::transmute!([U64::new(ticks.0), U64::new(monotonic.0)]);
     }
 
     /// The CRC-32 of this header with its `checksum` field zero.

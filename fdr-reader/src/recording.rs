@@ -185,6 +185,9 @@ impl Recording {
         let began = header.start_realtime.get();
         let buffers = all.iter().flat_map(|part| &part.buffers);
         let pairs = buffers.map(|buffer| Pair { ticks: buffer.ticks, monotonic: buffer.monotonic });
+        let last_pairs = all.iter().map(|part| part.header.last_pair());
+        let pairs =
+            pairs.chain(last_pairs.map(|(ticks, at)| Pair { ticks: ticks.0, monotonic: at.0 }));
         let clock = Clock::new(header, pairs, began - origin);
         let mut recording = Recording {
             id: header.recording_id,

@@ -191,8 +191,13 @@ impl LiveLog {
                 format!("{} is the log itself; name another file", path.display()),
             ));
         }
-        file::save(&path, |out| log.write(&Part { since, until, ..Part::default() }, out))
-            .map(|()| path)
+        file::save(&path, |out| {
+            log.write(
+                &Part { since, until, has_other_clock: until.is_some(), ..Part::default() },
+                out,
+            )
+        })
+        .map(|()| path)
     }
 
     /// Turns functions on or off in every process. Without a glob, resumes or pauses them all.

@@ -182,8 +182,8 @@ impl Service {
         let part = Part {
             since,
             until: Some(Ticks(trigger.end.get())),
-            thread: None,
             trigger: Some(trigger),
+            ..Part::default()
         };
         let path =
             self.directory.join(format!("{}-{cause}-{:04}.fdr", self.stem, self.snapshots + 1));

@@ -19,7 +19,7 @@ use fdr_patch::program::{ADDED, ASAN_OPTION, Program, WAS};
 use fdr_writer::__internal::sys::warn;
 use fdr_writer::__internal::{VARIABLE, pass_on};
 use nix::errno::Errno;
-use nix::sys::signal::{SigHandler, SigSet, SigmaskHow, Signal, raise, signal};
+use nix::sys::signal::{SigHandler, SigSet, Signal, raise, signal};
 use nix::unistd::{AccessFlags, ForkResult, Pid, access, fork, getpgid};
 
 use super::witness::{self, Witness};
@@ -127,7 +127,7 @@ impl Child {
             let signals = unsafe {
                 SigSet::from_sigset_t_unchecked(witness::set_of(passed_on().chain([libc::SIGCHLD])))
             };
-            let mask = signals.thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
+            let mask = witness::block(signals.as_ref())?;
             let on_child = set(Signal::SIGCHLD, SigHandler::SigDfl);
             if adopts_orphans {
                 nix::sys::prctl::set_child_subreaper(true)?;

@@ -8,6 +8,7 @@ use std::io::{self, Read, Write};
 use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
+use nix::sys::signal::SigSet;
 use nix::unistd::{ForkResult, Pid, fork};
 
 /// A service manager signals a unit's processes one after another.
@@ -23,6 +24,18 @@ pub fn set_of(signals: impl IntoIterator<Item = i32>) -> libc::sigset_t {
         let mut set = std::mem::zeroed();
         signals.into_iter().for_each(|signal| _ = libc::sigaddset(&mut set, signal));
         set
+    }
+}
+
+/// Blocks these signals, and gives the mask that there was. `nix` overlooks a refusal.
+pub fn block(signals: &libc::sigset_t) -> io::Result<SigSet> {
+    let mut before = set_of([]);
+    // SAFETY: the call reads one set and writes the other, which is initialized either way.
+    unsafe {
+        match libc::pthread_sigmask(libc::SIG_BLOCK, signals, &mut before) {
+            0 => Ok(SigSet::from_sigset_t_unchecked(before)),
+            error => Err(io::Error::from_raw_os_error(error)),
+        }
     }
 }
 

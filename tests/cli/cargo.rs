@@ -97,3 +97,33 @@ fn refusals_name_the_cure() {
     dir.fdr(&["cargo", "build", "--target=wasm32-wasip1"]).fails_with("use --target x86_64");
     dir.fdr(&["cargo", "build"]).fails_with("could not find `Cargo.toml`");
 }
+
+#[test]
+fn safe_rust_keeps_its_popped_frames_and_a_loop_is_one_call() {
+    let dir = Dir::new();
+    let profiles = "[profile.lines]\ninherits = 'release'\ndebug = 'line-tables-only'\n";
+    dir.write("Cargo.toml", format!("[package]\nname = 'app'\nedition = '2024'\n{profiles}"));
+    dir.write(
+        "src/main.rs",
+        r#"use std::hint::black_box;
+        struct Link(Option<Box<Link>>);
+        #[inline(never)] fn end(mut link: &Link) -> &Link { while let Some(next) = &link.0 { link = next } link }
+        #[inline(never)] fn choose(x: usize, a: fn(usize) -> usize, b: fn(usize) -> usize, c: fn(usize) -> usize) -> usize {
+            [a, b, c, a][x % 4](x)
+        }
+        fn main() {
+            let chain = (0..500).fold(Link(None), |rest, _| Link(Some(Box::new(rest))));
+            let [a, b, c]: [fn(usize) -> usize; 3] = black_box([|x| x, |x| 2 * x, |x| 3 * x]);
+            let sum: usize = (0..black_box(4000)).map(|x| choose(x, a, b, c)).sum();
+            println!("{sum} {}", black_box(end(black_box(&chain))).0.is_none());
+        }"#,
+    );
+    for profile in ["release", "lines"] {
+        let run = dir
+            .sh(&format!("{CLEAN}FDR_OPTIONS=size=16K fdr cargo run -q --profile {profile}"))
+            .ok();
+        assert_eq!(run.stdout, "13997000 true\n");
+        let report = dir.report("run.fdr");
+        assert_eq!([report.calls("app::end"), report.calls("app::choose")], [1, 4000], "{profile}");
+    }
+}

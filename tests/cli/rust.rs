@@ -47,6 +47,8 @@ fn workspace() -> Dir {
     file("apps/src/bin/host.rs", "tests/rust/host.rs");
     package("plugin", "2024", "[lib]\ncrate-type = ['cdylib']");
     file("plugin/src/lib.rs", "tests/rust/plugin.rs");
+    package("large", "2024", "[lib]\ncrate-type = ['cdylib']");
+    file("large/src/lib.rs", "tests/rust/large.rs");
     package("mixed", "2024", "");
     file("mixed/src/main.rs", "tests/rust/mixed.rs");
     let root = "workspace = { members = ['crates/*'], resolver = '3' }
@@ -161,6 +163,42 @@ fn a_library_that_is_loaded_and_unloaded_joins_the_tree() {
     record(&dir, &[], &[&built("host"), &built("libplugin.so")]);
     assert_eq!(stacks(&dir).last().unwrap(), "host::main;plugin::plugin_run;host::callback");
     assert_eq!(dir.report("run.fdr").calls("plugin::plugin_run"), 2);
+}
+
+/// A directory with `opens`, `large.so`, and the copies `1.so` to `20.so` of the small library.
+fn libraries() -> Dir {
+    let dir = Dir::new();
+    dir.write("opens.c", source("tests/rust/opens.c"));
+    let (small, large) = (built("libplugin.so"), built("liblarge.so"));
+    dir.sh(&format!(
+        "gcc opens.c -o opens; cp {large} large.so; for n in $(seq 20); do cp {small} $n.so; done"
+    ))
+    .ok();
+    dir
+}
+
+#[test]
+fn with_nothing_recording_any_number_of_libraries_load_and_unload() {
+    let dir = libraries();
+    assert_eq!(dir.sh("./opens ./[0-9]*.so").ok().stdout, "0\n");
+    dir.sh("./opens ./large.so").ok();
+}
+
+#[test]
+fn libraries_share_the_recording_that_the_environment_asks_for() {
+    let dir = libraries();
+    // Only the one that hosts the recording stays.
+    assert_eq!(dir.sh("FDR_OPTIONS=output=run.fdr ./opens ./[0-9]*.so").ok().stdout, "1\n");
+    assert_eq!(stacks(&dir).last().unwrap(), &["plugin::plugin_run"; 20].join(";"));
+
+    for options in ["size=16K", "mode=count", "mode=stream"] {
+        dir.sh(&format!("FDR_OPTIONS='output=run.fdr {options}' ./opens ./large.so ./1.so")).ok();
+        assert_eq!(dir.report("run.fdr").calls("large::scale"), 4096, "{options}");
+    }
+    assert_eq!(
+        stacks(&dir),
+        ["large::plugin_run", "large::plugin_run;plugin::plugin_run", "large::scale"]
+    );
 }
 
 #[test]

@@ -73,3 +73,35 @@ fn tail_shows_where_a_program_died() {
         "{tail}"
     );
 }
+
+/// Only `scan` calls `rare`, from further down the stack than `tiny` ever is. Each argument adds an
+/// event before the loop, and so moves the event at which a buffer fills and the budget acts.
+const HOT_LOOP: &str = r#"
+#define KEEP __attribute__((noipa))
+KEEP int tiny(int i) { return i + 1; }
+KEEP int step(int i) { volatile char frame[64]; frame[0] = 1; return tiny(i) * frame[0]; }
+KEEP int rare(void) { return 1; }
+KEEP int reply(int i) { volatile char frame[256]; frame[0] = 0; return i % 100000 ? 0 : rare() + frame[0]; }
+KEEP int scan(int pad) {
+  if (pad) return scan(pad - 1) + 1;
+  int sum = 0;
+  for (int i = 1; i <= 1000000; i = step(i)) sum += reply(i);
+  return sum;
+}
+int main(int argc, char **argv) { return !scan(argc); }
+"#;
+
+#[test]
+fn a_function_that_the_budget_turns_off_at_its_entry_calls_nothing() {
+    let dir = Dir::new();
+    dir.compile("gcc -O1", "app.c", HOT_LOOP);
+    for padding in 0..6 {
+        let arguments = " x".repeat(padding);
+        dir.sh(&format!("fdr record --budget 2% --keep rare -- ./app{arguments}")).ok();
+        assert_eq!(dir.report("run.fdr").functions("tiny").next().unwrap()["exact"], false);
+        let folded = dir.fdr(&["convert", "run.fdr", "--to", "folded"]).ok();
+        let stacks = Vec::from_iter(folded.stdout.lines().filter(|line| line.contains("rare")));
+        let is_true = |stack: &&str| !stack.contains("step") && !stack.contains("tiny");
+        assert!(!stacks.is_empty() && stacks.iter().all(is_true), "{folded}");
+    }
+}

@@ -139,16 +139,16 @@ fn examine(path: &Path) -> Option<(Program, bool)> {
     Some((program, metadata.mode() & (libc::S_ISUID | libc::S_ISGID) != 0))
 }
 
-/// Says in the log that a program is not recorded.
+/// Says in the log that a program or a library is not recorded.
 pub fn report(path: &Path, what: &str) {
-    if let Some((name, value)) = INHERITED.get().and_then(|own| own.variable.as_ref()) {
-        let ticket = (*name == VARIABLE).then_some(&**value);
-        writer::notice_in_tree(ticket, format_args!("{} {what}", path.display()));
-    }
+    let variable = INHERITED.get().and_then(|own| own.variable.as_ref());
+    let ticket = variable.filter(|(name, _)| *name == VARIABLE).map(|(_, ticket)| &**ticket);
+    writer::notice_in_tree(ticket, format_args!("{} {what}", path.display()));
 }
 
 /// What an environment lacks for a program to be recorded as this process is.
 struct Lacks<'a> {
+    is_meant_to_record: bool,
     variable: Option<(&'static str, &'static OsStr)>,
     library: Option<&'static OsStr>,
     preload: Option<&'a [u8]>,
@@ -162,13 +162,19 @@ impl<'a> Lacks<'a> {
             let mut pairs = environment.clone().map(split);
             pairs.find(|(own, _)| *own == name.as_bytes()).map(|(_, value)| value)
         };
-        let mut lacks =
-            Lacks { variable: None, library: None, preload: value(PRELOAD), asan: value(ASAN) };
+        let mut lacks = Lacks {
+            is_meant_to_record: false,
+            variable: None,
+            library: None,
+            preload: value(PRELOAD),
+            asan: value(ASAN),
+        };
         let given = RECORDING.map(value);
         // An empty variable is how a parent keeps a child out of the recording.
         let is_kept_out =
             given != [None; 2] && given.iter().flatten().all(|value| value.is_empty());
         if !is_kept_out && let Some((name, value)) = &inherited.variable {
+            lacks.is_meant_to_record = true;
             lacks.variable = (given == [None; 2]).then_some((name, value));
             if !lacks.has_library() {
                 lacks.library = inherited.library.as_deref();
@@ -216,7 +222,9 @@ pub fn additions<'a>(
         }
         true => None,
     };
-    if let Some(obstacle) = obstacle {
+    if let Some(obstacle) = obstacle
+        && lacks.is_meant_to_record
+    {
         report(&path, obstacle);
         (lacks.variable, lacks.library) = (None, None);
     }

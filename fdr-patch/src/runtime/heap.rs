@@ -8,7 +8,7 @@ use std::alloc::{GlobalAlloc, Layout};
 use std::cell::UnsafeCell;
 use std::ptr::null_mut;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicPtr};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize};
 use std::time::Duration;
 
 use dlmalloc::Dlmalloc;
@@ -19,13 +19,37 @@ use super::code::{self, PAGE};
 /// Before each block. Its last byte is the number of the block's arena, and its first word a link.
 const HEADER: usize = 16;
 
+/// What is kept back for writing the log, at the exit of a program that can get no more memory.
+const SPARE_LEN: usize = 4 << 20;
+/// The address of those pages, zero before they are mapped, or [`SPENT`]. It orders nothing: they are zeros.
+static SPARE: AtomicUsize = AtomicUsize::new(0);
+const SPENT: usize = 1;
+
 /// Gives dlmalloc its pages.
 struct Pages;
+
+impl Pages {
+    fn spare(size: usize) -> Option<(usize, usize)> {
+        let take = |start| (start > SPENT && size <= SPARE_LEN).then_some(SPENT);
+        SPARE.fetch_update(Relaxed, Relaxed, take).ok().map(|start| (start, SPARE_LEN))
+    }
+}
+
+/// Sets the spare pages aside, in a process that may be going to record. The caller holds the host's lock.
+pub fn keep_spare() {
+    if SPARE.load(Relaxed) <= SPENT
+        && let Ok(pages) = Mapping::private(SPARE_LEN)
+    {
+        SPARE.store(pages.leak(), Relaxed);
+    }
+}
 
 // SAFETY: each run of pages is new, zeroed, and the arena's until it frees it.
 unsafe impl dlmalloc::Allocator for Pages {
     fn alloc(&self, size: usize) -> (*mut u8, usize, u32) {
-        Mapping::private(size).map_or((null_mut(), 0, 0), |pages| (pages.leak() as _, size, 0))
+        let pages = Mapping::private(size).ok().map(|pages| (pages.leak(), size));
+        let (start, len) = pages.or_else(|| Pages::spare(size)).unwrap_or_default();
+        (start as *mut u8, len, 0)
     }
 
     fn remap(&self, _: *mut u8, _: usize, _: usize, _: bool) -> *mut u8 {

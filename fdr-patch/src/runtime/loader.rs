@@ -5,6 +5,7 @@
 //! and a library needs nothing of ours linked in.
 
 use std::ffi::{c_int, c_void};
+use std::io;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, Once, PoisonError};
 
@@ -16,7 +17,7 @@ use object::Object;
 use super::hooks::{self, Hooked};
 use super::next::Next;
 use super::sleds::Sleds;
-use super::xray;
+use super::{environment, xray};
 use crate::elf::{self, Elf};
 
 /// A loaded object with its file.
@@ -28,16 +29,17 @@ pub struct Image {
 }
 
 impl Image {
-    fn open(loaded: &Loaded, is_first_scan: bool) -> Option<Image> {
-        let file = std::fs::File::open(loaded.openable()).ok()?;
+    fn open(loaded: &Loaded, is_first_scan: bool) -> io::Result<Image> {
+        let file = std::fs::File::open(loaded.openable())?;
         // SAFETY: a file that is loaded cannot change without wrecking the program as well.
-        let file = unsafe { Mmap::map(&file) }.ok()?;
-        let elf = elf::parse(&file).ok()?;
-        // A new version may have been renamed over the one that is loaded.
-        let is_same = elf.build_id().ok()?.unwrap_or_default() == loaded.build_id;
+        let file = unsafe { Mmap::map(&file) }?;
+        let elf = elf::parse(&file).map_err(io::Error::other)?;
+        if elf.build_id().ok().flatten().unwrap_or_default() != loaded.build_id {
+            return Err(io::Error::other("another version has taken its place"));
+        }
         let announces = |symbol| object::ObjectSymbol::name_bytes(&symbol) == Ok(b"__gmon_start__");
         let is_late = !is_first_scan && !elf.dynamic_symbols().any(announces);
-        is_same.then(|| Image { loaded: loaded.clone(), is_late, file })
+        Ok(Image { loaded: loaded.clone(), is_late, file })
     }
 
     pub fn elf(&self) -> Option<Elf<'_>> {
@@ -74,6 +76,7 @@ fn scan(sources: &mut Sources) {
     if changes == before && !loader.known.is_empty() {
         return;
     }
+    super::heap::keep_spare();
     let all = loaded::all();
     let may_be_reloaded = changes[0] != before[0] && changes[1] != before[1];
     loader.known.retain(|known| {
@@ -91,8 +94,17 @@ fn scan(sources: &mut Sources) {
     for loaded in all {
         if !loader.known.iter().any(|known| is_same(&known.loaded, &loaded)) {
             loader.next_key += 2;
-            let first_sled = Image::open(&loaded, is_first_scan)
-                .and_then(|image| add(Arc::new(image), loader.next_key, sources));
+            let first_sled = match Image::open(&loaded, is_first_scan) {
+                Ok(image) => add(Arc::new(image), loader.next_key, sources),
+                Err(_) if loaded.is_vdso() => None,
+                Err(error) => {
+                    let why = format!(
+                        "cannot be read, so it is not recorded, if it is instrumented: {error}"
+                    );
+                    environment::report(&loaded.openable(), &why);
+                    None
+                }
+            };
             loader.known.push(Known { loaded, key: loader.next_key, first_sled });
         }
     }
@@ -108,7 +120,7 @@ fn add(image: Arc<Image>, key: u64, sources: &mut Sources) -> Option<usize> {
         sources.add(key + 1, Box::new(hooked));
     }
     let sleds = Sleds::new(&image, &elf).inspect_err(|why| {
-        sys::warn(format_args!("{} is not recorded: {why}", image.loaded.file(0).path.display()));
+        environment::report(&image.loaded.file(0).path, &format!("is not recorded: {why}"));
     });
     let sleds = sleds.ok()??;
     let first = sleds.first_entry();
@@ -157,7 +169,7 @@ pub extern "C" fn start() {
     static HAS_ENVIRONMENT: AtomicBool = AtomicBool::new(false);
     if !HAS_ENVIRONMENT.swap(true, Relaxed) {
         // SAFETY: additions mean that we were preloaded, and then this is before any constructor.
-        unsafe { super::environment::take_over(is_host) };
+        unsafe { environment::take_over(is_host) };
     }
     writer::rescan();
 }

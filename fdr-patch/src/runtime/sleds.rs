@@ -265,7 +265,8 @@ impl Sleds {
             functions.filter(move |&(function, word)| function.given != Some((word, mode, events)));
         let sites = changed.flat_map(|(function, word)| {
             let sites = self.sites.get(function.sites.clone()).unwrap_or_default();
-            sites.iter().map(move |site| (site, word))
+            // Backwards, so that a function's exits are on before its entry is.
+            sites.iter().rev().map(move |site| (site, word))
         });
         sites.filter_map(move |(site, word)| {
             let wanted = match site.kind {

@@ -29,6 +29,8 @@ pub struct Part {
     /// A thread's number.
     pub thread: Option<u32>,
     pub trigger: Option<Trigger>,
+    /// The recording may be from another boot or machine, so the clock means nothing to it.
+    pub has_other_clock: bool,
 }
 
 /// Where a series of dumps stands, each of which holds only what is new.
@@ -83,6 +85,9 @@ impl Log {
             header.window_end.set(until.0);
         }
         header.totals = subtract(totals, totals_before);
+        if !part.has_other_clock {
+            header.set_last_pair(self.clock.pair());
+        }
         header.close();
 
         let mut out = BufWriter::with_capacity(256 << 10, out);
@@ -224,6 +229,7 @@ impl Log {
         let end = End { totals: header.totals, buffers: stream.buffers.load(SeqCst).into() };
         rest.extend(block::sealed(BlockKind::END, &[end.as_bytes()]));
         header.len.set(header_len);
+        header.set_last_pair(self.clock.pair());
         header.close();
 
         let file = self.backing.open()?;

@@ -220,12 +220,16 @@ impl Log {
     pub fn add_switch(&self, on: bool, cause: u8, mut ids: impl Iterator<Item = u32> + Clone) {
         let bytes = 4 * ids.clone().count();
         let len = size_of::<Switch>() + bytes;
-        // Only a budget.
-        if bytes == 0
-            || self.control().tables.switch_bytes.fetch_add(len as u64 + 16, Relaxed)
-                > self.geometry.tables_len as u64 / 32
-        {
+        if bytes == 0 {
             return;
+        }
+        // Only a budget.
+        let used = self.control().tables.switch_bytes.fetch_add(len as u64 + 16, Relaxed);
+        if used > self.geometry.tables_len as u64 / 32 {
+            return self.notice(
+                "the log has no more room to say when functions are turned on or off, so a later call \
+                 of such a function may be shown as open or unwound",
+            );
         }
         let Ok(block) = self.claim_block(BlockKind::SWITCH, len) else { return };
         let ticks = if self.mode == fdr_core::header::Mode::Count { 0 } else { self.clock.now().0 };

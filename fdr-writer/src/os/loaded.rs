@@ -47,6 +47,13 @@ impl Loaded {
         }
     }
 
+    /// Whether it is the kernel's own library, which has no file.
+    pub fn is_vdso(&self) -> bool {
+        // SAFETY: takes only a number.
+        let start = unsafe { libc::getauxval(libc::AT_SYSINFO_EHDR) } as usize;
+        self.segment(start..start + 1).is_some()
+    }
+
     fn mapped_path(&self) -> Option<PathBuf> {
         let prefix = format!("{:08x}-", self.segments.first()?.addresses.start & !0xfff);
         let maps = std::fs::read("/proc/self/maps").ok()?;

@@ -31,6 +31,7 @@ use crate::sink::{self, Opened, Opener, Sink, ticket};
 use crate::{Error, ErrorKind, arch};
 
 /// What is kept back for writing the log, at the exit of a program that has used up its memory.
+/// libfdr has an allocator of its own, which sees to that.
 const RESERVE: usize = 4 << 20;
 
 /// Shared so that a dump can go on without the host's lock.
@@ -306,7 +307,7 @@ impl Host {
             is_per_process,
             creator,
             service,
-            reserve: (opener != Opener::Supervisor)
+            reserve: (opener != Opener::Supervisor && !self.has_loader())
                 .then(|| Mapping::private(RESERVE).ok())
                 .flatten(),
         });

@@ -178,7 +178,7 @@ fn part(session: &Session, selection: Selection) -> Part {
         until: session.is_finalized().then_some(Ticks(u64::MAX)),
         // No thread has the number zero.
         thread: selection.this_thread.then(|| arch::thread().number_in(session).unwrap_or(0)),
-        trigger: None,
+        ..Part::default()
     }
 }
 

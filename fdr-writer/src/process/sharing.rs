@@ -33,7 +33,8 @@ impl Thread {
 
     #[cold]
     fn is_owner_calling(&self) -> bool {
-        if sys::tid() != self.sharing.owner.get() {
+        let caller = sys::tid();
+        if caller == 0 || caller != self.sharing.owner.get() {
             return false;
         }
         let countdown = self.sharing.countdown.get();

@@ -260,9 +260,10 @@ impl Thread {
         session.uncover_slot();
         let process = session.process();
         // A child of `vfork` runs on its parent's state. Its own id would make the place look free
-        // once it is gone; the main thread's is good for as long as the process is.
-        let tid = if sys::pid() == process.pid() { sys::tid() } else { process.pid() };
-        self.tid.set(tid.max(1));
+        // once it is gone, and so would none, where a sandbox refuses to tell. The main thread's is
+        // good for as long as the process is.
+        let tid = Some(sys::tid()).filter(|&tid| tid != 0 && sys::pid() == process.pid());
+        self.tid.set(tid.unwrap_or(process.pid().max(1)));
         let place = session.places.take(process.pid(), self.tid.get());
         self.note_attempt(session, place.is_some());
         let place = place?;
