@@ -54,7 +54,7 @@ pub extern "C" fn slow(what: u32, site: u32, stack: u64, argument: u64) {
 }
 
 /// A visit to the running session, unless the event is fdr's own. Closes the buffer of one that has ended.
-#[inline]
+#[inline(always)]
 fn running(thread: &Thread, stack: u64) -> Option<(&'static Session, Visit)> {
     if thread.is_inside() {
         return None;
@@ -87,7 +87,7 @@ fn may_join(thread: &Thread, session: &Session, stack: u64) -> bool {
 }
 
 /// The thread's lane, if it has one with a count for `function`. Gets one if need be.
-#[inline]
+#[inline(always)]
 fn lane(
     thread: &Thread,
     session: &'static Session,
@@ -95,15 +95,19 @@ fn lane(
     stack: u64,
 ) -> Option<&'static [AtomicU64]> {
     let ids = || {
-        thread
-            .place_in(session)
-            .map(|place| place.gate.id_limit.load(Relaxed))
-            .filter(|&ids| function.0 < ids)
+        let ids = thread.place_in(session)?.gate.id_limit.load(Relaxed);
+        (function.0 < ids).then_some(ids)
     };
-    if ids().is_none() && may_join(thread, session, stack) {
-        thread.quietly(|| thread.join(session, function));
-    }
-    let ids = ids()?;
+    let ids = match ids() {
+        Some(ids) => ids,
+        None => {
+            std::hint::cold_path();
+            if may_join(thread, session, stack) {
+                thread.quietly(|| thread.join(session, function));
+            }
+            ids()?
+        }
+    };
     // SAFETY: `Thread::join` sets the lane before the limit, which is the lane's length. A signal
     // handler can only have swapped it for a longer one.
     Some(unsafe { std::slice::from_raw_parts(thread.counters.get(), ids as usize) })
@@ -283,6 +287,7 @@ fn append(
 }
 
 /// A visit to the running session with the thread joined to it, unless it keeps only counts.
+#[inline(always)]
 fn timed(thread: &Thread, stack: u64) -> Option<(&'static Session, Visit)> {
     let (session, visit) = running(thread, stack)?;
     if session.log.mode == Mode::Count {

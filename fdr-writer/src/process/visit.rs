@@ -77,7 +77,7 @@ pub struct Visit {
 }
 
 impl Visit {
-    #[inline]
+    #[inline(always)]
     pub fn begin(thread: &Thread) -> Visit {
         let place = thread.own_place();
         if let Some(place) = place {

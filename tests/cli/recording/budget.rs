@@ -4,38 +4,33 @@ use super::*;
 
 #[test]
 fn hot_tiny_functions_go_and_the_rest_stay() {
+    // `request` has too few events to count as hot in any sample, however fast the machine is.
     let dir = app(r#"
-        STEP(kept)
-        KEEP void request(long (*step)(long)) { repeat(step, 100000); kept(0); PIN; }
+        KEEP void request(long (*step)(long)) { repeat(step, 1000000); PIN; }
         int main(void) {
-          for (int i = 0; i < 30; i++) request(work);
-          for (int i = 0; i < 30; i++) request(other);
-          repeat(kept, 100000);
+          for (int i = 0; i < 3; i++) request(work);
+          for (int i = 0; i < 3; i++) request(other);
         }"#);
-    dir.fdr(&["record", "--budget", "2%", "--keep", "kept", "--", "./app"]).ok();
+    dir.fdr(&["record", "--budget", "2%", "--", "./app"]).ok();
     let report = dir.report("run.fdr");
     for hot in ["work", "other"] {
-        assert!(
-            report.of(hot, "exact") == false && (1..300_000).contains(&report.calls(hot)),
-            "{}",
-            report.0
-        );
-        assert_eq!(
-            (report.number(hot, "open_calls"), report.number(hot, "unwound_calls")),
-            (0, 0),
-            "{}",
-            report.0
-        );
+        assert_eq!(report.of(hot, "exact"), false);
+        assert!((1..3_000_000).contains(&report.calls(hot)), "{}", report.0);
+        assert_eq!(report.whole_calls(hot), report.number(hot, "recorded_calls"));
     }
-    for (name, calls) in [("request", 60), ("kept", 100_060)] {
-        assert_eq!(
-            (report.number(name, "recorded_calls"), report.of(name, "exact")),
-            (calls, true.into())
-        );
-    }
+    assert_eq!((report.exact_calls("request"), report.whole_calls("request")), (6, 6));
     let coverage = dir.fdr(&["coverage", "run.fdr", "--format", "json"]).ok().json();
     assert_eq!(coverage["covered"], coverage["total"]);
     assert!(dir.fdr(&["info", "run.fdr"]).ok().stdout.contains("budget"));
+}
+
+#[test]
+fn a_kept_function_stays_however_hot_it_is() {
+    let dir = app("int main(void) { repeat(work, 1000000); repeat(other, 1000000); }");
+    dir.fdr(&["record", "--budget", "2%", "--keep", "work", "--", "./app"]).ok();
+    let report = dir.report("run.fdr");
+    assert_eq!((report.exact_calls("work"), report.whole_calls("work")), (1_000_000, 1_000_000));
+    assert_eq!(report.of("other", "exact"), false);
 }
 
 #[test]
