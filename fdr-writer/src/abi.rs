@@ -243,7 +243,7 @@ pub struct Runtime {
 ///
 /// The sites of [`Request::AddSites`] must live until they are removed.
 pub(crate) fn ask(mut request: Request<'_>) -> Result<(u64, Vec<u8>), Error> {
-    let Some(runtime) = crate::runtime::get() else {
+    let Some(runtime) = crate::client::host::get() else {
         return Err(Error::new(ErrorKind::Unsupported, "fdr records only on x86-64 Linux"));
     };
     let mut reply = Vec::new();

@@ -8,49 +8,44 @@
 //! functions that can fail give [`ErrorKind::Unsupported`].
 
 mod abi;
+mod api;
+mod client;
 mod config;
-mod control;
 mod error;
-mod marked;
-mod options;
-mod recorder;
-mod runtime;
-mod snapshot;
+mod instrument;
 
 #[cfg(recorder)]
-#[path = "arch/x86_64.rs"]
+#[path = "arch/x86_64/mod.rs"]
 mod arch;
+#[cfg(recorder)]
+mod host;
 #[cfg(recorder)]
 mod log;
 #[cfg(recorder)]
-mod os;
+mod output;
 #[cfg(recorder)]
 mod outside;
 #[cfg(recorder)]
-mod process;
+mod session;
 #[cfg(recorder)]
-mod service;
-#[cfg(recorder)]
-mod sink;
-#[cfg(recorder)]
-mod site;
+mod sys;
 
-pub use control::{
+pub use api::control::{
     clear, disable, dump, enable, event, is_continuous, is_recording, path, reset, set_output,
     set_thread_name, typed_event,
 };
+pub use api::options::Options;
+pub use api::recorder::{Finalized, Recorder};
+pub use api::snapshot::{Snapshot, Timestamp};
 pub use error::{Error, ErrorKind};
 pub use fdr_core::header::Mode;
-#[doc = include_str!("marked/instrument.md")]
+#[doc = include_str!("instrument/instrument.md")]
 #[doc(inline)]
-pub use marked::instrument;
-pub use options::Options;
-pub use recorder::{Finalized, Recorder};
-pub use snapshot::{Snapshot, Timestamp};
+pub use instrument::instrument;
 
 #[cfg(all(recorder, feature = "instrument"))]
 #[doc(hidden)]
-pub use marked::expansion as __private;
+pub use instrument::expansion as __private;
 
 /// For `fdr-patch` and the `fdr` command, which depend on this exact version. No part of the API.
 #[cfg(recorder)]
@@ -60,20 +55,20 @@ pub mod __internal {
     pub use crate::arch::{
         Trampolines, call_hook, call_preserving, entry_hook, exit_hook, general, use_static_tls,
     };
-    pub use crate::log::functions::{FunctionInfo, ObjectFile};
-    pub use crate::os::{identity::trusted_variable, loaded, mapping::Mapping, sys};
-    pub use crate::outside::{LiveLog, Supervisor, wait_until_complete};
-    pub use crate::process::call::{divert, slow};
-    pub use crate::process::host::{
+    pub use crate::client::host::{get as runtime, is_host};
+    pub use crate::host::lock::{
         give_up, notice_in_tree, rescan, set_loader, start_from_environment, unloading,
         with_sources,
     };
-    pub use crate::process::sharing::share_tls;
-    pub use crate::process::sources::{Source, Sources};
-    pub use crate::process::{RUNTIME, word};
-    pub use crate::runtime::{get as runtime, is_host};
-    pub use crate::sink::collector::Collector;
-    pub use crate::sink::ticket::{VARIABLE, pass_on};
+    pub use crate::log::functions::{FunctionInfo, ObjectFile};
+    pub use crate::output::collector::Collector;
+    pub use crate::output::inherit::{VARIABLE, pass_on};
+    pub use crate::outside::{LiveLog, Supervisor, wait_until_complete};
+    pub use crate::session::record::{divert, slow};
+    pub use crate::session::sharing::share_tls;
+    pub use crate::session::sources::{Source, Sources};
+    pub use crate::session::{RUNTIME, word};
+    pub use crate::sys::{identity::trusted_variable, loaded, mapping::Mapping, sys};
 
     /// Turns the function at an address on or off.
     pub fn switch_at(address: usize, on: bool) -> Result<(), crate::Error> {

@@ -12,13 +12,13 @@ use fdr_core::{Nanos, Ticks};
 use crate::config::Config;
 use crate::error::Context;
 use crate::log::Log;
-use crate::log::dump::Part;
+use crate::log::copy::Part;
 use crate::log::functions::{Command, Demangle};
-use crate::os::identity::Owner;
-use crate::os::truncation;
-use crate::service::{Running, Service};
-use crate::sink::pattern::{Naming, Pattern};
-use crate::sink::{self, Sink, file, ticket};
+use crate::output::pattern::{Naming, Pattern};
+use crate::output::service::{Running, Service};
+use crate::output::{self as sink, Sink, file, ticket};
+use crate::sys::identity::Owner;
+use crate::sys::truncation;
 use crate::{Error, ErrorKind};
 
 /// Makes a log for a process tree, serves it, and closes it when the tree is gone.
@@ -129,7 +129,7 @@ impl LiveLog {
     /// Opens the live log of a recording to `path`. That takes the right to write the file.
     pub fn open(path: &Path) -> Result<LiveLog, Error> {
         truncation::survive();
-        let attach = |file: crate::os::sys::Descriptor| Log::attach(file.as_raw_fd());
+        let attach = |file: crate::sys::sys::Descriptor| Log::attach(file.as_raw_fd());
         ticket::open(&current_file(path))
             .and_then(attach)
             .map(LiveLog)
@@ -161,7 +161,7 @@ impl LiveLog {
 
     /// Whether any process may still write to the log.
     pub fn is_running(&self) -> bool {
-        let is_free = |file: crate::os::sys::Descriptor| {
+        let is_free = |file: crate::sys::sys::Descriptor| {
             file.flock(libc::LOCK_EX | libc::LOCK_NB).and_then(|()| file.flock(libc::LOCK_UN))
         };
         self.0.backing.open().and_then(is_free).is_err()

@@ -11,7 +11,7 @@ use std::path::Path;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicI32, Ordering::Relaxed};
 
-use crate::os::sys::{Descriptor, FileId};
+use crate::sys::sys::{Descriptor, FileId};
 
 /// A file that was open at a descriptor, and may have a path.
 #[derive(Debug)]
@@ -48,7 +48,7 @@ impl Backing {
     /// For a file without a name: lets other processes find it through this one, while it lives.
     pub fn use_proc_path(&self) {
         self.set_path(
-            format!("/proc/{}/fd/{}", crate::os::sys::pid(), self.descriptor.load(Relaxed))
+            format!("/proc/{}/fd/{}", crate::sys::sys::pid(), self.descriptor.load(Relaxed))
                 .as_ref(),
         );
     }

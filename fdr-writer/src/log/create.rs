@@ -15,10 +15,10 @@ use super::backing::Backing;
 use super::seats::{MAX_SEATS, Seat};
 use super::{CONTROL_VERSION, Control, Log};
 use crate::config::{Config, SIZES};
-use crate::os::clock::Clock;
-use crate::os::mapping::{self, Mapping, PAGE};
-use crate::os::sys::Descriptor;
-use crate::os::{identity, sys};
+use crate::sys::clock::Clock;
+use crate::sys::mapping::{self, Mapping, PAGE};
+use crate::sys::sys::Descriptor;
+use crate::sys::{identity, sys};
 
 const CONTROL_END: usize = 11 * PAGE;
 /// The addresses kept for tables. The file takes only what is used.

@@ -16,7 +16,7 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::Log;
 use super::tables::{Block, RULE, span_after};
-use crate::os::mapping;
+use crate::sys::mapping;
 
 const FUNCTION_WORDS: usize = size_of::<Function>() / 8;
 

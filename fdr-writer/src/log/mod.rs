@@ -9,15 +9,15 @@
 //! checked before use. Methods that the recording path calls say that they are signal-safe.
 
 pub mod backing;
+pub mod copy;
 pub mod counters;
 mod create;
-pub mod dump;
 pub mod functions;
+pub mod mailbox;
 pub mod ring;
 pub mod seats;
 mod stream;
 pub mod tables;
-pub mod triggers;
 
 use std::io;
 use std::mem::offset_of;
@@ -29,9 +29,9 @@ use fdr_core::queue::Cursors;
 
 use self::backing::Backing;
 use self::create::Geometry;
-use crate::os::clock::Clock;
-use crate::os::mapping::{self, Mapping, Shared};
-use crate::os::truncation;
+use crate::sys::clock::Clock;
+use crate::sys::mapping::{self, Mapping, Shared};
+use crate::sys::truncation;
 
 /// The layout of all that readers ignore. Processes that disagree on it do not share a log.
 const CONTROL_VERSION: u32 = 1;
@@ -64,7 +64,7 @@ pub struct Control {
     released: Cursors,
     /// In `ring` mode, slots with room left. In `stream` mode, slots to be saved.
     pending: Cursors,
-    triggers: triggers::Mailbox,
+    triggers: mailbox::Mailbox,
     // A process of an earlier release with the same `CONTROL_VERSION` knows nothing from here on.
     /// Where the first Baseline block is.
     baseline: AtomicU64,

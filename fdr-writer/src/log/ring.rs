@@ -18,7 +18,7 @@ use zerocopy::IntoBytes;
 
 use super::Log;
 use super::seats::Seat;
-use crate::os::mapping::{self, Shared};
+use crate::sys::mapping::{self, Shared};
 
 const HEADER_LEN: usize = size_of::<BufferHeader>();
 /// A slot with less room than this is full.

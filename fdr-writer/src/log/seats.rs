@@ -8,8 +8,8 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use super::Log;
-use crate::os::identity::{Owner, Status};
-use crate::os::mapping::Shared;
+use crate::sys::identity::{Owner, Status};
+use crate::sys::mapping::Shared;
 
 /// The most threads of one recording that can record at once.
 pub const MAX_SEATS: usize = 8192;
@@ -34,7 +34,7 @@ pub struct Seat {
     pub lane: AtomicU64,
     /// When it was taken, by `CLOCK_BOOTTIME`: a process that started later has reused the id.
     since: AtomicU64,
-    /// The owner's [`image`](crate::os::identity::image).
+    /// The owner's [`image`](crate::sys::identity::image).
     image: AtomicU32,
     /// The slot that it holds, plus 1.
     pub(super) slot: AtomicU32,
@@ -97,7 +97,7 @@ impl Log {
         let index = free().or_else(after_checks).or_else(unused)?;
         let seat = self.seats().get(index)?;
         seat.image.store(image, Relaxed);
-        seat.since.store(crate::os::sys::read_clock(libc::CLOCK_BOOTTIME), Relaxed);
+        seat.since.store(crate::sys::sys::read_clock(libc::CLOCK_BOOTTIME), Relaxed);
         cursors.taken.fetch_add(1, Relaxed);
         Some(index)
     }
@@ -143,7 +143,7 @@ impl Log {
     /// Takes a seat for the process itself, by which others know that it may still write. The seat is
     /// never left, only taken over.
     pub fn register_process(&self, me: Owner) {
-        let image = crate::os::identity::image();
+        let image = crate::sys::identity::image();
         self.evict_earlier_image(me, image);
         self.take_seat(me, image);
     }

@@ -17,7 +17,7 @@ use zerocopy::{FromZeros, IntoBytes};
 use super::Log;
 use super::ring::SAVED;
 use super::seats::Seat;
-use crate::os::{mapping, sys};
+use crate::sys::{mapping, sys};
 
 /// The most slots in one write.
 const BATCH: usize = 16;

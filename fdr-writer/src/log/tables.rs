@@ -15,7 +15,7 @@ use fdr_core::table::{Notice, Program, Span, Switch};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::Log;
-use crate::os::{mapping, sys};
+use crate::sys::{mapping, sys};
 
 /// The options' text, as a [`Notice`] holds its own.
 const CONFIG: BlockKind = BlockKind::FIRST_PRIVATE;

@@ -1,0 +1,128 @@
+//! A plain call, or a scope.
+//!
+//! While a site is off, its entry and its exit are each a load and a branch. The exit loads the word
+//! anew, because the recording may have changed during the call. An entry is always recorded with
+//! the stack pointer of the marked function, so that its callees lie below it.
+//!
+//! The branches are marked cold so that a site that is off takes none. A recorded call hides the
+//! jumps behind its reads of the clock; the `append` benchmark measures both.
+
+use std::cell::Cell;
+use std::hint::cold_path;
+use std::marker::PhantomData;
+use std::sync::atomic::Ordering::{Acquire, Relaxed};
+use std::thread::panicking;
+
+use fdr_core::record::{CallKind, MetaKind, Word};
+use zerocopy::IntoBytes;
+
+use super::arguments::Arguments;
+use crate::abi::{Bytes, Call, Site};
+use crate::arch::{call_hook, stack_pointer};
+use crate::client::constructor::HOOKS;
+
+/// Records an exit when it is dropped.
+pub struct Frame {
+    site: &'static Site,
+    /// The exit belongs to the thread that has the entry.
+    on_one_thread: PhantomData<*const ()>,
+}
+
+/// The site's word, which is zero while it is off.
+#[inline(always)]
+pub(super) fn word(site: &Site) -> u32 {
+    // Pairs with the host's store in `Sites::apply`, and so shows the hooks that it stored before.
+    site.word.load(Acquire)
+}
+
+/// Records an entry or an exit by way of the host's Rust code. Gives its ticks, or zero.
+#[inline]
+pub(super) fn record(word: u32, what: u32, stack: u64, extra: Bytes<'_>) -> u64 {
+    crate::client::host::get()
+        .map_or(0, |runtime| (runtime.call)(&Call { word, what, stack, extra }))
+}
+
+/// The record that marks an exit as taken by a panic.
+pub(super) const UNWOUND: &Word = &Word::meta(MetaKind::UNWOUND, 0, 0);
+
+thread_local! {
+    /// The open frames that were entered during a panic, from a destructor. They return normally,
+    /// though the thread is panicking. Counting them here keeps a flag out of every frame.
+    static BEGUN_IN_PANIC: Cell<u32> = const { Cell::new(0) };
+}
+
+// These are `extern "C"` because that cannot unwind, and so needs no landing pad.
+
+#[cold]
+#[inline(never)]
+extern "C" fn enter_in_panic(site: &Site) {
+    // A frame whose exit will not look must not be counted. The word orders nothing here.
+    let will_leave = site.exit_word.load(Relaxed) != 0;
+    BEGUN_IN_PANIC.set(BEGUN_IN_PANIC.get().saturating_add(will_leave.into()));
+}
+
+#[cold]
+#[inline(never)]
+extern "C" fn leave_in_panic(site: &Site, stack: u64) {
+    let begun_in_panic = BEGUN_IN_PANIC.replace(BEGUN_IN_PANIC.get().saturating_sub(1));
+    let extra = if begun_in_panic == 0 { UNWOUND.as_bytes() } else { &[] };
+    record(word(site), CallKind::Exit as u32, stack, Bytes::new(extra));
+}
+
+#[inline(never)]
+extern "C" fn enter_with<const N: usize>(
+    site: &Site,
+    word: u32,
+    stack: u64,
+    arguments: &Arguments<N>,
+) {
+    record(word, CallKind::Entry as u32, stack, arguments.after(None).bytes());
+    if panicking() {
+        enter_in_panic(site);
+    }
+}
+
+impl Frame {
+    /// Records an entry.
+    #[inline(always)]
+    pub fn enter(site: &'static Site) -> Frame {
+        if let word @ 1.. = word(site) {
+            cold_path();
+            // SAFETY: the host stored the hook before the word, whose load orders this one.
+            unsafe { call_hook(HOOKS.entry.load(Relaxed), word) };
+            if panicking() {
+                enter_in_panic(site);
+            }
+        }
+        Frame { site, on_one_thread: PhantomData }
+    }
+
+    /// Records an entry with arguments.
+    #[inline(always)]
+    pub fn enter_with<const N: usize>(site: &'static Site, arguments: Arguments<N>) -> Frame {
+        if let word @ 1.. = word(site) {
+            cold_path();
+            enter_with(site, word, stack_pointer(), &arguments);
+        }
+        Frame { site, on_one_thread: PhantomData }
+    }
+}
+
+impl Drop for Frame {
+    #[inline(always)]
+    fn drop(&mut self) {
+        // Pairs with the same store as the load in `word`.
+        let exit_word = || self.site.exit_word.load(Acquire);
+        if exit_word() == 0 {
+            return;
+        }
+        cold_path();
+        if panicking() {
+            leave_in_panic(self.site, stack_pointer());
+        } else if let word @ 1.. = exit_word() {
+            // Keeping the first load across `panicking` would cost every call a saved register.
+            // SAFETY: as in `enter`.
+            unsafe { call_hook(HOOKS.exit.load(Relaxed), word) };
+        }
+    }
+}
