@@ -170,7 +170,7 @@ fn cargo(dir: &Path, subcommand: &str) -> Result<Command> {
 /// Assembles the stubs that `fdr cc` offers to every link. In an archive, they go only into the
 /// programs that call them.
 fn build_event_stubs(out: &Path) -> Result<()> {
-    const STUBS: &str = "src/cc/event_stubs.s";
+    const STUBS: &str = "src/toolchain/arch/x86_64/event_stubs.s";
     println!("cargo::rerun-if-changed={STUBS}");
     let stubs = fs::read_to_string(STUBS)?;
     let source = format!("#![no_std] core::arch::global_asm!({stubs:?}, options(att_syntax));");

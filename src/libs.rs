@@ -1,5 +1,5 @@
 //! libfdr, its header and its pkg-config file: embedded in the command by `build.rs`, and written
-//! out when first needed. Also the `fdr libs` subcommand.
+//! out when first needed.
 //!
 //! The cache directory is named after the contents, so a file there never changes, and each file
 //! appears by a rename, so nobody sees half of one. Programs load code from it: it is used only if
@@ -11,7 +11,6 @@ use std::io::Write;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
-use std::process::ExitCode;
 use std::{env, io};
 
 use anyhow::{Context, Result, bail, ensure};
@@ -58,7 +57,8 @@ impl Libs {
         Ok(libs)
     }
 
-    fn install(prefix: &Path) -> Result<Libs> {
+    /// Copies the files into `prefix`.
+    pub fn install(prefix: &Path) -> Result<Libs> {
         ensure_supported()?;
         let libs = Libs { prefix: std::path::absolute(prefix)? };
         libs.write(|_, _| false)?;
@@ -100,7 +100,8 @@ impl Libs {
         self.prefix.join("lib")
     }
 
-    fn pkg_config_dir(&self) -> PathBuf {
+    /// The directory of fdr.pc.
+    pub fn pkg_config_dir(&self) -> PathBuf {
         self.lib_dir().join("pkgconfig")
     }
 
@@ -220,52 +221,4 @@ fn replace(path: &Path, bytes: &[u8]) -> Result<()> {
         Ok(file.into_temp_path().persist(path)?)
     };
     write().with_context(|| format!("cannot write {}", path.display()))
-}
-
-/// Say where libfdr and fdr.h are, or install them
-#[derive(clap::Args)]
-#[command(after_help = "Examples:
-  LD_PRELOAD=$(fdr libs --shared) FDR_OPTIONS=... ./server
-  PKG_CONFIG_PATH=$(fdr libs --pkg-config-dir) pkg-config --cflags --libs fdr
-  fdr libs --install /usr/local")]
-pub struct Args {
-    /// Copy the files to PREFIX/include and PREFIX/lib, and print those paths
-    #[arg(long, value_name = "PREFIX")]
-    install: Option<PathBuf>,
-    /// Print only the path of libfdr.so
-    #[arg(long, group = "one")]
-    shared: bool,
-    /// Print only the path of libfdr.a
-    #[arg(long, group = "one")]
-    archive: bool,
-    /// Print only the directory of fdr.h
-    #[arg(long, group = "one")]
-    include_dir: bool,
-    /// Print only the directory of the libraries
-    #[arg(long, group = "one")]
-    lib_dir: bool,
-    /// Print only the directory of fdr.pc
-    #[arg(long, group = "one")]
-    pkg_config_dir: bool,
-}
-
-/// Runs `fdr libs`.
-pub fn run(args: Args) -> Result<ExitCode> {
-    let libs = args.install.as_deref().map_or_else(Libs::unpack, Libs::install)?;
-    let rows = [
-        (args.shared, "shared", libs.shared()),
-        (args.archive, "archive", libs.archive()),
-        (args.include_dir, "include-dir", libs.include_dir()),
-        (args.lib_dir, "lib-dir", libs.lib_dir()),
-        (args.pkg_config_dir, "pkg-config-dir", libs.pkg_config_dir()),
-    ];
-    let mut out = io::stdout().lock();
-    if let Some((_, _, path)) = rows.iter().find(|(chosen, ..)| *chosen) {
-        out.write_all(&[path.as_os_str().as_bytes(), b"\n"].concat())?;
-    } else {
-        for (_, label, path) in &rows {
-            writeln!(out, "{label:<15} {}", path.display())?;
-        }
-    }
-    Ok(ExitCode::SUCCESS)
 }

@@ -1,115 +1,16 @@
-//! The `fdr` command. Each subcommand has a file that parses its arguments and prints.
+//! The `fdr` command.
 
-mod binary_info;
-mod cargo;
-mod cc;
-#[cfg(recorder)]
-mod collect;
-mod convert;
-mod coverage;
-mod diff;
-mod info;
+mod commands;
 mod libs;
-#[cfg(recorder)]
-mod live;
-mod manual;
-mod merge;
-#[cfg(recorder)]
-mod record;
-mod report;
-mod slowest;
-#[cfg(recorder)]
-mod snapshot;
-#[cfg(recorder)]
-mod switch;
-mod tail;
-mod view;
-#[cfg(recorder)]
-mod wait;
+mod toolchain;
+mod ui;
 
 use std::process::ExitCode;
 
-use clap::{CommandFactory, Parser, Subcommand};
-
-/// A flight data recorder for function calls.
-#[derive(Parser)]
-#[command(
-    name = "fdr",
-    version,
-    after_help = "Example:
-  fdr cc gcc -O2 -g app.c -o app
-  fdr record -- ./app
-  fdr report run.fdr
-  fdr convert run.fdr --to flamegraph -o run.svg"
-)]
-struct Cli {
-    #[command(subcommand)]
-    command: Command,
-}
-
-#[derive(Subcommand)]
-enum Command {
-    Cc(cc::Args),
-    Cargo(cargo::Args),
-    #[cfg(recorder)]
-    Record(Box<record::Args>),
-    Report(report::Args),
-    Tail(tail::Args),
-    Slowest(slowest::Args),
-    Diff(diff::Args),
-    Coverage(coverage::Args),
-    Info(info::Args),
-    Convert(convert::Args),
-    Merge(merge::Args),
-    #[cfg(recorder)]
-    Snapshot(snapshot::Args),
-    /// Turn functions of a running recording on
-    #[cfg(recorder)]
-    Enable(switch::Args),
-    /// Turn functions of a running recording off
-    #[cfg(recorder)]
-    Disable(switch::Args),
-    #[cfg(recorder)]
-    Wait(wait::Args),
-    #[cfg(recorder)]
-    Collect(collect::Args),
-    Libs(libs::Args),
-    Completions(manual::Completions),
-    Man(manual::Man),
-}
-
-fn run(cli: Cli) -> anyhow::Result<ExitCode> {
-    match cli.command {
-        Command::Cc(args) => cc::run(args),
-        Command::Cargo(args) => cargo::run(args),
-        Command::Report(args) => report::run(args),
-        Command::Tail(args) => tail::run(args),
-        Command::Slowest(args) => slowest::run(args),
-        Command::Diff(args) => diff::run(args),
-        Command::Coverage(args) => coverage::run(args),
-        Command::Info(args) => info::run(args),
-        Command::Convert(args) => convert::run(args),
-        Command::Merge(args) => merge::run(args),
-        #[cfg(recorder)]
-        Command::Record(args) => record::run(*args),
-        #[cfg(recorder)]
-        Command::Snapshot(args) => snapshot::run(args),
-        #[cfg(recorder)]
-        Command::Enable(args) => switch::run(args, true),
-        #[cfg(recorder)]
-        Command::Disable(args) => switch::run(args, false),
-        #[cfg(recorder)]
-        Command::Wait(args) => wait::run(args),
-        #[cfg(recorder)]
-        Command::Collect(args) => collect::run(args),
-        Command::Completions(args) => manual::completions(args, Cli::command()),
-        Command::Man(args) => manual::man(args, Cli::command()),
-        Command::Libs(args) => libs::run(args),
-    }
-}
+use clap::Parser;
 
 fn main() -> ExitCode {
-    run(Cli::parse()).unwrap_or_else(|error| {
+    commands::run(commands::Cli::parse()).unwrap_or_else(|error| {
         eprintln!("fdr: {error:#}");
         ExitCode::from(2)
     })

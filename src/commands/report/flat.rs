@@ -7,7 +7,7 @@ use fdr_reader::text::{count, duration, number, share};
 use fdr_reader::{Caveat, Durations, FunctionProfile, Log, Nanos, Profile, Result};
 use serde_json::{Value, json};
 
-use crate::view::{self, Format, table};
+use crate::ui::{self, Format, table};
 
 const COLUMNS: &str = "name,calls,exact,recorded_calls,total_ns,self_ns,min_ns,p50_ns,p90_ns,\
     p99_ns,max_ns,inferred_calls,open_calls,unwound_calls,async,ended_calls,dropped_calls,wall_ns,\
@@ -58,8 +58,7 @@ pub fn print(
         Format::Table => print_table(log, &profile, top, out)?,
         Format::Csv => table::csv(out, COLUMNS, rows)?,
         Format::Json => {
-            let head =
-                view::joined(super::summary(log, &[]), json!({ "total_ns": profile.total.0 }));
+            let head = ui::joined(super::summary(log, &[]), json!({ "total_ns": profile.total.0 }));
             table::json(out, &head, "functions", rows)?;
         }
     }
@@ -97,25 +96,25 @@ fn fields(log: &Log, row: &FunctionProfile) -> Value {
             "polls": tasks.polls,
         })
     });
-    let named = view::joined(view::function_fields(log, row.function), figures);
-    view::joined(named, tasks.unwrap_or_default())
+    let named = ui::joined(ui::function_fields(log, row.function), figures);
+    ui::joined(named, tasks.unwrap_or_default())
 }
 
 fn print_table(log: &Log, profile: &Profile, top: usize, out: &mut dyn Write) -> io::Result<()> {
     if profile.functions.is_empty() {
-        return writeln!(out, "No calls: {}.", view::why_empty(log));
+        return writeln!(out, "No calls: {}.", ui::why_empty(log));
     }
     let shown = &profile.functions[..profile.functions.len().min(top)];
     let calls = |row: &FunctionProfile| {
         let function = log.function(row.function);
-        view::calls(function.calls(), function.is_exact())
+        ui::calls(function.calls(), function.is_exact())
     };
     let partial = shown.iter().any(|row| row.recorded_calls != log.function(row.function).calls());
     let rows = shown.iter().map(|row| {
         let timed = |cell: String| if log.has_times() { cell } else { String::new() };
         let known = |cell| if row.total.0 + row.recorded_calls > 0 { cell } else { "-".into() };
         let single = |pick: fn(Durations) -> Nanos, is_bound| {
-            timed(row.durations.map_or("-".into(), |all| view::time(pick(all), is_bound)))
+            timed(row.durations.map_or("-".into(), |all| ui::time(pick(all), is_bound)))
         };
         [
             calls(row),
@@ -133,7 +132,7 @@ fn print_table(log: &Log, profile: &Profile, top: usize, out: &mut dyn Write) ->
     let headings =
         ["calls", "recorded", "total", "self", "self%", "p50", "p90", "p99", "max", "function"];
     table::aligned(out, headings, rows)?;
-    view::rest(out, profile.functions.len(), top)?;
+    ui::rest(out, profile.functions.len(), top)?;
 
     let tasks = shown.iter().filter_map(|row| {
         let tasks = row.tasks.filter(|_| log.has_times())?;

@@ -8,8 +8,8 @@ use fdr_reader::text::{duration, time};
 use fdr_reader::{Log, Nanos, Tail, Thread};
 use serde_json::{Value, json};
 
-use crate::view::input::{Functions, Logs, Scope};
-use crate::view::{self, Format, outline, table};
+use crate::ui::input::{Functions, Logs, Scope};
+use crate::ui::{self, Format, outline, table};
 
 /// Show each thread's open stack and last calls
 ///
@@ -50,11 +50,11 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let log = args.logs.open(&args.functions, &args.scope)?;
     anyhow::ensure!(log.has_times(), fdr_reader::Error::NoTimes);
     let calls = args.calls.unwrap_or(if args.last.is_some() { outline::MAX_CALLS } else { 20 });
-    let top = view::top(args.top, args.format == Format::Table, path);
+    let top = ui::top(args.top, args.format == Format::Table, path);
     let mut threads: Vec<&Thread> = log.threads().iter().collect();
     threads.sort_by_key(|thread| (thread.has_ended, std::cmp::Reverse(thread.end)));
 
-    view::output::write(path, |out| {
+    ui::output::write(path, |out| {
         let mut failure = Ok(());
         let tails = threads.iter().map_while(|&thread| {
             let tail = log.tail(thread, args.last, calls);
@@ -64,24 +64,24 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         let mut tails = tails.take(top).peekable();
         match args.format {
             Format::Table if tails.peek().is_none() => {
-                writeln!(out, "No calls: {}.", view::why_empty(&log))?
+                writeln!(out, "No calls: {}.", ui::why_empty(&log))?
             }
             Format::Table => {
                 tails.try_for_each(|(thread, tail)| print(&log, thread, &tail, out))?;
-                view::rest(out, threads.len(), top)?;
+                ui::rest(out, threads.len(), top)?;
             }
             Format::Csv => {
                 let rows = tails.flat_map(|(thread, tail)| {
                     let log = &log;
                     let row = move |line| {
-                        view::joined(view::thread_fields(thread), outline::fields(log, &line))
+                        ui::joined(ui::thread_fields(thread), outline::fields(log, &line))
                     };
                     tail.lines.into_iter().map(row)
                 });
                 table::csv(out, &format!("host,pid,tid,thread,{}", outline::COLUMNS), rows)?;
             }
             Format::Json => {
-                let head = view::summary(&log, &[]);
+                let head = ui::summary(&log, &[]);
                 table::json_with(out, &head, "threads", tails, |out, (thread, tail)| {
                     let calls = tail.lines.iter().map(|line| outline::fields(&log, line));
                     table::json_row(out, &fields(thread, &tail), "calls", calls)
@@ -90,7 +90,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         }
         failure
     })?;
-    view::warn(log.caveats());
+    ui::warn(log.caveats());
     Ok(ExitCode::SUCCESS)
 }
 
@@ -101,7 +101,7 @@ fn fields(thread: &Thread, tail: &Tail) -> Value {
         "cut": tail.is_cut,
         "may_lack_callers": tail.may_lack_callers,
     });
-    view::joined(view::thread_fields(thread), figures)
+    ui::joined(ui::thread_fields(thread), figures)
 }
 
 fn print(log: &Log, thread: &Thread, tail: &Tail, out: &mut dyn Write) -> io::Result<()> {

@@ -2,9 +2,7 @@
 //!
 //! Cargo gets an explicit `--target`, which tells the program's crates from build scripts and proc
 //! macros, and a target directory of its own, because it does not notice a change of rustc wrapper.
-//! It calls back into this command for each compilation and each program: see [`step`].
-
-mod step;
+//! It calls back into this command for each compilation and each program: see [`Step`].
 
 use std::ffi::OsString;
 use std::os::unix::process::CommandExt;
@@ -14,8 +12,8 @@ use std::{env, iter};
 
 use anyhow::{Context, Result, bail, ensure};
 
-use self::step::{Environment, Step};
 use crate::libs::Libs;
+use crate::toolchain::cargo::step::{Environment, Step};
 
 /// Build, run or test a Rust program with a sled in every function
 #[derive(clap::Args)]

@@ -5,8 +5,8 @@ use std::process::ExitCode;
 
 use fdr_reader::export;
 
-use crate::view;
-use crate::view::input::{Functions, Logs, Scope};
+use crate::ui;
+use crate::ui::input::{Functions, Logs, Scope};
 
 /// Write a timeline, a flame graph, or the input of another tool
 #[derive(clap::Args)]
@@ -55,15 +55,15 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let path = args.output.as_deref();
     args.logs.protect(path)?;
     if args.to != Target::Folded {
-        view::output::refuse_terminal(path)?;
+        ui::output::refuse_terminal(path)?;
     }
     let log = args.logs.open(&args.functions, &args.scope)?;
     let needs_map = args.to == Target::Xray && export::xray_needs_map(&log);
     let is_file = |path: &&Path| path.metadata().ok().is_none_or(|found| found.is_file());
-    let file = path.filter(|_| !view::output::is_stdout(path)).filter(is_file);
+    let file = path.filter(|_| !ui::output::is_stdout(path)).filter(is_file);
     let map = file.filter(|_| needs_map).map(|file| file.with_added_extension("yaml"));
     args.logs.protect(map.as_deref())?;
-    let more = view::output::write(path, |out| match args.to {
+    let more = ui::output::write(path, |out| match args.to {
         Target::Folded => export::folded(&log, out),
         Target::Flamegraph => export::flamegraph(&log, out),
         Target::Perfetto => export::perfetto(&log, out),
@@ -73,13 +73,13 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         Target::Parquet => export::parquet(&log, out),
         Target::Xray => export::xray(&log, out),
     });
-    view::warn(log.caveats());
-    view::warn(&more?);
+    ui::warn(log.caveats());
+    ui::warn(&more?);
     if let Some(map) = map {
-        view::output::write(Some(&map), |out| export::xray_map(&log, out))?;
-        view::say(&format!("wrote the map of the ids to {}", map.display()));
+        ui::output::write(Some(&map), |out| export::xray_map(&log, out))?;
+        ui::say(&format!("wrote the map of the ids to {}", map.display()));
     } else if needs_map {
-        view::say("no binary's map has all of these ids; -o FILE also writes FILE.yaml");
+        ui::say("no binary's map has all of these ids; -o FILE also writes FILE.yaml");
     }
     Ok(ExitCode::SUCCESS)
 }

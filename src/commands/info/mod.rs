@@ -1,5 +1,7 @@
 //! `fdr info`: what a log holds and lacks.
 
+mod binary;
+
 use std::io::{self, Write};
 use std::process::ExitCode;
 
@@ -7,8 +9,8 @@ use fdr_reader::text::{self, count, duration, number, printable, time};
 use fdr_reader::{Log, Nanos, Recording, Thread};
 use serde_json::{Value, json};
 
-use crate::view::input::{Functions, Logs, Scope};
-use crate::view::{self, Format, table, unpatched};
+use crate::ui::input::{Functions, Logs, Scope};
+use crate::ui::{self, Format, table, unpatched};
 
 /// The names that a line about a switch spells out.
 const NAMED_FUNCTIONS: usize = 5;
@@ -33,19 +35,19 @@ pub struct Args {
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     if let [path] = &args.logs.paths[..]
-        && crate::binary_info::is_elf(path)
+        && binary::is_elf(path)
     {
         anyhow::ensure!(args.format == Format::Table, "a binary is described only as a table");
-        return crate::binary_info::run(path).map(|()| ExitCode::SUCCESS);
+        return binary::run(path).map(|()| ExitCode::SUCCESS);
     }
     let log = args.logs.open(&Functions::default(), &Scope::default())?;
-    let top = view::top(args.top, args.format == Format::Table, None);
+    let top = ui::top(args.top, args.format == Format::Table, None);
     let recordings = log.recordings().iter().enumerate();
     let threads_of = |index| {
         let start = log.threads().partition_point(|thread| thread.recording < index);
         &log.threads()[start..log.threads().partition_point(|thread| thread.recording <= index)]
     };
-    view::output::write(None, |out| {
+    ui::output::write(None, |out| {
         match args.format {
             Format::Table => {
                 for (index, recording) in recordings {
@@ -65,13 +67,13 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
             Format::Json => {
                 let sizes = json!({ "buffers": log.buffers(), "functions": log.functions().len() });
                 let rows = recordings.map(|(index, one)| fields(&log, one, threads_of(index), top));
-                let head = view::joined(view::summary(&log, &[]), sizes);
-                table::json(out, &view::joined(head, unpatched::field(&log)), "recordings", rows)?;
+                let head = ui::joined(ui::summary(&log, &[]), sizes);
+                table::json(out, &ui::joined(head, unpatched::field(&log)), "recordings", rows)?;
             }
         }
         Ok(())
     })?;
-    view::warn(log.caveats());
+    ui::warn(log.caveats());
     Ok(ExitCode::SUCCESS)
 }
 
@@ -83,7 +85,7 @@ fn thread_fields(thread: &Thread) -> Value {
         "whole": thread.is_whole,
         "ended": thread.has_ended,
     });
-    view::joined(view::thread_fields(thread), figures)
+    ui::joined(ui::thread_fields(thread), figures)
 }
 
 fn fields(log: &Log, recording: &Recording, threads: &[Thread], top: usize) -> Value {
@@ -147,7 +149,7 @@ fn describe(
             .iter()
             .take(top)
             .try_for_each(|value| writeln!(out, "{key:<10} {}", printable(value)))?;
-        view::rest(out, values.len(), top)
+        ui::rest(out, values.len(), top)
     };
     list("log", &mut recording.paths.iter().map(|path| path.display().to_string()))?;
     let (missing, layout) = (recording.missing, if recording.is_live { "live" } else { "closed" });
@@ -216,7 +218,7 @@ fn describe(
             [pid, tid, number(thread.events), time(thread.start), time(thread.end), name]
         });
         table::aligned(out, ["process", "thread", "events", "from", "to", "name"], rows)?;
-        view::rest(out, threads.len(), top)?;
+        ui::rest(out, threads.len(), top)?;
         writeln!(out)?;
     }
     Ok(())

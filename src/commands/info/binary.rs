@@ -11,7 +11,7 @@ use fdr_reader::text::{count, printable};
 use object::read::elf::{ElfFile64, ProgramHeader};
 use object::{LittleEndian, Object, ObjectKind, ObjectSection, ObjectSymbol};
 
-use crate::view;
+use crate::ui;
 
 type Elf<'a> = ElfFile64<'a, LittleEndian>;
 
@@ -29,7 +29,7 @@ pub fn run(path: &Path) -> Result<()> {
     let name = printable(&name);
     let bytes = fs::read(path).with_context(|| format!("cannot read {name}"))?;
     let lines = describe(&bytes).with_context(|| format!("cannot inspect {name}"))?;
-    view::output::write(None, |out| Ok(writeln!(out, "{name}\n  {}", lines.join("\n  "))?))
+    ui::output::write(None, |out| Ok(writeln!(out, "{name}\n  {}", lines.join("\n  "))?))
 }
 
 fn describe(bytes: &[u8]) -> Result<Vec<String>> {

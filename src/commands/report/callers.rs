@@ -6,7 +6,7 @@ use fdr_reader::text::{duration, number, share};
 use fdr_reader::{Caveat, Edge, Log, Neighbours, Result};
 use serde_json::{Value, json};
 
-use crate::view::{self, Format, table};
+use crate::ui::{self, Format, table};
 
 const COLUMNS: &str = "function,relation,name,label,recorded_calls,total_ns";
 
@@ -14,8 +14,8 @@ pub fn print(log: &Log, format: Format, top: usize, out: &mut dyn Write) -> Resu
     let all = log.neighbours()?;
     let fields = |edge: &Edge| {
         let unnamed = || json!({ "name": null, "label": null });
-        let name = edge.function.map_or_else(unnamed, |other| view::function_fields(log, other));
-        view::joined(name, json!({ "recorded_calls": edge.calls, "total_ns": edge.total.0 }))
+        let name = edge.function.map_or_else(unnamed, |other| ui::function_fields(log, other));
+        ui::joined(name, json!({ "recorded_calls": edge.calls, "total_ns": edge.total.0 }))
     };
     let listed = |edges: &[Edge]| edges.iter().take(top).map(fields).collect::<Vec<Value>>();
     match format {
@@ -23,7 +23,7 @@ pub fn print(log: &Log, format: Format, top: usize, out: &mut dyn Write) -> Resu
             let rows = all.iter().flat_map(|one| sides(one).map(|side| (one, side)));
             let rows = rows.flat_map(|(one, (relation, edges))| {
                 let head = json!({ "function": log.label(one.function), "relation": relation });
-                listed(edges).into_iter().map(move |edge| view::joined(head.clone(), edge))
+                listed(edges).into_iter().map(move |edge| ui::joined(head.clone(), edge))
             });
             table::csv(out, COLUMNS, rows)?;
         }
@@ -35,11 +35,11 @@ pub fn print(log: &Log, format: Format, top: usize, out: &mut dyn Write) -> Resu
                     "callers": listed(&one.callers),
                     "callees": listed(&one.callees),
                 });
-                view::joined(view::function_fields(log, one.function), figures)
+                ui::joined(ui::function_fields(log, one.function), figures)
             });
             table::json(out, &super::summary(log, &[]), "functions", rows)?;
         }
-        Format::Table if all.is_empty() => writeln!(out, "No calls: {}.", view::why_empty(log))?,
+        Format::Table if all.is_empty() => writeln!(out, "No calls: {}.", ui::why_empty(log))?,
         Format::Table => all.iter().try_for_each(|one| print_one(log, one, top, out))?,
     }
     Ok(Vec::new())
@@ -63,7 +63,7 @@ fn print_one(log: &Log, one: &Neighbours, top: usize, out: &mut dyn Write) -> st
             ]
         });
         table::aligned(out, ["calls", "total", "share", relation], rows)?;
-        view::rest(out, edges.len(), top)?;
+        ui::rest(out, edges.len(), top)?;
         writeln!(out)?;
     }
     Ok(())

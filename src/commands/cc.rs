@@ -4,21 +4,17 @@
 //! the compiler, so output, exit status and signals are the compiler's own. `configure` takes any
 //! text on stderr for a failure, so nothing is printed on the way.
 
-mod compiler;
-mod gcc;
-mod line;
-mod sleds;
-
 use std::ffi::OsString;
 use std::os::unix::process::CommandExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
 
-use self::compiler::{Compiler, Family};
-use self::line::{Goal, Line};
 use crate::libs::{self, Libs};
+use crate::toolchain::cc::compiler::{Compiler, Family};
+use crate::toolchain::cc::gcc;
+use crate::toolchain::cc::line::{Goal, Line, joined};
 
 /// Compile or link C and C++ with a sled in every function
 #[derive(clap::Args)]
@@ -172,10 +168,4 @@ fn link_flags(args: &Args, line: &Line, libs: &Libs) -> Vec<OsString> {
         ]);
     }
     flags
-}
-
-fn joined(flag: &str, path: &Path) -> OsString {
-    let mut word = OsString::from(flag);
-    word.push(path);
-    word
 }

@@ -45,5 +45,5 @@ pub fn man(args: Man, fdr: clap::Command) -> Result<ExitCode> {
 }
 
 fn print(text: &[u8]) -> Result<ExitCode> {
-    crate::view::output::write(None, |out| Ok(out.write_all(text)?)).map(|()| ExitCode::SUCCESS)
+    crate::ui::output::write(None, |out| Ok(out.write_all(text)?)).map(|()| ExitCode::SUCCESS)
 }

@@ -8,8 +8,8 @@ use fdr_reader::text::{number, share};
 use fdr_reader::{Coverage, FileCoverage, FunctionCoverage, Log, Status, export};
 use serde_json::{Value, json};
 
-use crate::view::input::{Functions, Logs, Scope};
-use crate::view::{self, table};
+use crate::ui::input::{Functions, Logs, Scope};
+use crate::ui::{self, table};
 
 /// Show which functions ran and which never did
 #[derive(clap::Args)]
@@ -73,7 +73,7 @@ enum Sort {
 type Row<'a> = (&'a FileCoverage, &'a FunctionCoverage);
 
 fn share_of_all(text: &str) -> Result<f64, String> {
-    view::percent(text).and_then(|share| match share {
+    ui::percent(text).and_then(|share| match share {
         ..=100.0 => Ok(share),
         _ => Err("no more than 100% can be covered".into()),
     })
@@ -98,10 +98,9 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         Sort::Calls => rows.sort_by_key(|(_, one)| std::cmp::Reverse(one.calls)),
         Sort::Name => rows.sort_by_key(|(_, one)| log.function(one.function).name()),
     }
-    let (totals, top) =
-        (coverage.totals(), view::top(args.top, args.format == Format::Table, path));
+    let (totals, top) = (coverage.totals(), ui::top(args.top, args.format == Format::Table, path));
     let listed = rows.iter().take(top).map(|row| fields(&log, row));
-    let more = view::output::write(path, |out| {
+    let more = ui::output::write(path, |out| {
         match args.format {
             Format::Lcov => return export::lcov(&log, &coverage, out),
             Format::Html => return export::coverage_html(&log, &coverage, out),
@@ -111,9 +110,9 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         }
         Ok(Vec::new())
     })?;
-    view::warn(log.caveats().iter().chain(log.locations().caveats()).chain(&more));
+    ui::warn(log.caveats().iter().chain(log.locations().caveats()).chain(&more));
     if let Some(least) = args.fail_under.filter(|&least| totals.percent() < least) {
-        view::say(&format!("{totals}, which is under {least}%"));
+        ui::say(&format!("{totals}, which is under {least}%"));
         return Ok(ExitCode::FAILURE);
     }
     Ok(ExitCode::SUCCESS)
@@ -122,11 +121,11 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
 fn head(log: &Log, coverage: &Coverage) -> Value {
     let sums = |totals: fdr_reader::CoverageTotals| json!({ "covered": totals.covered, "total": totals.total, "not_traced": totals.not_traced });
     let file = |file: &FileCoverage| {
-        view::joined(json!({ "file": file.path.as_deref() }), sums(file.totals()))
+        ui::joined(json!({ "file": file.path.as_deref() }), sums(file.totals()))
     };
     let files = json!({ "files": coverage.files.iter().map(file).collect::<Vec<_>>() });
-    let summary = view::summary(log, log.locations().caveats());
-    view::joined(view::joined(sums(coverage.totals()), summary), files)
+    let summary = ui::summary(log, log.locations().caveats());
+    ui::joined(ui::joined(sums(coverage.totals()), summary), files)
 }
 
 fn fields(log: &Log, (file, one): &Row<'_>) -> Value {
@@ -148,7 +147,7 @@ fn print_table(
     out: &mut dyn Write,
 ) -> io::Result<()> {
     if log.functions().is_empty() {
-        return writeln!(out, "No functions: {}.", view::why_empty(log));
+        return writeln!(out, "No functions: {}.", ui::why_empty(log));
     }
     let here = std::env::current_dir().unwrap_or_default();
     let short = |path: &str| {
@@ -157,7 +156,7 @@ fn print_table(
     };
     let functions = rows.iter().take(top).map(|(file, one)| {
         let calls = match one.status() {
-            Status::Ran => view::calls(one.calls, one.exact),
+            Status::Ran => ui::calls(one.calls, one.exact),
             other => other.name().into(),
         };
         let name = log.function(one.function).name();
@@ -168,7 +167,7 @@ fn print_table(
     });
     if !rows.is_empty() {
         table::aligned(out, ["calls", "function"], functions)?;
-        view::rest(out, rows.len(), top)?;
+        ui::rest(out, rows.len(), top)?;
         writeln!(out)?;
     }
     let files = coverage.files.iter().map(|file| {

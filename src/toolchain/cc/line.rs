@@ -151,6 +151,13 @@ fn split(text: &str) -> Vec<String> {
     words
 }
 
+/// A flag and a path as one word.
+pub fn joined(flag: &str, path: &Path) -> OsString {
+    let mut word = OsString::from(flag);
+    word.push(path);
+    word
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -10,8 +10,8 @@ use std::process::ExitCode;
 use fdr_reader::{Caveat, Log};
 use serde_json::Value;
 
-use crate::view::input::{Functions, Logs, Scope};
-use crate::view::{self, Format, unpatched};
+use crate::ui::input::{Functions, Logs, Scope};
+use crate::ui::{self, Format, unpatched};
 
 /// Show each function's calls, time and percentiles
 #[derive(clap::Args)]
@@ -56,8 +56,8 @@ pub fn run(mut args: Args) -> anyhow::Result<ExitCode> {
     args.logs.protect(path)?;
     args.functions.function.extend(args.callers.clone());
     let log = args.logs.open(&args.functions, &args.scope)?;
-    let top = view::top(args.top, args.format == Format::Table, path);
-    let more = view::output::write(path, |out| {
+    let top = ui::top(args.top, args.format == Format::Table, path);
+    let more = ui::output::write(path, |out| {
         let more = match &args.callers {
             Some(_) => callers::print(&log, args.format, top, out)?,
             None if args.tree => tree::print(&log, args.format, top, args.depth, out)?,
@@ -68,11 +68,11 @@ pub fn run(mut args: Args) -> anyhow::Result<ExitCode> {
         }
         Ok(more)
     })?;
-    view::warn(log.caveats().iter().chain(&more));
+    ui::warn(log.caveats().iter().chain(&more));
     Ok(ExitCode::SUCCESS)
 }
 
 /// The fields that the JSON of every report starts with.
 fn summary(log: &Log, more: &[Caveat]) -> Value {
-    view::joined(view::summary(log, more), unpatched::field(log))
+    ui::joined(ui::summary(log, more), unpatched::field(log))
 }

@@ -6,7 +6,7 @@ use fdr_reader::text::{duration, number, share};
 use fdr_reader::{Caveat, Log, Node, Result};
 use serde_json::json;
 
-use crate::view::{self, Format, table};
+use crate::ui::{self, Format, table};
 
 const COLUMNS: &str = "id,parent,depth,name,label,recorded_calls,inferred_calls,total_ns,self_ns";
 
@@ -35,23 +35,22 @@ pub fn print(
             "total_ns": node.total.0,
             "self_ns": node.self_time.0,
         });
-        view::joined(view::joined(place, view::function_fields(log, node.function)), figures)
+        ui::joined(ui::joined(place, ui::function_fields(log, node.function)), figures)
     });
     match format {
         Format::Csv => table::csv(out, COLUMNS, rows)?,
         Format::Json => table::json(out, &super::summary(log, &caveats), "nodes", rows)?,
-        Format::Table if all == 0 => writeln!(out, "No calls: {}.", view::why_empty(log))?,
+        Format::Table if all == 0 => writeln!(out, "No calls: {}.", ui::why_empty(log))?,
         Format::Table => {
             let whole = tree.total().0;
             let rows = shown.iter().map(|(_, node)| {
                 let mark = if node.inferred_calls > 0 { " [inferred]" } else { "" };
-                let name =
-                    format!("{}{}{mark}", view::indent(node.depth), log.label(node.function));
+                let name = format!("{}{}{mark}", ui::indent(node.depth), log.label(node.function));
                 let (total, own) = (duration(node.total), duration(node.self_time));
                 [number(node.calls), total, share(node.total.0, whole), own, name]
             });
             table::aligned(out, ["calls", "total", "total%", "self", "function"], rows)?;
-            view::rest(out, all, top)?;
+            ui::rest(out, all, top)?;
         }
     }
     Ok(caveats)

@@ -14,9 +14,9 @@ use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
 
-use super::line::{Goal, Line};
-use super::{joined, sleds};
+use super::line::{Goal, Line, joined};
 use crate::libs::Libs;
+use crate::toolchain::arch::sleds;
 
 const SPECS_NAME: &str = "fdr-sleds.specs";
 

@@ -5,8 +5,8 @@ use std::process::ExitCode;
 
 use fdr_reader::Compression;
 
-use crate::view;
-use crate::view::input::{Functions, Logs, Scope};
+use crate::ui;
+use crate::ui::input::{Functions, Logs, Scope};
 
 /// Join logs into one, or compress a log
 ///
@@ -30,14 +30,14 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    view::output::refuse_terminal(Some(&args.output))?;
+    ui::output::refuse_terminal(Some(&args.output))?;
     let log = args.logs.open(&Functions::default(), &Scope::default())?;
     if log.is_running() {
         // Its processes would go on writing to a file without a name.
         args.logs.protect(Some(&args.output))?;
     }
     let compression = if args.compress { Compression::Zstd } else { Compression::None };
-    view::output::write_log(&args.output, |out| log.save(compression, out))?;
-    view::warn(log.caveats());
+    ui::output::write_log(&args.output, |out| log.save(compression, out))?;
+    ui::warn(log.caveats());
     Ok(ExitCode::SUCCESS)
 }

@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use fdr_core::Nanos;
 
-use crate::live::Target;
+use super::live::Target;
 
 /// Save a copy of a running recording, without pausing it
 #[derive(clap::Args)]

@@ -8,8 +8,8 @@ use fdr_reader::text::{count, duration, printable, time};
 use fdr_reader::{Item, Line, Log, Outcome, SlowCall};
 use serde_json::{Value, json};
 
-use crate::view::input::{Functions, Logs, Scope};
-use crate::view::{self, Format, outline, table};
+use crate::ui::input::{Functions, Logs, Scope};
+use crate::ui::{self, Format, outline, table};
 
 /// Show the slowest calls of a function, each with all that it called
 #[derive(clap::Args)]
@@ -51,10 +51,10 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         selected().next().is_some(),
         "no function matches `{glob}`; `fdr report` shows their names"
     );
-    let default = || view::top(None, args.format == Format::Table, path).min(outline::MAX_CALLS);
+    let default = || ui::top(None, args.format == Format::Table, path).min(outline::MAX_CALLS);
     let limit = args.calls.unwrap_or_else(default).max(1);
 
-    view::output::write(path, |out| {
+    ui::output::write(path, |out| {
         let mut failure = Ok(());
         let mut calls = (1..).zip(&slowest).map_while(|(rank, call)| {
             let lines = log.subtree(call, limit).map_err(|error| failure = Err(error)).ok()?;
@@ -76,17 +76,14 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
                 let rows = calls.flat_map(|(rank, call, lines)| {
                     let (log, pid) = (&log, log.threads()[call.thread].pid);
                     let row = move |line| {
-                        view::joined(
-                            json!({ "rank": rank, "pid": pid }),
-                            outline::fields(log, &line),
-                        )
+                        ui::joined(json!({ "rank": rank, "pid": pid }), outline::fields(log, &line))
                     };
                     lines.into_iter().map(row)
                 });
                 table::csv(out, &format!("rank,pid,tid,{}", outline::COLUMNS), rows)?;
             }
             Format::Json => {
-                let head = view::summary(&log, &[]);
+                let head = ui::summary(&log, &[]);
                 table::json_with(out, &head, "calls", calls, |out, (_, call, lines)| {
                     let subtree = lines.iter().map(|line| outline::fields(&log, line));
                     table::json_row(out, &fields(&log, call), "subtree", subtree)
@@ -95,7 +92,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         }
         failure
     })?;
-    view::warn(log.caveats());
+    ui::warn(log.caveats());
     Ok(ExitCode::SUCCESS)
 }
 
@@ -114,8 +111,8 @@ fn fields(log: &Log, call: &SlowCall) -> Value {
         "depth": call.depth,
         "callers": Value::from_iter(call.callers.iter().map(|&caller| log.label(caller))),
     });
-    let thread = view::thread_fields(&log.threads()[call.thread]);
-    view::joined(view::joined(view::function_fields(log, call.function), thread), figures)
+    let thread = ui::thread_fields(&log.threads()[call.thread]);
+    ui::joined(ui::joined(ui::function_fields(log, call.function), thread), figures)
 }
 
 fn print(

@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use fdr_core::names::demangle;
 
-use crate::live::Target;
+use super::live::Target;
 
 #[derive(clap::Args)]
 #[command(

@@ -9,8 +9,8 @@ use fdr_reader::text::count;
 use fdr_reader::{Change, Figures, Log, Metric, Nanos};
 use serde_json::{Value, json};
 
-use crate::view::input::{Functions, Names, Scope};
-use crate::view::{self, Format, table};
+use crate::ui::input::{Functions, Names, Scope};
+use crate::ui::{self, Format, table};
 
 const COLUMNS: &str = "name,change_percent,over_threshold,calls_before,calls_after,exact_before,\
     exact_after,total_ns_before,total_ns_after,self_ns_before,self_ns_after,p50_ns_before,\
@@ -34,7 +34,7 @@ pub struct Args {
     #[arg(long, visible_alias = "sort", value_enum)]
     by: Option<By>,
     /// Exit with status 1 if that figure grew by more than this for any function
-    #[arg(long, value_name = "PERCENT", value_parser = view::percent)]
+    #[arg(long, value_name = "PERCENT", value_parser = ui::percent)]
     threshold: Option<f64>,
     /// Let a time pass the threshold if it grew by less than this over all calls
     #[arg(long, value_name = "TIME", default_value = "1ms", requires = "threshold")]
@@ -94,13 +94,13 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let size = |one: &Change| one.pair(metric).map_or(0, |(before, after)| before.abs_diff(after));
     changes.sort_by_key(|one| std::cmp::Reverse((over(one), size(one))));
     let failed = changes.iter().filter(|one| over(one)).count() as u64;
-    let top = view::top(args.top, args.format == Format::Table, None);
-    view::output::write(None, |out| {
+    let top = ui::top(args.top, args.format == Format::Table, None);
+    ui::output::write(None, |out| {
         let rows = changes.iter().take(top).map(|one| fields(one, metric, over(one)));
         match args.format {
             Format::Csv => table::csv(out, COLUMNS, rows)?,
             Format::Json => {
-                let [before, after] = logs.each_ref().map(|(_, log)| view::summary(log, &[]));
+                let [before, after] = logs.each_ref().map(|(_, log)| ui::summary(log, &[]));
                 let head = json!({ "by": figure, "over_threshold": failed, "before": before, "after": after });
                 table::json(out, &head, "functions", rows)?;
             }
@@ -117,9 +117,9 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         }
         Ok(())
     })?;
-    notes.iter().for_each(|note| view::say(note));
+    notes.iter().for_each(|note| ui::say(note));
     let Some(most) = args.threshold.filter(|_| failed > 0) else { return Ok(ExitCode::SUCCESS) };
-    view::say(&format!("{figure} grew by more than {most}% for {}", count(failed, "function")));
+    ui::say(&format!("{figure} grew by more than {most}% for {}", count(failed, "function")));
     Ok(ExitCode::FAILURE)
 }
 
@@ -174,7 +174,7 @@ fn print_table(
         return writeln!(out, "No change.");
     }
     let cells = rows.iter().take(top).map(|&(change, over)| {
-        let calls = |side: Figures| view::calls(side.calls, !side.is_inexact);
+        let calls = |side: Figures| ui::calls(side.calls, !side.is_inexact);
         let percent = |metric| match change.percent(metric) {
             None => "?".into(),
             Some(f64::INFINITY) => "new".into(),
@@ -184,7 +184,7 @@ fn print_table(
         let timed = |cell: String| if metric == Metric::Calls { String::new() } else { cell };
         let time = |side: Figures| {
             let bound = side.lacks_short_calls && matches!(metric, Metric::P50 | Metric::P99);
-            timed(side.get(metric).map_or("-".into(), |ns| view::time(Nanos(ns), bound)))
+            timed(side.get(metric).map_or("-".into(), |ns| ui::time(Nanos(ns), bound)))
         };
         let (before, after) = (change.before, change.after);
         let name = format!("{}{}", change.name, if over { " [over threshold]" } else { "" });
@@ -204,5 +204,5 @@ fn print_table(
         ["calls A", "calls B", "change", &before, &after, "change", "function"],
         cells,
     )?;
-    view::rest(out, rows.len(), top)
+    ui::rest(out, rows.len(), top)
 }

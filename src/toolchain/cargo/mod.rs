@@ -1,0 +1,3 @@
+//! cargo and rustc.
+
+pub mod step;

@@ -1,0 +1,5 @@
+//! gcc and clang.
+
+pub mod compiler;
+pub mod gcc;
+pub mod line;
