@@ -4,7 +4,7 @@ use zerocopy::little_endian::{U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
 use crate::block::BlockHeader;
-use crate::record::Word;
+use crate::word::Word;
 
 /// The smallest slot of a ring.
 pub const MIN_SLOT_SIZE: usize = 4 << 10;

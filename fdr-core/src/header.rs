@@ -3,7 +3,7 @@
 use zerocopy::little_endian::{U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
-use crate::{Nanos, TickRate, Ticks};
+use crate::units::{Nanos, TickRate, Ticks};
 
 /// The first eight bytes of every log.
 pub const MAGIC: [u8; 8] = *b"\x89FDR\r\n\x1a\n";

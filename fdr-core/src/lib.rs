@@ -22,6 +22,7 @@ pub mod record;
 pub mod slot;
 pub mod table;
 mod units;
+mod word;
 // Shared by libfdr and the reader, which depend on this exact version. No part of the API.
 #[doc(hidden)]
 pub mod xray;

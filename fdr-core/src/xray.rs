@@ -4,7 +4,7 @@
 //! always 0, since fdr does not record it.
 
 use crate::record::CallKind;
-use crate::{Nanos, TickRate, Ticks};
+use crate::units::{Nanos, TickRate, Ticks};
 
 /// The length of a log's header.
 pub const HEADER_LEN: usize = 32;
