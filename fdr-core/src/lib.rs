@@ -23,7 +23,22 @@ pub mod slot;
 pub mod table;
 mod units;
 mod word;
-// Shared by libfdr and the reader, which depend on this exact version. No part of the API.
+
+// Shared by the writer, libfdr and the reader, which depend on this exact version. No part of the API.
+#[doc(hidden)]
+pub mod calendar;
+#[doc(hidden)]
+pub mod closed;
+#[doc(hidden)]
+pub mod copy;
+#[doc(hidden)]
+pub mod metadata;
+#[doc(hidden)]
+pub mod nesting;
+#[doc(hidden)]
+pub mod order;
+#[doc(hidden)]
+pub mod sled_map;
 #[doc(hidden)]
 pub mod xray;
 

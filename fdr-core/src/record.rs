@@ -106,12 +106,38 @@ pub struct Meta<'a> {
     pub payload: &'a [u8],
 }
 
-impl Meta<'_> {
+impl<'a> Meta<'a> {
     /// The time and bytes of an Event record.
     pub fn event(&self) -> Option<(Ticks, &[u8])> {
-        let (ticks, bytes) =
-            self.payload.split_first_chunk().filter(|_| self.kind == MetaKind::EVENT)?;
+        if self.kind != MetaKind::EVENT {
+            return None;
+        }
+        let (ticks, bytes) = self.payload.split_first_chunk()?;
         Some((Ticks(u64::from_le_bytes(*ticks)), bytes))
+    }
+
+    /// The metadata record that starts `bytes`, and what follows it. Gives `None` for a call record,
+    /// and for one that is cut.
+    #[doc(hidden)]
+    #[inline]
+    pub fn split_first(bytes: &'a [u8]) -> Option<(Self, &'a [u8])> {
+        let (word, rest) = bytes.split_first_chunk()?;
+        let word = u64::from_le_bytes(*word);
+        if word & 3 != Word::META {
+            return None;
+        }
+        Self::split(word, rest).ok()
+    }
+
+    /// The record that `word` starts, with its payload from `rest`, and what follows that.
+    #[inline]
+    fn split(word: u64, rest: &'a [u8]) -> Result<(Self, &'a [u8]), Overrun> {
+        let claimed = (word >> 8) as usize & MAX_PAYLOAD;
+        let Some((padded, after)) = rest.split_at_checked(claimed.next_multiple_of(8)) else {
+            return Err(Overrun { claimed, left: rest.len() });
+        };
+        let kind = MetaKind((word >> 2) as u8 & 63);
+        Ok((Meta { kind, value: word >> Word::VALUE_SHIFT, payload: &padded[..claimed] }, after))
     }
 }
 
@@ -162,25 +188,25 @@ impl<'a> Records<'a> {
 
     /// Consumes a metadata record's payload. Gives nothing for the two kinds that only set state.
     fn metadata(&mut self, word: u64) -> Option<Result<Record<'a>, Overrun>> {
-        let (kind, value) = (MetaKind((word >> 2) as u8 & 63), word >> Word::VALUE_SHIFT);
-        let claimed = (word >> 8) as usize & MAX_PAYLOAD;
-        let Some((padded, rest)) = self.rest.split_at_checked(claimed.next_multiple_of(8)) else {
-            let left = std::mem::take(&mut self.rest).len();
-            return Some(Err(Overrun { claimed, left }));
+        let (meta, rest) = match Meta::split(word, self.rest) {
+            Ok(split) => split,
+            Err(overrun) => {
+                self.rest = &[];
+                return Some(Err(overrun));
+            }
         };
         self.rest = rest;
-        let payload = &padded[..claimed];
-        match kind {
-            MetaKind::TIMESTAMP => self.time_high = value << 32,
-            MetaKind::STACK => self.stack_base = value << STACK_BASE_SHIFT,
+        match meta.kind {
+            MetaKind::TIMESTAMP => self.time_high = meta.value << 32,
+            MetaKind::STACK => self.stack_base = meta.value << STACK_BASE_SHIFT,
             _ => {
-                if let (MetaKind::NEW_BUFFER, Ok((start, _))) =
-                    (kind, NewBuffer::ref_from_prefix(payload))
+                if meta.kind == MetaKind::NEW_BUFFER
+                    && let Ok((start, _)) = NewBuffer::ref_from_prefix(meta.payload)
                 {
                     self.time_high = start.ticks.get() >> 32 << 32;
                     self.stack_base = start.stack_base.get();
                 }
-                return Some(Ok(Record::Meta(Meta { kind, value, payload })));
+                return Some(Ok(Record::Meta(meta)));
             }
         }
         None
