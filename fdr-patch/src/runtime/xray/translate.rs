@@ -1,22 +1,24 @@
 //! Turns a closed fdr log, as the recorder writes it, into each thread's calls as XRay logs them.
 //!
 //! Only this process's records of patched functions come through, with XRay's ids. Their times are
-//! `CLOCK_REALTIME` in nanoseconds, as in XRay without a TSC, so that all rounds have one clock.
+//! `CLOCK_REALTIME` in nanoseconds, as in XRay without a TSC, so that all of its logs have one clock.
 //! A buffer is held only until the one before it has come, so memory stays near the ring's size.
 
 use std::collections::BTreeMap;
 use std::io::{self, Write};
 use std::sync::atomic::Ordering::Relaxed;
 
-use fdr_core::block::{BlockHeader, BlockKind};
 use fdr_core::buffer::BufferHeader;
-use fdr_core::header::{Header, Mode};
-use fdr_core::record::{self, CallKind, EndReason, MetaKind, Record, Records};
-use fdr_core::table::End;
+use fdr_core::closed::{Item, Splitter};
+use fdr_core::header::{Header, Mode, Totals};
+use fdr_core::metadata::{Standalone, Trailer};
+use fdr_core::nesting::Depth;
+use fdr_core::order::BufferOrder;
+use fdr_core::record::{self, CallKind, Meta, Record, Records};
 use fdr_core::xray::{self, Call};
 use fdr_core::{Nanos, TickRate, Ticks};
 use fdr_writer::__internal::sys;
-use zerocopy::{FromBytes, FromZeros};
+use zerocopy::FromZeros;
 
 use super::objects;
 
@@ -59,34 +61,41 @@ pub trait Sink {
 }
 
 /// What carries over from one buffer of a thread to the next.
-#[derive(Default)]
 struct Thread {
-    next_sequence: u32,
-    early: BTreeMap<u32, Vec<u8>>,
+    origin: Origin,
+    /// The records of the buffers that wait for an earlier one.
+    waiting: BufferOrder<Vec<u8>>,
     latest: Ticks,
-    /// The stack pointers of the open calls, which also tell when a throw has left some.
-    frames: Vec<u64>,
+    depth: Depth,
     /// The innermost entries, which an exit may still take back.
     undecided: Vec<Call>,
 }
 
 impl Thread {
-    /// The number of callers, or 0 for an exit whose entry is not in the log.
-    fn depth(&mut self, call: &record::Call) -> usize {
-        while self.frames.pop_if(|frame| *frame < call.stack).is_some() {}
-        let was_open = self.frames.pop_if(|frame| *frame == call.stack).is_some();
-        let callers = self.frames.len();
-        if call.kind == CallKind::Entry {
-            self.frames.push(call.stack);
+    fn new(header: &Header, BufferHeader { start, .. }: &BufferHeader) -> Thread {
+        let origin = Origin {
+            number: start.thread.get(),
+            thread: xray::Thread { pid: start.pid.get(), tid: start.tid.get() },
+            boot: header.start_realtime.get().wrapping_sub(header.start_monotonic.get()),
+        };
+        Thread {
+            origin,
+            waiting: BufferOrder::default(),
+            latest: Ticks(0),
+            depth: Depth::default(),
+            undecided: Vec::new(),
         }
-        if was_open || call.kind == CallKind::Entry { callers } else { 0 }
     }
 
-    fn keep_undecided(&mut self, origin: &Origin, sink: &mut dyn Sink) -> io::Result<()> {
-        self.undecided.drain(..).try_for_each(|entry| sink.call(origin, &entry))
+    fn keep_undecided(&mut self, sink: &mut dyn Sink) -> io::Result<()> {
+        for entry in self.undecided.drain(..) {
+            sink.call(&self.origin, &entry)?;
+        }
+        Ok(())
     }
 }
 
+/// Gives the sink the records that pass the filter.
 struct Decoder<'a> {
     filter: Filter,
     sink: &'a mut dyn Sink,
@@ -94,157 +103,138 @@ struct Decoder<'a> {
 }
 
 impl Decoder<'_> {
-    fn origin(&self, BufferHeader { start, .. }: &BufferHeader) -> Origin {
-        Origin {
-            number: start.thread.get(),
-            thread: xray::Thread { pid: start.pid.get(), tid: start.tid.get() },
-            boot: self.header.start_realtime.get().wrapping_sub(self.header.start_monotonic.get()),
-        }
-    }
-
-    /// The time for the sink, unless it is outside the round.
-    fn time(&self, thread: &mut Thread, ticks: Ticks) -> Option<Ticks> {
-        let header = &self.header;
-        thread.latest = thread.latest.max(ticks);
-        let since_start =
-            header.rate().to_nanos(thread.latest.since(Ticks(header.start_ticks.get())));
-        (header.window_start.get()..=header.window_end.get())
-            .contains(&ticks.0)
-            .then(|| Ticks(header.start_realtime.get() + since_start.0))
-    }
-
-    fn call(&mut self, thread: &mut Thread, origin: &Origin, call: Call) -> io::Result<()> {
-        let Filter { threshold, keeps_arguments, .. } = self.filter;
-        let is_short = |entry: &mut Call| {
-            entry.function == call.function && call.ticks.since(entry.ticks).0 < threshold.0
-        };
-        if call.kind == CallKind::Entry && !(keeps_arguments && call.argument.is_some()) {
-            thread.undecided.push(call);
-        } else if call.kind == CallKind::Entry || thread.undecided.pop_if(is_short).is_none() {
-            thread.keep_undecided(origin, self.sink)?;
-            self.sink.call(origin, &call)?;
-        }
-        Ok(())
-    }
-
-    fn buffer(&mut self, thread: &mut Thread, origin: &Origin, bytes: &[u8]) -> io::Result<()> {
-        let mut records = Records::new(&bytes[BufferHeader::RECORDS_OFFSET..]).flatten().peekable();
-        while let Some(record) = records.next() {
+    fn buffer(&mut self, thread: &mut Thread, bytes: &[u8]) -> io::Result<()> {
+        let mut records = Records::new(bytes);
+        while let Some(Ok(record)) = records.next() {
             match record {
-                Record::Call(call) => {
-                    let argument = match records.peek() {
-                        Some(Record::Meta(meta)) if meta.kind == MetaKind::ARGUMENTS => {
-                            meta.payload.first_chunk().copied().map(u64::from_le_bytes)
-                        }
-                        _ => None,
-                    };
-                    if let Some((function, ticks)) =
-                        xray_id(&call).zip(self.time(thread, call.ticks))
-                        && thread.depth(&call) < self.filter.max_depth
-                    {
-                        self.call(
-                            thread,
-                            origin,
-                            Call { kind: call.kind, function, ticks, argument },
-                        )?;
-                    }
-                }
-                Record::Meta(meta) if meta.kind == MetaKind::END_OF_BUFFER => {
-                    if meta.value == u64::from(EndReason::THREAD_ENDED.0) {
-                        thread.keep_undecided(origin, self.sink)?;
-                        self.sink.thread_ended(origin);
-                    }
-                }
-                Record::Meta(meta) => {
-                    if let Some((ticks, payload)) = meta.event()
-                        && let Some(ticks) = self.time(thread, ticks)
-                    {
-                        thread.keep_undecided(origin, self.sink)?;
-                        let kind = meta.value.checked_sub(1).map(|kind| kind as u16);
-                        self.sink.event(origin, ticks, kind, payload);
-                    }
-                }
+                Record::Call(call) => self.call(thread, &call, &Trailer::read(records.rest()))?,
+                Record::Meta(meta) => self.metadata(thread, &meta)?,
             }
         }
         Ok(())
+    }
+
+    fn call(
+        &mut self,
+        thread: &mut Thread,
+        call: &record::Call,
+        trailer: &Trailer<'_>,
+    ) -> io::Result<()> {
+        let Some(ticks) = self.time(thread, call.ticks) else { return Ok(()) };
+        let Some(function) = xray_id(call) else { return Ok(()) };
+        let callers = match call.kind {
+            CallKind::Entry => thread.depth.enter(call.stack),
+            CallKind::Exit | CallKind::Tail => thread.depth.exit(call.stack).unwrap_or(0),
+        };
+        if callers >= self.filter.max_depth {
+            return Ok(());
+        }
+        let argument = trailer.arguments().next().map(|(_, bits)| bits);
+        self.apply_threshold(thread, Call { kind: call.kind, function, ticks, argument })
+    }
+
+    /// Holds an entry back until it is known whether its call stays.
+    fn apply_threshold(&mut self, thread: &mut Thread, call: Call) -> io::Result<()> {
+        let Filter { threshold, keeps_arguments, .. } = self.filter;
+        if call.kind == CallKind::Entry {
+            let always_stays = keeps_arguments && call.argument.is_some();
+            if !always_stays {
+                thread.undecided.push(call);
+                return Ok(());
+            }
+        } else if let Some(entry) = thread.undecided.last()
+            && entry.function == call.function
+            && call.ticks.since(entry.ticks).0 < threshold.0
+        {
+            thread.undecided.pop();
+            return Ok(());
+        }
+        thread.keep_undecided(self.sink)?;
+        self.sink.call(&thread.origin, &call)
+    }
+
+    fn metadata(&mut self, thread: &mut Thread, meta: &Meta<'_>) -> io::Result<()> {
+        match Standalone::read(meta) {
+            Some(Standalone::EndOfBuffer { thread_ended: true }) => {
+                thread.keep_undecided(self.sink)?;
+                self.sink.thread_ended(&thread.origin);
+            }
+            Some(Standalone::Event { ticks, kind, bytes }) => {
+                if let Some(ticks) = self.time(thread, ticks) {
+                    thread.keep_undecided(self.sink)?;
+                    self.sink.event(&thread.origin, ticks, kind.map(|kind| kind as u16), bytes);
+                }
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// The time for the sink, unless it is outside the log's window.
+    fn time(&self, thread: &mut Thread, ticks: Ticks) -> Option<Ticks> {
+        let header = &self.header;
+        thread.latest = thread.latest.max(ticks);
+        if !(header.window_start.get()..=header.window_end.get()).contains(&ticks.0) {
+            return None;
+        }
+        let since_start = thread.latest.since(Ticks(header.start_ticks.get()));
+        Some(Ticks(header.start_realtime.get() + header.rate().to_nanos(since_start).0))
+    }
+
+    fn begin(&mut self, header: &Header) {
+        self.header = header.clone();
+        if header.mode() == Some(Mode::Count) {
+            sys::warn("the XRay log is empty, since fdr is only counting; use ring or stream mode");
+        }
+    }
+
+    fn end(&mut self, totals: Totals) {
+        self.sink.overwritten(totals.overwritten_events.get());
+        // XRay's formats have no place for this.
+        let lost = totals.lost_events.get();
+        if lost > 0 {
+            sys::warn(format_args!("the XRay log lacks {lost} events that could not be recorded"));
+        }
     }
 }
 
 /// XRay's id for the function of a call, if the program patched it.
 fn xray_id(call: &record::Call) -> Option<u32> {
-    let candidates =
-        objects::all().filter(|object| object.added <= call.ticks).filter_map(|object| {
-            let first = Some(object.first_recorded.load(Relaxed)).filter(|&first| first != 0)?;
-            object.at(call.function.0.wrapping_sub(first))
-        });
-    candidates.last().filter(|(_, function)| function.was_patched.load(Relaxed)).map(|(id, _)| id)
+    let mut found = None;
+    // A library that is loaded again has the same ids in the log, and new ones in XRay.
+    for object in objects::all() {
+        let first = object.first_recorded.load(Relaxed);
+        if object.added <= call.ticks && first != 0 {
+            found = object.at(call.function.0.wrapping_sub(first)).or(found);
+        }
+    }
+    let (id, function) = found?;
+    function.was_patched.load(Relaxed).then_some(id)
 }
 
+/// Takes a closed log through [`Write`].
 pub struct Translator<'a> {
     decoder: Decoder<'a>,
-    has_header: bool,
-    /// The start of a block that has not all come.
-    unread: Vec<u8>,
-    threads: BTreeMap<u32, (Origin, Thread)>,
+    splitter: Splitter,
+    threads: BTreeMap<u32, Thread>,
 }
 
 impl<'a> Translator<'a> {
     pub fn new(filter: Filter, sink: &'a mut dyn Sink) -> Self {
         let decoder = Decoder { filter, sink, header: Header::new_zeroed() };
-        Translator { decoder, has_header: false, unread: Vec::new(), threads: BTreeMap::new() }
-    }
-
-    /// Reads the header or the block that `bytes` start with. Gives its length, or 0 if it is cut.
-    fn step(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        if !self.has_header {
-            let Ok((header, _)) = Header::read_from_prefix(bytes) else { return Ok(0) };
-            (self.decoder.header, self.has_header) = (header, true);
-            if self.decoder.header.mode() == Some(Mode::Count) {
-                sys::warn(
-                    "the XRay log is empty, since fdr is only counting; use ring or stream mode",
-                );
-            }
-            return Ok(size_of::<Header>());
-        }
-        let Ok((block, _)) = BlockHeader::ref_from_prefix(bytes) else { return Ok(0) };
-        let Some(bytes) = bytes.get(..block.len.get() as usize) else { return Ok(0) };
-        if block.kind == BlockKind::BUFFER
-            && let Ok((buffer, _)) = BufferHeader::ref_from_prefix(bytes)
-            && buffer.start.pid.get() == sys::pid()
-        {
-            let origin = self.decoder.origin(buffer);
-            let (_, thread) =
-                self.threads.entry(origin.number).or_insert((origin, Thread::default()));
-            thread.early.insert(buffer.start.sequence.get(), bytes.to_vec());
-            while let Some(bytes) = thread.early.remove(&thread.next_sequence) {
-                thread.next_sequence += 1;
-                self.decoder.buffer(thread, &origin, &bytes)?;
-            }
-        } else if block.kind == BlockKind::END
-            && let Ok((End { totals, .. }, _)) =
-                End::ref_from_prefix(&bytes[size_of::<BlockHeader>()..])
-        {
-            self.decoder.sink.overwritten(totals.overwritten_events.get());
-            // XRay's formats have no place for this.
-            if let lost @ 1.. = totals.lost_events.get() {
-                sys::warn(format_args!(
-                    "the XRay log lacks {lost} events that could not be recorded"
-                ));
-            }
-        }
-        Ok(bytes.len())
+        Translator { decoder, splitter: Splitter::default(), threads: BTreeMap::new() }
     }
 
     /// Translates the buffers that follow a gap.
     pub fn finish(mut self) -> io::Result<()> {
-        for (origin, mut thread) in self.threads.into_values() {
-            for (sequence, bytes) in std::mem::take(&mut thread.early) {
-                if std::mem::replace(&mut thread.next_sequence, sequence + 1) != sequence {
-                    thread.keep_undecided(&origin, self.decoder.sink)?;
+        for mut thread in self.threads.into_values() {
+            while let Some(next) = thread.waiting.pop() {
+                if next.follows_gap {
+                    thread.keep_undecided(self.decoder.sink)?;
                 }
-                self.decoder.buffer(&mut thread, &origin, &bytes)?;
+                self.decoder.buffer(&mut thread, &next.buffer)?;
             }
-            thread.keep_undecided(&origin, self.decoder.sink)?;
+            thread.keep_undecided(self.decoder.sink)?;
         }
         Ok(())
     }
@@ -252,13 +242,23 @@ impl<'a> Translator<'a> {
 
 impl Write for Translator<'_> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        let (mut unread, mut read) = (std::mem::take(&mut self.unread), 0);
-        unread.extend_from_slice(bytes);
-        while let len @ 1.. = self.step(&unread[read..])? {
-            read += len;
+        self.splitter.push(bytes);
+        while let Some(item) = self.splitter.pop().map_err(io::Error::other)? {
+            match item {
+                Item::Header(header) => self.decoder.begin(header),
+                Item::Buffer(buffer, records) if buffer.start.pid.get() == sys::pid() => {
+                    let new = || Thread::new(&self.decoder.header, buffer);
+                    let thread = self.threads.entry(buffer.start.thread.get()).or_insert_with(new);
+                    let sequence = buffer.start.sequence.get();
+                    thread.waiting.insert(sequence, buffer.block.len.get(), records.to_vec());
+                    while let Some(records) = thread.waiting.pop_adjacent() {
+                        self.decoder.buffer(thread, &records)?;
+                    }
+                }
+                Item::End(end) => self.decoder.end(end.totals),
+                Item::Buffer(..) | Item::Other => {}
+            }
         }
-        unread.drain(..read);
-        self.unread = unread;
         Ok(bytes.len())
     }
 
