@@ -3,7 +3,7 @@
 use zerocopy::little_endian::U32;
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
-/// What a block holds. Readers skip kinds that they do not know.
+/// What a block holds. Readers skip kinds that they do not know, and copies keep them.
 #[derive(
     Clone, Copy, Debug, PartialEq, Eq, FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned,
 )]
@@ -112,10 +112,12 @@ impl BlockHeader {
 /// If the block would be 4 GiB or more.
 pub fn sealed(kind: BlockKind, pieces: &[&[u8]]) -> Vec<u8> {
     let mut block = vec![0; size_of::<BlockHeader>()];
-    pieces.iter().for_each(|piece| block.extend_from_slice(piece));
+    for piece in pieces {
+        block.extend_from_slice(piece);
+    }
     block.resize(block.len().next_multiple_of(8), 0);
-    let mut header =
-        BlockHeader::new(kind, u32::try_from(block.len()).expect("a block is under 4 GiB"));
+    let len = u32::try_from(block.len()).expect("a block is under 4 GiB");
+    let mut header = BlockHeader::new(kind, len);
     let (front, body) = block.split_at_mut(size_of::<BlockHeader>());
     header.seal(body);
     front.copy_from_slice(header.as_bytes());

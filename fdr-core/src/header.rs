@@ -154,9 +154,12 @@ impl Header {
     /// Turns this into the header of a closed log.
     pub fn close(&mut self) {
         self.layout = Self::CLOSED;
-        (self.tables_offset, self.tables_len) = (U64::ZERO, U64::ZERO);
-        (self.ring_offset, self.stream_offset) = (U64::ZERO, U64::ZERO);
-        (self.slot_size, self.slot_count) = (U32::ZERO, U32::ZERO);
+        self.tables_offset = U64::ZERO;
+        self.tables_len = U64::ZERO;
+        self.ring_offset = U64::ZERO;
+        self.slot_size = U32::ZERO;
+        self.slot_count = U32::ZERO;
+        self.stream_offset = U64::ZERO;
         self.checksum.set(self.checksum());
     }
 }

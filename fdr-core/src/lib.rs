@@ -6,7 +6,8 @@
 //! use fdr_core::record::{CallKind, Record, Records, Word};
 //! use fdr_core::{FunctionId, Ticks};
 //!
-//! let words = [Word::timestamp(Ticks(1 << 32)), Word::call(CallKind::Entry, FunctionId(7), Ticks(40), 0)];
+//! let entry = Word::call(CallKind::Entry, FunctionId(7), Ticks(40), 0);
+//! let words = [Word::timestamp(Ticks(1 << 32)), entry];
 //! let bytes = zerocopy::IntoBytes::as_bytes(&words);
 //! let Some(Ok(Record::Call(call))) = Records::new(bytes).next() else { panic!() };
 //! assert_eq!((call.function, call.ticks), (FunctionId(7), Ticks((1 << 32) + 40)));
@@ -61,6 +62,7 @@ pub fn until_nul(field: &[u8]) -> &[u8] {
 /// A fixed-size field that holds as much of `text` as fits, padded with zeros.
 pub fn nul_padded<const N: usize>(text: &[u8]) -> [u8; N] {
     let mut field = [0; N];
-    field.iter_mut().zip(text).for_each(|(to, from)| *to = *from);
+    let len = text.len().min(N);
+    field[..len].copy_from_slice(&text[..len]);
     field
 }

@@ -16,12 +16,14 @@ impl Glob {
     /// parameters, or also without its trailing template arguments, so that `db::get` selects
     /// `db::get<int>(int) const`. `[abi:...]` tags may be left out of each.
     pub fn matches(&self, name: &str) -> bool {
-        let any_form = |name: &str| {
-            let short = without_parameters(name);
-            let bare = without_template_arguments(short.unwrap_or(name));
-            [Some(name), short, bare].into_iter().flatten().any(|form| self.0.matches(form))
-        };
-        any_form(name) || without_abi_tags(name).is_some_and(|name| any_form(&name))
+        self.matches_any_form(name)
+            || without_abi_tags(name).is_some_and(|name| self.matches_any_form(&name))
+    }
+
+    fn matches_any_form(&self, name: &str) -> bool {
+        let short = without_parameters(name);
+        let bare = without_template_arguments(short.unwrap_or(name));
+        [Some(name), short, bare].into_iter().flatten().any(|form| self.0.matches(form))
     }
 }
 
@@ -32,43 +34,60 @@ impl std::fmt::Display for Glob {
 }
 
 fn without_parameters(name: &str) -> Option<&str> {
-    let close = name.rfind(')').filter(|&close| !name[close..].contains([':', '>']))?;
+    let close = name.rfind(')')?;
+    if name[close..].contains([':', '>']) {
+        return None;
+    }
     let mut depth = 0;
-    let open = name[..=close].rfind(|c| {
-        depth += i32::from(c == ')') - i32::from(c == '(');
-        depth == 0
-    })?;
-    Some(&name[..open])
+    for (at, bracket) in name[..=close].rmatch_indices(['(', ')']) {
+        depth += if bracket == ")" { 1 } else { -1 };
+        if depth == 0 {
+            return Some(&name[..at]);
+        }
+    }
+    None
 }
 
 /// `get` for C++'s `get<int>` and Rust's `get::<i32>`.
 fn without_template_arguments(name: &str) -> Option<&str> {
-    let inner = name.strip_suffix('>').filter(|inner| !inner.ends_with(['-', '=']))?;
+    let inner = name.strip_suffix('>')?;
+    if inner.ends_with(['-', '=']) {
+        return None;
+    }
     let mut depth = 1;
-    let (open, _) = inner.rmatch_indices(['<', '>']).find(|&(at, bracket)| {
-        let is_arrow = bracket == ">" && inner[..at].ends_with('-');
-        depth += i32::from(bracket == ">" && !is_arrow) - i32::from(bracket == "<");
-        depth == 0
-    })?;
-    Some(name[..open].trim_end_matches([':', ' ']))
+    for (at, bracket) in inner.rmatch_indices(['<', '>']) {
+        if bracket == "<" {
+            depth -= 1;
+        } else if !inner[..at].ends_with('-') {
+            depth += 1;
+        }
+        if depth == 0 {
+            return Some(name[..at].trim_end_matches([':', ' ']));
+        }
+    }
+    None
 }
 
 fn without_abi_tags(name: &str) -> Option<String> {
     let (first, tagged) = name.split_once("[abi:")?;
-    let rest = tagged.split("[abi:").map(|piece| piece.split_once(']').map(|(_, rest)| rest));
-    std::iter::once(Some(first)).chain(rest).collect()
+    let mut plain = first.to_owned();
+    for piece in tagged.split("[abi:") {
+        let (_, rest) = piece.split_once(']')?;
+        plain.push_str(rest);
+    }
+    Some(plain)
 }
 
 /// Whether a symbol is mangled by one of Rust's schemes.
 pub fn is_rust(symbol: &str) -> bool {
-    // The older scheme borrows C++'s, so only its hash tells them apart.
-    let is_hash = |(_, rest): (&str, &str)| {
-        rest.get(..17).is_some_and(|hash| {
-            hash.bytes().all(|digit| digit.is_ascii_hexdigit()) && hash.ends_with('E')
-        })
-    };
-    symbol.starts_with("_R")
-        || symbol.starts_with("_ZN") && symbol.rsplit_once("17h").is_some_and(is_hash)
+    symbol.starts_with("_R") || symbol.starts_with("_ZN") && has_rust_hash(symbol)
+}
+
+/// Rust's older scheme borrows C++'s, so only its hash tells them apart.
+fn has_rust_hash(symbol: &str) -> bool {
+    let Some((_, rest)) = symbol.rsplit_once("17h") else { return false };
+    let Some(hash) = rest.get(..17) else { return false };
+    hash.bytes().all(|digit| digit.is_ascii_hexdigit()) && hash.ends_with('E')
 }
 
 /// The readable form of a Rust or C++ symbol, without Rust's hash or a C++ return type.
@@ -77,24 +96,32 @@ pub fn is_rust(symbol: &str) -> bool {
 /// `parse.constprop.0`, gets the function's name; a piece of one, such as `parse.part.0`, does not.
 #[cfg(feature = "demangle")]
 pub fn demangle(mut symbol: &str) -> std::borrow::Cow<'_, str> {
-    const COPIES: [&str; 6] = ["isra", "constprop", "lto_priv", "llvm", "specialized", "__uniq"];
-    while let Some((name, _)) = (symbol
-        .rsplit_once('.')
-        .filter(|(_, number)| number.bytes().all(|byte| byte.is_ascii_digit())))
-    .and_then(|(rest, _)| rest.rsplit_once('.'))
-    .filter(|(_, suffix)| COPIES.contains(suffix))
-    {
-        symbol = name;
+    while let Some(original) = copied_function(symbol) {
+        symbol = original;
     }
-    if let Some(name) = is_rust(symbol).then(|| rustc_demangle::try_demangle(symbol).ok()).flatten()
+    if is_rust(symbol)
+        && let Ok(name) = rustc_demangle::try_demangle(symbol)
     {
         return format!("{name:#}").into();
     }
-    let cpp = || {
-        let options = cpp_demangle::DemangleOptions::new().no_return_type();
-        cpp_demangle::Symbol::new(symbol).ok()?.demangle_with_options(&options).ok()
-    };
-    symbol.starts_with("_Z").then(cpp).flatten().map_or(symbol.into(), Into::into)
+    let options = cpp_demangle::DemangleOptions::new().no_return_type();
+    if symbol.starts_with("_Z")
+        && let Ok(parsed) = cpp_demangle::Symbol::new(symbol)
+        && let Ok(name) = parsed.demangle_with_options(&options)
+    {
+        return name.into();
+    }
+    symbol.into()
+}
+
+/// `parse` for `parse.constprop.0`.
+#[cfg(feature = "demangle")]
+fn copied_function(symbol: &str) -> Option<&str> {
+    const COPIES: [&str; 6] = ["isra", "constprop", "lto_priv", "llvm", "specialized", "__uniq"];
+    let (rest, number) = symbol.rsplit_once('.')?;
+    let (name, suffix) = rest.rsplit_once('.')?;
+    let is_copy = number.bytes().all(|byte| byte.is_ascii_digit()) && COPIES.contains(&suffix);
+    is_copy.then_some(name)
 }
 
 #[cfg(test)]

@@ -48,8 +48,12 @@ impl ArgumentType {
     /// The type of argument `index`, from an Arguments record's value.
     pub fn of(types: u64, index: usize) -> Self {
         let shift = u32::try_from(index).map_or(u32::MAX, |index| index.saturating_mul(2));
-        [Self::Unsigned, Self::Signed, Self::Bool, Self::Char]
-            [(types.unbounded_shr(shift) & 3) as usize]
+        match types.unbounded_shr(shift) & 3 {
+            0 => Self::Unsigned,
+            1 => Self::Signed,
+            2 => Self::Bool,
+            _ => Self::Char,
+        }
     }
 }
 
@@ -176,7 +180,8 @@ pub struct Records<'a> {
 }
 
 impl<'a> Records<'a> {
-    /// Decodes `bytes`, a buffer from [`RECORDS_OFFSET`](crate::buffer::BufferHeader::RECORDS_OFFSET) on.
+    /// Decodes `bytes`, a buffer from
+    /// [`RECORDS_OFFSET`](crate::buffer::BufferHeader::RECORDS_OFFSET) on.
     pub fn new(bytes: &'a [u8]) -> Self {
         Records { rest: bytes, time_high: 0, stack_base: 0 }
     }

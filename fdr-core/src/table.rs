@@ -67,7 +67,7 @@ pub struct Object {
 impl Object {
     /// Functions with XRay sleds, in the order of XRay's ids.
     pub const SLEDS: u32 = 0;
-    /// Functions and scopes marked in Rust source.
+    /// Macro functions: those with `#[instrument]`, and scopes.
     pub const MACRO: u32 = 1;
     /// Functions built with `-finstrument-functions`.
     pub const HOOKS: u32 = 2;

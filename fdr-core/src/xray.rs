@@ -29,7 +29,8 @@ enum Metadata {
 }
 
 fn packed<const N: usize>(fields: &[&[u8]]) -> [u8; N] {
-    let (mut bytes, mut at) = ([0; N], 0);
+    let mut bytes = [0; N];
+    let mut at = 0;
     for field in fields {
         bytes[at..at + field.len()].copy_from_slice(field);
         at += field.len();
@@ -123,7 +124,8 @@ impl Buffer {
 
     /// Starts a buffer at the time `ticks`, when `CLOCK_MONOTONIC` read `monotonic`.
     pub fn new(thread: Thread, ticks: Ticks, monotonic: Nanos) -> Buffer {
-        let (seconds, micros) = (monotonic.0 / 1_000_000_000, monotonic.0 / 1000 % 1_000_000);
+        let seconds = monotonic.0 / 1_000_000_000;
+        let micros = monotonic.0 / 1000 % 1_000_000;
         let records = [
             metadata(Metadata::Extents, &[]),
             metadata(Metadata::NewBuffer, &[&thread.tid.to_le_bytes()]),
@@ -146,8 +148,8 @@ impl Buffer {
 
     /// Moves the running time, and gives the delta that the next record must state.
     fn advance(&mut self, ticks: Ticks) -> [u8; 4] {
-        let delta = ticks.0.checked_sub(std::mem::replace(&mut self.now, ticks).0);
-        let delta = delta.and_then(|delta| i32::try_from(delta).ok());
+        let delta = ticks.0.checked_sub(self.now.0).and_then(|delta| i32::try_from(delta).ok());
+        self.now = ticks;
         if delta.is_none() {
             self.bytes.extend(metadata(Metadata::TscWrap, &[&ticks.0.to_le_bytes()]));
         }
@@ -160,7 +162,9 @@ impl Buffer {
         let action = u32::from(Call::action(call.kind, call.argument.is_some()));
         self.bytes.extend((call.function << 4 | action << 1).to_le_bytes());
         self.bytes.extend(delta);
-        call.argument.into_iter().for_each(|argument| self.argument(argument));
+        if let Some(argument) = call.argument {
+            self.argument(argument);
+        }
     }
 
     /// Adds an argument to the entry before it, which must have one already.
@@ -171,7 +175,8 @@ impl Buffer {
     /// Appends a custom event, or a typed one. The format cannot hold an empty one, which is left out.
     pub fn event(&mut self, ticks: Ticks, kind: Option<u16>, payload: &[u8]) {
         let Ok(size @ 1..) = i32::try_from(payload.len()) else { return };
-        let (size, delta) = (size.to_le_bytes(), self.advance(ticks));
+        let size = size.to_le_bytes();
+        let delta = self.advance(ticks);
         self.bytes.extend(match kind {
             None => metadata(Metadata::CustomEvent, &[&size, &delta]),
             Some(kind) => metadata(Metadata::TypedEvent, &[&size, &delta, &kind.to_le_bytes()]),
