@@ -8,12 +8,12 @@ use fdr_core::Nanos;
 use fdr_core::header::Mode;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::caveat::{self, Caveat, CaveatKind};
-use crate::file::{Files, Source};
-use crate::survey::{Exitless, Run, Survey};
-use crate::symbols::{self, Locations};
-use crate::tables::Tables;
-use crate::thread::Threads;
+use crate::format::native::{Files, Source};
+use crate::index::first_pass::{Exitless, Run, Survey};
+use crate::model::caveat::{self, Caveat, CaveatKind};
+use crate::model::thread::Threads;
+use crate::open::tables::Tables;
+use crate::symbols::locations::{self as symbols, Locations};
 use crate::{Error, Function, FunctionIndex, Missing, Options, Recording, Result, Thread};
 
 /// One or more log files, read as one.

@@ -6,7 +6,7 @@ use std::io::Write;
 use fdr_core::Nanos;
 use serde_json::json;
 
-use super::folding::Folding;
+use super::depth_limit::Folding;
 use super::timeline::{self, json};
 use crate::{Caveat, Log, Result, Step};
 

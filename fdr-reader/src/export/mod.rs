@@ -4,11 +4,11 @@
 //! caveats that it adds to the log's own.
 
 mod chrome;
+mod depth_limit;
 mod firefox;
 #[cfg(feature = "flamegraph")]
 mod flamegraph;
 mod folded;
-mod folding;
 mod html;
 mod lcov;
 #[cfg(feature = "parquet")]

@@ -11,7 +11,7 @@ use fdr_core::{Nanos, TickRate, Ticks};
 use rustc_hash::FxHashMap;
 
 use super::timeline::{self, Identity};
-use crate::xray::layout;
+use crate::format::xray::layout;
 use crate::{
     Argument, Caveat, CaveatKind, Ending, Frame, Function, Log, ObjectKind, Result, Step, text,
 };

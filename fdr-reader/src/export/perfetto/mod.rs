@@ -16,7 +16,7 @@ use schema::{
     TracePacketDefaults, TrackDescriptor, TrackEvent, TrackEventDefaults, Value,
 };
 
-use super::folding::Folding;
+use super::depth_limit::Folding;
 use super::timeline::{self, Identity};
 use crate::{Argument, Caveat, FunctionIndex, Log, Outcome, Result, Step, Task};
 

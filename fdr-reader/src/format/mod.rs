@@ -1,0 +1,3 @@
+pub mod native;
+pub mod write;
+pub mod xray;

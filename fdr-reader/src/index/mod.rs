@@ -1,0 +1,3 @@
+pub mod first_pass;
+pub mod pipeline;
+pub mod replay;

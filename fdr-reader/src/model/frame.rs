@@ -1,0 +1,203 @@
+//! One open call, and what is known about it beyond its function and its times.
+
+use fdr_core::Nanos;
+use fdr_core::record::{ArgumentType, MAX_ARGUMENTS, MetaKind};
+
+use crate::FunctionIndex;
+use crate::stack::Entry;
+use crate::stack::words::Meta;
+
+/// A call on a thread's stack.
+#[derive(Clone, Debug)]
+pub struct Frame {
+    pub(crate) function: FunctionIndex,
+    pub(crate) flags: u32,
+    pub(crate) sp: u64,
+    /// When it was last pushed.
+    pub(crate) since: u64,
+    /// The time in its callees since then.
+    pub(crate) children: u64,
+    pub(crate) detail: Option<Box<Detail>>,
+}
+
+/// What few frames have, kept out of line so that the others stay small.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Detail {
+    arguments: Vec<Argument>,
+    poll: Option<Poll>,
+    pub(crate) earlier: Option<Earlier>,
+    /// The time of its entry, where a window has moved its start.
+    entered: Option<u64>,
+}
+
+/// The part of a call before it was last suspended.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Earlier {
+    pub start: u64,
+    pub total: u64,
+    pub own: u64,
+}
+
+impl Frame {
+    /// Its function may lose an entry or an exit to a switch.
+    pub(crate) const INEXACT: u32 = 1;
+    /// Its entry is not in the log, or lies before the window.
+    pub(crate) const INFERRED: u32 = 2;
+    /// Only an exit without an entry ends it; its stack pointer is not known.
+    pub(crate) const FLOOR: u32 = 4;
+    /// It lies far from its caller, so it may be the first frame of another stack.
+    pub(crate) const ROOT: u32 = 8;
+    /// On the first frame of a stack: the thread has left that stack and come back.
+    pub(crate) const COROUTINE: u32 = 16;
+
+    #[inline]
+    pub(crate) fn new(function: FunctionIndex, flags: u32, sp: u64, since: u64) -> Self {
+        Frame { function, flags, sp, since, children: 0, detail: None }
+    }
+
+    #[inline]
+    pub(crate) fn has(&self, flags: u32) -> bool {
+        self.flags & flags != 0
+    }
+
+    #[inline]
+    pub(crate) fn earlier(&self) -> Option<Earlier> {
+        self.detail.as_ref()?.earlier
+    }
+
+    /// The record that began it. Only the frames of inexact functions keep this across a window.
+    pub(crate) fn entry(&self) -> Entry {
+        let entered = self.detail.as_ref().and_then(|detail| detail.entered);
+        Entry { time: entered.unwrap_or(self.start().0), sp: self.sp, function: self.function }
+    }
+
+    /// Forgets its times, for a window that opens at `time`.
+    pub(crate) fn restart(&mut self, time: u64) {
+        if self.has(Self::INEXACT) {
+            let entered = self.entry().time;
+            self.detail.get_or_insert_default().entered = Some(entered);
+        }
+        if let Some(detail) = &mut self.detail {
+            detail.earlier = None;
+        }
+        (self.since, self.children) = (time, 0);
+        self.flags |= Self::INFERRED;
+    }
+
+    /// Takes in the Arguments and Poll records at the start of `words`.
+    #[cold]
+    pub(crate) fn annotate(&mut self, words: &[u64]) {
+        for meta in Meta::leading(words) {
+            if meta.kind == MetaKind::POLL {
+                let poll = Poll { task: meta.value >> 1, first: meta.value & 1 == 1 };
+                self.detail.get_or_insert_default().poll = Some(poll);
+            } else if meta.kind == MetaKind::ARGUMENTS {
+                let values = meta.payload.as_chunks().0.iter().take(MAX_ARGUMENTS).enumerate();
+                self.detail.get_or_insert_default().arguments = values
+                    .map(|(index, bytes)| {
+                        let kind = ArgumentType::of(meta.value, index);
+                        Argument::new(kind, u64::from_le_bytes(*bytes))
+                    })
+                    .collect();
+            }
+        }
+    }
+
+    /// The function that was called.
+    #[inline]
+    pub fn function(&self) -> FunctionIndex {
+        self.function
+    }
+
+    /// When the call began. For an inferred frame, the earliest time at which it is known to be open.
+    #[inline]
+    pub fn start(&self) -> Nanos {
+        Nanos(self.earlier().map_or(self.since, |earlier| earlier.start))
+    }
+
+    /// Whether the call began before the log or its window did, so that its start is unknown.
+    #[inline]
+    pub fn is_inferred(&self) -> bool {
+        self.has(Self::INFERRED)
+    }
+
+    /// Whether the call was on the stack before, left it unfinished and has come back.
+    #[inline]
+    pub fn is_resumed(&self) -> bool {
+        self.earlier().is_some()
+    }
+
+    /// The recorded arguments. [`Function::arguments`](crate::Function::arguments) has their names.
+    pub fn arguments(&self) -> &[Argument] {
+        self.detail.as_ref().map_or(&[], |detail| &detail.arguments)
+    }
+
+    /// Which task this polls, if the function is async.
+    #[inline]
+    pub fn poll(&self) -> Option<Poll> {
+        self.detail.as_ref()?.poll
+    }
+
+    /// Whether the function's counter went up at this frame's entry, and that entry is in the log.
+    #[inline]
+    pub(crate) fn is_counted(&self) -> bool {
+        !self.is_inferred() && self.poll().is_none_or(|poll| poll.first)
+    }
+}
+
+/// One poll of an async call.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Poll {
+    /// The task's number in its process, as in [`Task::id`](crate::Task::id).
+    pub task: u64,
+    /// Whether the task began with this poll.
+    pub first: bool,
+}
+
+/// A recorded argument.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Argument {
+    /// An unsigned integer or an address.
+    Unsigned(u64),
+    /// A signed integer.
+    Signed(i64),
+    /// A truth value.
+    Bool(bool),
+    /// A character.
+    Char(char),
+}
+
+impl Argument {
+    fn new(kind: ArgumentType, bits: u64) -> Self {
+        match kind {
+            ArgumentType::Unsigned => Self::Unsigned(bits),
+            ArgumentType::Signed => Self::Signed(bits.cast_signed()),
+            ArgumentType::Bool => Self::Bool(bits != 0),
+            ArgumentType::Char => (u32::try_from(bits).ok().and_then(char::from_u32))
+                .map_or(Self::Unsigned(bits), Self::Char),
+        }
+    }
+
+    /// The type and the 64 bits that stand for it in a log.
+    pub fn encoded(self) -> (ArgumentType, u64) {
+        match self {
+            Self::Unsigned(value) => (ArgumentType::Unsigned, value),
+            Self::Signed(value) => (ArgumentType::Signed, value.cast_unsigned()),
+            Self::Bool(value) => (ArgumentType::Bool, value.into()),
+            Self::Char(value) => (ArgumentType::Char, value.into()),
+        }
+    }
+}
+
+impl std::fmt::Display for Argument {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Unsigned(value) => value.fmt(f),
+            Self::Signed(value) => value.fmt(f),
+            Self::Bool(value) => value.fmt(f),
+            Self::Char(value) => write!(f, "{value:?}"),
+        }
+    }
+}

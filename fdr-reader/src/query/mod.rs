@@ -1,0 +1,10 @@
+pub mod coverage;
+pub mod histogram;
+pub mod merge;
+pub mod neighbours;
+pub mod outline;
+pub mod profile;
+pub mod slowest;
+pub mod tail;
+pub mod tree;
+pub mod walk;

@@ -1,0 +1,115 @@
+//! Single calls as an indented list, which is how `tail` and `slowest` show them.
+
+use fdr_core::Nanos;
+
+use crate::model::call::Slice;
+use crate::{Argument, Call, Ending, Event, Frame, FunctionIndex, Poll};
+
+/// One line of an outline. Lines are in depth-first order.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Line {
+    /// Its thread's place in [`Log::threads`](crate::Log::threads).
+    pub thread: usize,
+    /// How many lines it lies under.
+    pub depth: usize,
+    /// When it began, or `None` for [`Item::Omitted`].
+    pub start: Option<Nanos>,
+    /// How long it took; zero for an event.
+    pub duration: Nanos,
+    /// What it is.
+    pub item: Item,
+}
+
+/// What a [`Line`] stands for.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub enum Item {
+    /// A call, a poll, or the part of a call between two suspensions.
+    #[non_exhaustive]
+    Call {
+        /// The function.
+        function: FunctionIndex,
+        /// Its time outside its callees.
+        self_time: Nanos,
+        /// How it ended, or `None` if it was suspended.
+        ending: Option<Ending>,
+        /// Whether its entry is not in the log, so that it began earlier.
+        is_inferred: bool,
+        /// Whether it goes on from an earlier line.
+        is_resumed: bool,
+        /// Its recorded arguments.
+        arguments: Vec<Argument>,
+        /// Its task, if it is a poll.
+        poll: Option<Poll>,
+    },
+    /// A custom event.
+    #[non_exhaustive]
+    Event {
+        /// Its type, if it is a typed event.
+        kind: Option<u64>,
+        /// What the program logged.
+        bytes: Vec<u8>,
+    },
+    /// Calls that the line above made, and that were too short to get a line each.
+    #[non_exhaustive]
+    Omitted {
+        /// Their function.
+        function: FunctionIndex,
+        /// Their number.
+        calls: u64,
+    },
+}
+
+/// Makes lines, and numbers them in depth-first order although a call's line is made at its end.
+#[derive(Default)]
+pub(crate) struct Outliner {
+    pub thread: usize,
+    next: u64,
+    /// The numbers of the open frames.
+    pub open: Vec<u64>,
+    /// How the frame that is popped next has ended.
+    ending: Option<Ending>,
+}
+
+impl Outliner {
+    fn number(&mut self) -> u64 {
+        self.next += 1;
+        self.next
+    }
+
+    pub fn push(&mut self) {
+        let number = self.number();
+        self.open.push(number);
+    }
+
+    pub fn note(&mut self, call: &Call<'_>) {
+        self.ending = (!call.is_parked).then_some(call.ending);
+    }
+
+    pub fn pop(&mut self, frame: &Frame, slice: Slice) -> (u64, Line) {
+        let number = self.open.pop().unwrap_or_default();
+        let item = Item::Call {
+            function: frame.function,
+            self_time: slice.self_time,
+            ending: self.ending.take(),
+            is_inferred: frame.is_inferred(),
+            is_resumed: frame.is_resumed(),
+            arguments: frame.arguments().to_vec(),
+            poll: frame.poll(),
+        };
+        (
+            number,
+            self.line(Some(slice.start), Nanos(slice.end.0.saturating_sub(slice.start.0)), item),
+        )
+    }
+
+    pub fn event(&mut self, event: &Event<'_>) -> (u64, Line) {
+        let item = Item::Event { kind: event.kind, bytes: event.bytes.to_vec() };
+        (self.number(), self.line(Some(event.time), Nanos(0), item))
+    }
+
+    fn line(&self, start: Option<Nanos>, duration: Nanos, item: Item) -> Line {
+        Line { thread: self.thread, depth: self.open.len(), start, duration, item }
+    }
+}
