@@ -8,8 +8,8 @@ use fdr_core::Nanos;
 use fdr_core::header::Mode;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::format::native::{Files, Source};
-use crate::index::first_pass::{Exitless, Run, Survey};
+use crate::format::native::{Files, Input};
+use crate::index::first_pass::{Chunk, Exitless, FirstPass};
 use crate::model::caveat::{self, Caveat, CaveatKind};
 use crate::model::thread::Threads;
 use crate::open::tables::Tables;
@@ -25,7 +25,7 @@ pub struct Log {
     pub(crate) recordings: Vec<Recording>,
     pub(crate) functions: Vec<Function>,
     pub(crate) threads: Threads,
-    pub(crate) runs: Vec<Run>,
+    pub(crate) runs: Vec<Chunk>,
     pub(crate) exitless: Exitless,
     pub(crate) locations: OnceLock<Locations>,
     pub(crate) labels: OnceLock<FxHashMap<FunctionIndex, String>>,
@@ -52,7 +52,7 @@ impl Log {
     /// Opens a log that is in memory.
     pub fn from_bytes(bytes: Vec<u8>, options: &Options) -> Result<Log> {
         let mut files = Files::default();
-        files.add(Source::memory("the log".into(), bytes), options)?;
+        files.add(Input::memory("the log".into(), bytes), options)?;
         Self::read(files, options)
     }
 
@@ -64,7 +64,7 @@ impl Log {
             let mut recordings = assemble(&files, start, options, &mut tables)?;
             let survey = |recordings: &[Recording], exitless: &Exitless| -> Result<_> {
                 let mut threads = Threads::gather(&files, recordings, options)?;
-                Ok((Survey::make(&files, recordings, &mut threads, exitless, options)?, threads))
+                Ok((FirstPass::make(&files, recordings, &mut threads, exitless, options)?, threads))
             };
             let (mut found, mut threads) = survey(&recordings, &Exitless::default())?;
             if !found.damaged.is_empty() {
@@ -224,12 +224,11 @@ fn assemble(
 }
 
 /// Drops the buffers that cannot be read although their checksums, if they have any, are right.
-fn discard(files: &mut Files, survey: &Survey) {
-    let damaged: FxHashSet<_> = survey.damaged.iter().map(|at| (at.source, at.offset)).collect();
+fn discard(files: &mut Files, survey: &FirstPass) {
+    let damaged: FxHashSet<_> = survey.damaged.iter().map(|at| (at.input, at.offset)).collect();
     for part in &mut files.parts {
         let before = part.buffers.len();
-        part.buffers
-            .retain(|buffer| !damaged.contains(&(buffer.place.source, buffer.place.offset)));
+        part.buffers.retain(|buffer| !damaged.contains(&(buffer.place.input, buffer.place.offset)));
         part.lost_buffers |= part.buffers.len() < before;
     }
     let message = format!("{} malformed buffers were skipped", damaged.len());

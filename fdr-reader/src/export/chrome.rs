@@ -6,7 +6,7 @@ use std::io::Write;
 use fdr_core::Nanos;
 use serde_json::json;
 
-use super::depth_limit::Folding;
+use super::depth_limit::DepthLimit;
 use super::timeline::{self, json};
 use crate::{Caveat, Log, Result, Step};
 
@@ -29,7 +29,7 @@ pub fn chrome(log: &Log, out: &mut dyn Write) -> Result<Vec<Caveat>> {
         }
     }
     let mut names: Vec<Option<String>> = vec![None; log.functions().len()];
-    let (mut ending, mut tasks, mut folding) = (None, 0u64, Folding::default());
+    let (mut ending, mut tasks, mut folding) = (None, 0u64, DepthLimit::default());
     log.walk(|thread, step| {
         if folding.hides(&step) {
             return Ok(());
@@ -56,7 +56,7 @@ pub fn chrome(log: &Log, out: &mut dyn Write) -> Result<Vec<Caveat>> {
                     notes.insert("fdr_ending".into(), how.into());
                 }
                 if let Some(slices) = folding.take_note() {
-                    notes.insert(Folding::NOTE.into(), slices.into());
+                    notes.insert(DepthLimit::NOTE.into(), slices.into());
                 }
                 if notes.is_empty() {
                     write('E', slice.end, format_args!(""))?;

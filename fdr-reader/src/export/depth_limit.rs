@@ -9,13 +9,13 @@ const MAX_DEPTH: usize = 511;
 
 /// Leaves out the frames beyond [`MAX_DEPTH`], whose time so counts as that of the last one kept.
 #[derive(Default)]
-pub(super) struct Folding {
+pub(super) struct DepthLimit {
     /// The slices left out under the deepest slice that is open.
     pending: u64,
     total: u64,
 }
 
-impl Folding {
+impl DepthLimit {
     /// The name of the note that says how many slices were left out under a slice.
     pub const NOTE: &str = "fdr_folded";
 

@@ -137,5 +137,5 @@ pub(super) fn epoch(log: &Log) -> u64 {
 pub(super) fn odd_ending(call: &Call<'_>) -> Option<&'static str> {
     let plain = matches!(call.ending, Ending::Returned | Ending::TailCall);
     // A call that ended while it was suspended has no pop.
-    (!plain && !call.is_parked).then(|| call.ending.name())
+    (!plain && !call.is_suspended).then(|| call.ending.name())
 }

@@ -1,6 +1,6 @@
 //! XRay's FDR log, version 5, and the YAML map that names its ids.
 //!
-//! The records are those of the stack machine, so they nest even where the program unwound or the ring
+//! The records are those of the stack tracker, so they nest even where the program unwound or the ring
 //! wrapped, and `llvm-xray` needs no `--keep-going`.
 
 use std::io::{self, Write};
@@ -56,7 +56,7 @@ pub fn xray(log: &Log, out: &mut dyn Write) -> Result<Vec<Caveat>> {
                     buffers.call(CallKind::Entry, id(frame), time, frame.arguments())?;
                 }
             }
-            Step::Call(call) if !call.is_parked => ending = Some(call.ending),
+            Step::Call(call) if !call.is_suspended => ending = Some(call.ending),
             Step::Pop { frame, slice, .. } => match ending.take() {
                 _ if frame.is_inferred() => {}
                 Some(Ending::Open) => unfinished.push((id(frame), slice.end)),

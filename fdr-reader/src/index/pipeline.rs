@@ -2,7 +2,7 @@
 
 use std::sync::{Mutex, PoisonError};
 
-use crate::format::native::Buffer;
+use crate::format::native::BufferRef;
 use crate::{Progress, Result};
 
 /// The bytes of buffers that a worker takes at a time.
@@ -13,7 +13,7 @@ const MAX_WORKERS: usize = 16;
 pub(crate) const WAITING: usize = 3;
 
 /// Splits buffers into ranges of about equal work.
-pub(crate) fn batches(buffers: &[Buffer]) -> Vec<std::ops::Range<usize>> {
+pub(crate) fn batches(buffers: &[BufferRef]) -> Vec<std::ops::Range<usize>> {
     let (mut batches, mut start, mut bytes) = (Vec::new(), 0, 0);
     for (index, buffer) in buffers.iter().enumerate() {
         bytes += u64::from(buffer.size);
@@ -63,16 +63,16 @@ pub(crate) struct Meter<'a> {
     total: u64,
 }
 
-fn bytes_in(buffers: &[Buffer]) -> u64 {
+fn bytes_in(buffers: &[BufferRef]) -> u64 {
     buffers.iter().map(|buffer| u64::from(buffer.size)).sum()
 }
 
 impl<'a> Meter<'a> {
-    pub fn new(progress: Option<&'a Progress>, buffers: &[Buffer]) -> Self {
+    pub fn new(progress: Option<&'a Progress>, buffers: &[BufferRef]) -> Self {
         Meter { progress, done: Mutex::new(0), total: bytes_in(buffers) }
     }
 
-    pub fn add(&self, buffers: &[Buffer]) {
+    pub fn add(&self, buffers: &[BufferRef]) {
         if let Some(progress) = self.progress {
             // The lock is held over the call, so that the count that it sees only grows.
             let mut done = self.done.lock().unwrap_or_else(PoisonError::into_inner);

@@ -18,17 +18,17 @@ pub(crate) enum Bytes {
     Memory(Vec<u8>),
 }
 
-pub(crate) struct Source {
+pub(crate) struct Input {
     /// The path that the user knows it by.
     pub path: PathBuf,
     pub bytes: Bytes,
     pub len: u64,
 }
 
-impl Source {
+impl Input {
     pub fn file(path: PathBuf, file: File) -> Result<Self> {
-        let mut source = Source { path, bytes: Bytes::File(file), len: 0 };
-        source.measure().map(|()| source)
+        let mut input = Input { path, bytes: Bytes::File(file), len: 0 };
+        input.measure().map(|()| input)
     }
 
     /// Takes the length anew, since a live log grows. Its writers never shorten it.
@@ -44,10 +44,10 @@ impl Source {
     }
 
     pub fn memory(path: PathBuf, bytes: Vec<u8>) -> Self {
-        Source { path, len: bytes.len() as u64, bytes: Bytes::Memory(bytes) }
+        Input { path, len: bytes.len() as u64, bytes: Bytes::Memory(bytes) }
     }
 
-    /// A source of what `fill` writes, kept in a temporary file without a name.
+    /// A input of what `fill` writes, kept in a temporary file without a name.
     pub fn spooled(path: PathBuf, fill: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<Self> {
         let mut file = tempfile::tempfile().map_err(Error::temporary)?;
         fill(&mut file).map_err(|error| match error {

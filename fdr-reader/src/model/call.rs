@@ -1,4 +1,4 @@
-//! What the stack machine finds in a thread: calls, custom events and async tasks.
+//! What the stack tracker finds in a thread: calls, custom events and async tasks.
 //!
 //! Times are nanoseconds since [`Log::start_time`](crate::Log::start_time).
 
@@ -91,7 +91,7 @@ pub struct Call<'a> {
     /// How it ended.
     pub ending: Ending,
     /// It ended off the stack, and `callers` goes back only to the start of its own segment.
-    pub(crate) is_parked: bool,
+    pub(crate) is_suspended: bool,
 }
 
 impl<'a> Call<'a> {
@@ -99,7 +99,7 @@ impl<'a> Call<'a> {
     pub(crate) fn of(frame: &'a Frame, callers: &'a [Frame], last: Slice, ending: Ending) -> Self {
         let (total, own) = frame.earlier().map_or((0, 0), |earlier| (earlier.total, earlier.own));
         let (total, self_time) = (Nanos(last.total.0 + total), Nanos(last.self_time.0 + own));
-        Call { frame, callers, end: last.end, total, self_time, ending, is_parked: false }
+        Call { frame, callers, end: last.end, total, self_time, ending, is_suspended: false }
     }
 
     /// The time from its start to its end: a lower bound unless [`Call::is_exact`].
@@ -161,14 +161,14 @@ pub enum Outcome {
     Panicked,
 }
 
-/// Takes what a machine finds. In each `stack`, the last frame is the one meant.
-pub(crate) trait Sink {
+/// Takes what a tracker finds. In each `stack`, the last frame is the one meant.
+pub(crate) trait Visitor {
     /// Whether the next two methods may stand in for the others where a call is ordinary.
-    const TAKES_PLAIN: bool = false;
+    const TAKES_FAST_PATH: bool = false;
     /// In place of `push`.
-    fn plain_entry(&mut self, _function: FunctionIndex) {}
+    fn fast_entry(&mut self, _function: FunctionIndex) {}
     /// In place of `call` and `pop`.
-    fn plain_exit(&mut self, _function: FunctionIndex, _total: u64, _own: u64) {}
+    fn fast_exit(&mut self, _function: FunctionIndex, _total: u64, _own: u64) {}
 
     /// A run of buffers begins with these frames open. An earlier run pushed them.
     fn restore(&mut self, _stack: &[Frame]) {}

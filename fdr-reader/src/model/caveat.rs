@@ -103,7 +103,7 @@ pub(crate) fn describe(log: &Log) -> Vec<Caveat> {
     if missing.skipped_triggers > 0 {
         say(Lost, format!("{} got no snapshot", count(missing.skipped_triggers, "trigger")));
     }
-    let gaps = log.threads().iter().filter(|thread| thread.strands.len() > 1).count();
+    let gaps = log.threads().iter().filter(|thread| thread.sequences.len() > 1).count();
     if gaps > 0 && gaps_are_unexplained(log) {
         say(Lost, format!("records are missing inside {}", count(gaps as u64, "thread")));
     }
@@ -161,7 +161,8 @@ pub(crate) fn describe(log: &Log) -> Vec<Caveat> {
 fn latest_start(log: &Log) -> String {
     let Some(span) = log.span() else { return String::new() };
     let broken = log.threads().iter().filter(|thread| !thread.is_whole);
-    let whole_from = broken.map(|thread| log.threads.strands[thread.strands.end - 1].start).max();
+    let whole_from =
+        broken.map(|thread| log.threads.sequences[thread.sequences.end - 1].start).max();
     let late = span.start().0 + (span.end().0 - span.start().0) / 10;
     let note = |start| format!(" with gaps before {}", time(fdr_core::Nanos(start)));
     whole_from.filter(|&start| start > late).map_or(String::new(), note)

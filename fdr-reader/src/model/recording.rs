@@ -1,6 +1,6 @@
 //! One recording, put together from all of its dumps and snapshots that were given.
 //!
-//! Parts with one recording id overlap. Their windows are united, and [`Rounds`] combines their
+//! Parts with one recording id overlap. Their windows are united, and [`Intervals`] combines their
 //! counters.
 
 use std::collections::BTreeMap;
@@ -14,11 +14,11 @@ use fdr_core::header::{Header, Mode};
 use fdr_core::{Nanos, TickRate};
 
 use crate::clock::{Clock, NEVER, Pair};
-use crate::format::native::{Files, Part};
+use crate::format::native::{Files, RawLog};
 use crate::model::caveat::{Caveat, CaveatKind};
-use crate::open::counters::Rounds;
+use crate::open::counters::Intervals;
 use crate::open::tables::{Counts, Tables};
-use crate::stack::{Mark, MarkKind, Slot, Switches};
+use crate::stack::{Boundary, BoundaryKind, IdInfo, Switches};
 use crate::{FunctionIndex, Object, Options, Result};
 
 /// A writer adds no more Switch blocks once they take this many bytes.
@@ -57,9 +57,9 @@ pub struct Recording {
     /// Why its snapshots were saved, in order of time.
     pub triggers: Vec<Trigger>,
     pub(crate) parts: Vec<usize>,
-    pub(crate) slots: Vec<Slot>,
+    pub(crate) slots: Vec<IdInfo>,
     pub(crate) clock: Clock,
-    pub(crate) marks: Vec<Mark>,
+    pub(crate) marks: Vec<Boundary>,
     pub(crate) switch_times: Arc<Switches>,
     /// The writer had room for every Switch block.
     pub(crate) has_all_switches: bool,
@@ -180,7 +180,7 @@ impl Recording {
         options: &Options,
         tables: &mut Tables,
     ) -> Result<Self> {
-        let all: Vec<&Part> = parts.iter().map(|&part| &files.parts[part]).collect();
+        let all: Vec<&RawLog> = parts.iter().map(|&part| &files.parts[part]).collect();
         let header = &all[0].header;
         let began = header.start_realtime.get();
         let buffers = all.iter().flat_map(|part| &part.buffers);
@@ -191,7 +191,7 @@ impl Recording {
         let clock = Clock::new(header, pairs, began - origin);
         let mut recording = Recording {
             id: header.recording_id,
-            paths: all.iter().map(|part| files.path(part.source).to_owned()).collect(),
+            paths: all.iter().map(|part| files.path(part.input).to_owned()).collect(),
             host: String::from_utf8_lossy(fdr_core::until_nul(&header.host)).into(),
             mode: header.mode().unwrap_or_default(),
             is_live: all.iter().any(|part| part.header.layout == Header::LIVE),
@@ -226,14 +226,14 @@ impl Recording {
         self.missing.filtered_events > 0 || self.min_duration > Nanos(0) && !self.has_counters
     }
 
-    fn read_tables(&mut self, files: &Files, parts: &[&Part], tables: &mut Tables) -> Result<()> {
+    fn read_tables(&mut self, files: &Files, parts: &[&RawLog], tables: &mut Tables) -> Result<()> {
         let counts = [BlockKind::COUNTERS, BlockKind::BASELINE];
         let mut blocks: Vec<_> = parts.iter().flat_map(|part| &part.tables).collect();
         blocks.sort_by_key(|(kind, _)| kind.0);
         for &(kind, place) in blocks.into_iter().filter(|(kind, _)| !counts.contains(kind)) {
             if tables.add(self, kind, &files.body(place)?).is_none() {
                 let message =
-                    format!("{} has a malformed table", files.path(place.source).display());
+                    format!("{} has a malformed table", files.path(place.input).display());
                 tables.caveats.push(Caveat::new(CaveatKind::Damaged, message));
             }
         }
@@ -247,8 +247,8 @@ impl Recording {
         Ok(())
     }
 
-    fn count(&mut self, files: &Files, parts: &[&Part], tables: &mut Tables) -> Result<()> {
-        let mut rounds = Rounds::new(parts);
+    fn count(&mut self, files: &Files, parts: &[&RawLog], tables: &mut Tables) -> Result<()> {
+        let mut rounds = Intervals::new(parts);
         for part in parts {
             let (mut counts, mut baseline) = (Counts::default(), Counts::default());
             for &(kind, place) in &part.tables {
@@ -280,7 +280,7 @@ impl Recording {
         self.missing = total.missing;
         let functions = &mut tables.catalog.functions;
         for (slot, count) in self.slots.iter().zip(&total.counts.0).skip(1) {
-            if slot.has(Slot::SHOWN) {
+            if slot.has(IdInfo::SHOWN) {
                 let calls = &mut functions[slot.function().get()].calls;
                 *calls = calls.saturating_add(*count);
             }
@@ -292,14 +292,15 @@ impl Recording {
         }
         self.counted = is_whole && self.has_counters && self.missing.uncounted_calls == 0;
         self.has_all_ends &= self.missing.lost_events == 0;
-        for slot in self.slots.iter().filter(|slot| slot.has(Slot::SHOWN)) {
-            functions[slot.function().get()].exact &= self.counted && !slot.has(Slot::INEXACT);
+        for slot in self.slots.iter().filter(|slot| slot.has(IdInfo::SHOWN)) {
+            functions[slot.function().get()].exact &= self.counted && !slot.has(IdInfo::INEXACT);
         }
         Ok(())
     }
 
-    fn place_marks(&mut self, parts: &[&Part], options: &Options) {
-        let window = |part: &&Part| match (part.header.window_start, part.header.window_end.get()) {
+    fn place_marks(&mut self, parts: &[&RawLog], options: &Options) {
+        let window = |part: &&RawLog| match (part.header.window_start, part.header.window_end.get())
+        {
             (start, u64::MAX) => (self.clock.at(start.get()), NEVER),
             (start, end) => (self.clock.at(start.get()), self.clock.at(end)),
         };
@@ -319,23 +320,25 @@ impl Recording {
         let mut marks = Vec::new();
         for (start, end) in windows.into_iter().map(|at| (at.0.max(from), at.1.min(until))) {
             if start <= end {
-                marks.extend([(start, MarkKind::Open), (end + 1, MarkKind::Close)]);
+                marks.extend([(start, BoundaryKind::Open), (end + 1, BoundaryKind::Close)]);
             }
         }
         for Switch { time, pid, on, functions, .. } in self.switches.iter().cloned() {
-            marks.push((time.0, MarkKind::Switch { pid, on, functions }));
+            marks.push((time.0, BoundaryKind::Switch { pid, on, functions }));
         }
         marks.sort_by_key(|(time, _)| *time);
         let mut inside = false;
         for (time, kind) in marks {
-            inside =
-                matches!((&kind, inside), (MarkKind::Open, _) | (MarkKind::Switch { .. }, true));
-            self.marks.push(Mark { time, kind, inside });
+            inside = matches!(
+                (&kind, inside),
+                (BoundaryKind::Open, _) | (BoundaryKind::Switch { .. }, true)
+            );
+            self.marks.push(Boundary { time, kind, inside });
         }
     }
 }
 
-fn switch_bytes(part: &Part) -> u64 {
+fn switch_bytes(part: &RawLog) -> u64 {
     let switches = part.tables.iter().filter(|(kind, _)| *kind == BlockKind::SWITCH);
     switches.map(|(_, place)| u64::from(place.len)).sum()
 }

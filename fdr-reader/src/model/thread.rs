@@ -1,4 +1,4 @@
-//! Puts each thread's buffers in order and splits them into *strands*, which have no gap.
+//! Puts each thread's buffers in order and splits them into *sequences*, which have no gap.
 
 use std::ops::Range;
 use std::path::Path;
@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use fdr_core::Nanos;
 
-use crate::format::native::{Buffer, Files};
+use crate::format::native::{BufferRef, Files};
 use crate::stack::{Context, Entry};
 use crate::{Ending, FunctionIndex, Options, Recording, Result};
 
@@ -41,7 +41,7 @@ pub struct Thread {
     /// Whether the log shows that it ended.
     pub has_ended: bool,
     pub(crate) program_number: u32,
-    pub(crate) strands: Range<usize>,
+    pub(crate) sequences: Range<usize>,
 }
 
 impl Thread {
@@ -53,7 +53,7 @@ impl Thread {
 
 /// Buffers of one thread with consecutive numbers.
 #[derive(Debug)]
-pub(crate) struct Strand {
+pub(crate) struct Sequence {
     pub thread: usize,
     pub buffers: Range<usize>,
     pub start: u64,
@@ -68,8 +68,8 @@ pub(crate) struct Strand {
 #[derive(Default)]
 pub(crate) struct Threads {
     pub all: Vec<Thread>,
-    pub strands: Vec<Strand>,
-    pub buffers: Vec<Buffer>,
+    pub sequences: Vec<Sequence>,
+    pub buffers: Vec<BufferRef>,
 }
 
 impl Threads {
@@ -78,7 +78,7 @@ impl Threads {
         for (index, recording) in recordings.iter().enumerate() {
             let of_part = |&part: &usize| {
                 let buffers = files.parts[part].buffers.iter();
-                buffers.map(move |buffer| Buffer { part: part as u32, ..*buffer })
+                buffers.map(move |buffer| BufferRef { part: part as u32, ..*buffer })
             };
             let mut buffers: Vec<_> = recording.parts.iter().flat_map(of_part).collect();
             buffers.sort_unstable_by_key(|one| (one.thread, one.sequence, !one.size, one.part));
@@ -101,7 +101,7 @@ impl Threads {
                     is_whole: own[own.len() - 1].sequence as usize == own.len() - 1,
                     has_ended: false,
                     program_number: start.program.get(),
-                    strands: 0..0,
+                    sequences: 0..0,
                 };
                 if options.keeps_thread(&thread) {
                     threads.add(thread, recording, own);
@@ -111,11 +111,11 @@ impl Threads {
         Ok(threads)
     }
 
-    fn add(&mut self, thread: Thread, recording: &Recording, buffers: &[Buffer]) {
-        let first = self.strands.len();
+    fn add(&mut self, thread: Thread, recording: &Recording, buffers: &[BufferRef]) {
+        let first = self.sequences.len();
         for unbroken in buffers.chunk_by(|a, b| a.sequence + 1 == b.sequence) {
             let start = recording.clock.at(unbroken[0].ticks);
-            self.strands.push(Strand {
+            self.sequences.push(Sequence {
                 thread: thread.index,
                 buffers: self.buffers.len()..self.buffers.len() + unbroken.len(),
                 start,
@@ -125,7 +125,7 @@ impl Threads {
             });
             self.buffers.extend_from_slice(unbroken);
         }
-        self.all.push(Thread { strands: first..self.strands.len(), ..thread });
+        self.all.push(Thread { sequences: first..self.sequences.len(), ..thread });
     }
 }
 

@@ -10,20 +10,20 @@ use fdr_core::block::BlockKind;
 use fdr_core::header::Mode;
 
 use crate::Missing;
-use crate::format::native::Part;
+use crate::format::native::RawLog;
 use crate::open::tables::Counts;
 
 /// What was counted in some stretch of time.
 #[derive(Clone, Default)]
-pub(crate) struct Round {
+pub(crate) struct Interval {
     pub counts: Counts,
     pub missing: Missing,
     /// For how many ticks.
     length: u64,
 }
 
-impl Round {
-    fn combine(&mut self, other: &Round, with: fn(u64, u64) -> u64) {
+impl Interval {
+    fn combine(&mut self, other: &Interval, with: fn(u64, u64) -> u64) {
         self.counts.combine(&other.counts, with);
         self.missing = self.missing.combine(other.missing, with);
         self.length = with(self.length, other.length);
@@ -31,24 +31,24 @@ impl Round {
 }
 
 /// The counters of one recording's parts.
-pub(crate) struct Rounds {
+pub(crate) struct Intervals {
     /// By the latest tick that they may have counted, and the first.
-    rounds: BTreeMap<(u64, u64), Round>,
+    rounds: BTreeMap<(u64, u64), Interval>,
     times: Vec<Range<u64>>,
     /// If the parts do not say when they end, each is taken to end at the next of these.
     clearings: BTreeSet<u64>,
 }
 
-impl Rounds {
-    pub fn new(parts: &[&Part]) -> Self {
+impl Intervals {
+    pub fn new(parts: &[&RawLog]) -> Self {
         let endless = parts.iter().all(|part| {
             part.header.mode() == Some(Mode::Count) && part.header.window_end.get() == u64::MAX
         });
         let clearings = parts.iter().filter(|_| endless).map(|part| part.header.cleared_at.get());
-        Rounds { rounds: BTreeMap::new(), times: Vec::new(), clearings: clearings.collect() }
+        Intervals { rounds: BTreeMap::new(), times: Vec::new(), clearings: clearings.collect() }
     }
 
-    pub fn add(&mut self, part: &Part, counts: Counts, missing: Missing) {
+    pub fn add(&mut self, part: &RawLog, counts: Counts, missing: Missing) {
         let start = part.header.cleared_at.get();
         let next = self.clearings.range(start.saturating_add(1)..).next().copied();
         let end = next.unwrap_or(part.header.window_end.get()).max(start);
@@ -56,7 +56,7 @@ impl Rounds {
         let is_snapshot = part.header.window_start.get() > start
             || part.tables.iter().any(|(kind, _)| *kind == BlockKind::TRIGGER);
         let reach = if is_snapshot { u64::MAX } else { end };
-        let round = Round { counts, missing, length: end - start };
+        let round = Interval { counts, missing, length: end - start };
         self.rounds.entry((reach, start)).or_default().combine(&round, u64::max);
         self.times.push(start..end);
     }
@@ -79,12 +79,12 @@ impl Rounds {
 
     /// The counts, and whether they stand for all the time that the parts do. If not, they are
     /// lower bounds.
-    pub fn total(mut self) -> (Round, bool) {
+    pub fn total(mut self) -> (Interval, bool) {
         if !self.clearings.is_empty() {
             self.doubt_guessed_ends();
         }
         // For each reach, the best of what ends by then.
-        let mut best = Vec::<(u64, Round)>::new();
+        let mut best = Vec::<(u64, Interval)>::new();
         for ((reach, start), mut round) in self.rounds {
             if let Some((_, before)) = best[..best.partition_point(|at| at.0 <= start)].last() {
                 round.combine(before, u64::saturating_add);

@@ -14,7 +14,7 @@ use zerocopy::FromBytes;
 use crate::model::caveat::{Caveat, CaveatKind};
 use crate::model::function::Catalog;
 use crate::model::recording::{Recording, Switch, SwitchCause, Trigger, TriggerCause};
-use crate::stack::Slot;
+use crate::stack::IdInfo;
 use crate::{Function, FunctionIndex, Location, Object, ObjectKind};
 
 /// Spans may overlap, so the text taken from a block is limited to this many times its size.
@@ -41,10 +41,10 @@ impl Tables {
     }
 
     /// Makes room in `slots` for the ids below `end`.
-    fn grow(&mut self, slots: &mut Vec<Slot>, end: usize) -> Option<()> {
+    fn grow(&mut self, slots: &mut Vec<IdInfo>, end: usize) -> Option<()> {
         let more = end.saturating_sub(slots.len());
         self.id_room = self.id_room.checked_sub(more).filter(|_| end >> FunctionId::BITS <= 1)?;
-        slots.resize(slots.len() + more, Slot::default());
+        slots.resize(slots.len() + more, IdInfo::default());
         Some(())
     }
 
@@ -101,7 +101,7 @@ impl Tables {
         };
         for ((ordinal, entry), slot) in (0..).zip(entries).zip(&mut recording.slots[first..]) {
             let has = |flag| entry.flags.get() & flag != 0;
-            if !slot.has(Slot::KNOWN) && !has(table::Function::HIDDEN) {
+            if !slot.has(IdInfo::KNOWN) && !has(table::Function::HIDDEN) {
                 let mut function = Function::new(object.clone(), ordinal, text(entry.name)?.into());
                 function.address = entry.address.get();
                 function.arguments = text(entry.arguments)?.into();
@@ -109,12 +109,14 @@ impl Tables {
                 function.location = Some(text(entry.file)?)
                     .filter(|file| !file.is_empty())
                     .map(|file| Location { file: self.file(&file), line: entry.line.get() });
-                let sled = if kind == ObjectKind::Sleds { Slot::SLED } else { 0 };
-                *slot = Slot::new(self.catalog.add(number, function), Slot::SHOWN | sled);
+                let sled = if kind == ObjectKind::Sleds { IdInfo::SLED } else { 0 };
+                *slot = IdInfo::new(self.catalog.add(number, function), IdInfo::SHOWN | sled);
             }
-            slot.set(Slot::KNOWN | if has(table::Function::INEXACT) { Slot::INEXACT } else { 0 });
+            slot.set(
+                IdInfo::KNOWN | if has(table::Function::INEXACT) { IdInfo::INEXACT } else { 0 },
+            );
             if let Some(reason) = Reason::from_flags(entry.flags.get())
-                && slot.has(Slot::SHOWN)
+                && slot.has(IdInfo::SHOWN)
             {
                 self.catalog.functions[slot.function().get()].unpatched.get_or_insert(reason);
             }
@@ -139,7 +141,7 @@ impl Tables {
         let function =
             Function { exact: false, ..Function::new(object, id, format!("#{id}").into()) };
         let index = self.catalog.add(number, function);
-        recording.slots[id as usize] = Slot::new(index, Slot::KNOWN | Slot::SHOWN);
+        recording.slots[id as usize] = IdInfo::new(index, IdInfo::KNOWN | IdInfo::SHOWN);
         Some(())
     }
 }
@@ -148,7 +150,7 @@ fn function_of(recording: &Recording, id: u32) -> Option<FunctionIndex> {
     recording
         .slots
         .get(id as usize)
-        .filter(|slot| slot.has(Slot::SHOWN))
+        .filter(|slot| slot.has(IdInfo::SHOWN))
         .map(|slot| slot.function())
 }
 

@@ -6,7 +6,7 @@ use std::ops::Range;
 use fdr_core::block::BlockKind;
 
 use crate::format::native::compress::Codec;
-use crate::format::native::{Buffer, Part, Space};
+use crate::format::native::{BufferRef, RawLog, Scratch};
 use crate::format::write::LogWriter;
 use crate::index::pipeline::{self, Meter};
 use crate::{CaveatKind, Log, Result};
@@ -34,7 +34,7 @@ impl Log {
         for (part, buffers) in self.files.parts.iter().zip(&by_part) {
             let mut writer = LogWriter::new(&mut *out, part.header.clone())?;
             self.save_tables(part, &mut writer)?;
-            let seal = |batch: &Range<usize>, (space, codec): &mut (Space, Codec)| {
+            let seal = |batch: &Range<usize>, (space, codec): &mut (Scratch, Codec)| {
                 let mut blocks = Vec::new();
                 for buffer in &buffers[batch.clone()] {
                     let words = self.files.reload(buffer, space)?;
@@ -43,7 +43,7 @@ impl Log {
                 Ok(blocks)
             };
             pipeline::in_order(&pipeline::batches(buffers), seal, |batch, blocks| {
-                let done: &[Buffer] = &buffers[batch.clone()];
+                let done: &[BufferRef] = &buffers[batch.clone()];
                 meter.add(done);
                 Ok(writer.buffers(&blocks, done.len())?)
             })?;
@@ -54,7 +54,7 @@ impl Log {
         Ok(())
     }
 
-    fn save_tables(&self, part: &Part, writer: &mut LogWriter<impl Write>) -> Result<()> {
+    fn save_tables(&self, part: &RawLog, writer: &mut LogWriter<impl Write>) -> Result<()> {
         for &(kind, place) in &part.tables {
             // In a sound file, what is left of a cut log's counters would pass for exact.
             if !(part.lost_tables && [BlockKind::COUNTERS, BlockKind::BASELINE].contains(&kind)) {

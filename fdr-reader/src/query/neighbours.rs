@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use fdr_core::Nanos;
 use rustc_hash::FxHashMap;
 
-use crate::model::call::{Sink, Slice};
+use crate::model::call::{Slice, Visitor};
 use crate::{Frame, Function, FunctionIndex, Log, Result};
 
 /// Who calls one function, and what it calls.
@@ -72,7 +72,7 @@ impl Worker<'_> {
     }
 }
 
-impl Sink for Worker<'_> {
+impl Visitor for Worker<'_> {
     fn restore(&mut self, stack: &[Frame]) {
         (1..=stack.len()).for_each(|len| self.update(&stack[..len], |tally| tally.active += 1));
     }

@@ -84,7 +84,7 @@ impl Outliner {
     }
 
     pub fn note(&mut self, call: &Call<'_>) {
-        self.ending = (!call.is_parked).then_some(call.ending);
+        self.ending = (!call.is_suspended).then_some(call.ending);
     }
 
     pub fn pop(&mut self, frame: &Frame, slice: Slice) -> (u64, Line) {

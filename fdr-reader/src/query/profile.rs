@@ -4,7 +4,7 @@ use bytemuck::{Pod, Zeroable};
 use fdr_core::Nanos;
 use rustc_hash::FxHashMap;
 
-use crate::model::call::{Sink, Slice};
+use crate::model::call::{Slice, Visitor};
 use crate::query::histogram::{Distribution, Histogram, Pages};
 use crate::{Call, Ending, Frame, FunctionIndex, Log, Outcome, Result, Task};
 
@@ -135,16 +135,16 @@ impl Tally {
     }
 }
 
-impl Sink for Worker {
-    const TAKES_PLAIN: bool = true;
+impl Visitor for Worker {
+    const TAKES_FAST_PATH: bool = true;
 
     #[inline(always)]
-    fn plain_entry(&mut self, function: FunctionIndex) {
+    fn fast_entry(&mut self, function: FunctionIndex) {
         self.tallies[function.get()].active += 1;
     }
 
     #[inline(always)]
-    fn plain_exit(&mut self, function: FunctionIndex, total: u64, own: u64) {
+    fn fast_exit(&mut self, function: FunctionIndex, total: u64, own: u64) {
         let tally = &mut self.tallies[function.get()];
         tally.recorded += 1;
         tally.leave(total, own);
@@ -152,7 +152,7 @@ impl Sink for Worker {
     }
 
     fn restore(&mut self, stack: &[Frame]) {
-        stack.iter().for_each(|frame| self.plain_entry(frame.function));
+        stack.iter().for_each(|frame| self.fast_entry(frame.function));
     }
 
     fn release(&mut self, stack: &[Frame]) {
@@ -161,7 +161,7 @@ impl Sink for Worker {
 
     #[inline]
     fn push(&mut self, stack: &[Frame]) {
-        stack.last().into_iter().for_each(|frame| self.plain_entry(frame.function));
+        stack.last().into_iter().for_each(|frame| self.fast_entry(frame.function));
     }
 
     #[inline]

@@ -6,9 +6,9 @@ use std::collections::BTreeMap;
 use fdr_core::Nanos;
 use rustc_hash::FxHashMap;
 
-use crate::format::native::Space;
-use crate::index::first_pass::Run;
-use crate::model::call::{Sink, Slice};
+use crate::format::native::Scratch;
+use crate::index::first_pass::Chunk;
+use crate::model::call::{Slice, Visitor};
 use crate::query::outline::Outliner;
 use crate::{Call, Ending, Event, Frame, FunctionIndex, Item, Line, Log, Outcome, Result, Task};
 
@@ -34,7 +34,7 @@ pub struct SlowCall {
     pub depth: usize,
     /// If it is async, its task.
     pub task: Option<Task>,
-    strand: usize,
+    sequence: usize,
     /// For a call that was suspended, and so may have had several depths, its stack pointer.
     resumed_sp: Option<u64>,
 }
@@ -90,7 +90,7 @@ impl<K: Ord + Copy, V> Best<K, V> {
 
 struct Finder<'a> {
     log: &'a Log,
-    strand: usize,
+    sequence: usize,
     best: Best<(Reverse<Nanos>, Nanos, usize, usize), SlowCall>,
 }
 
@@ -102,7 +102,7 @@ impl Finder<'_> {
         duration: Nanos,
         ending: Ending,
     ) -> SlowCall {
-        let (strand, thread) = (self.strand, self.log.threads.strands[self.strand].thread);
+        let (sequence, thread) = (self.sequence, self.log.threads.sequences[self.sequence].thread);
         let (is_inferred, callers, depth, task, resumed_sp) = Default::default();
         SlowCall {
             function,
@@ -114,13 +114,13 @@ impl Finder<'_> {
             callers,
             depth,
             task,
-            strand,
+            sequence,
             resumed_sp,
         }
     }
 }
 
-impl Sink for Finder<'_> {
+impl Visitor for Finder<'_> {
     #[inline]
     fn call(&mut self, call: &Call<'_>) {
         let (frame, function) = (call.frame, self.log.function(call.frame.function));
@@ -129,10 +129,10 @@ impl Sink for Finder<'_> {
         }
         let (start, duration, depth) = (frame.start(), call.duration(), call.callers.len());
         let plain = self.plain(frame.function, start, duration, call.ending);
-        self.best.offer((Reverse(duration), start, self.strand, depth), || {
+        self.best.offer((Reverse(duration), start, self.sequence, depth), || {
             let nearest = &call.callers[depth.saturating_sub(SlowCall::MAX_CALLERS)..];
             let callers = nearest.iter().map(Frame::function).collect();
-            let resumed_sp = (frame.is_resumed() || call.is_parked).then_some(frame.sp);
+            let resumed_sp = (frame.is_resumed() || call.is_suspended).then_some(frame.sp);
             SlowCall { is_inferred: frame.is_inferred(), callers, depth, resumed_sp, ..plain }
         });
     }
@@ -146,7 +146,7 @@ impl Sink for Finder<'_> {
         if self.log.function(task.function).selected {
             let plain =
                 self.plain(task.function, task.start, Nanos(task.end.0 - task.start.0), ending);
-            let key = (Reverse(plain.duration), task.start, self.strand, 0);
+            let key = (Reverse(plain.duration), task.start, self.sequence, 0);
             self.best.offer(key, || SlowCall { task: Some(*task), ..plain });
         }
     }
@@ -175,7 +175,7 @@ struct Capture<'a> {
     events: Best<u64, Kept>,
 }
 
-impl Sink for Capture<'_> {
+impl Visitor for Capture<'_> {
     fn push(&mut self, stack: &[Frame]) {
         let [callers @ .., frame] = stack else { return };
         if self.callees.is_empty() {
@@ -261,8 +261,8 @@ impl Log {
     /// Calls that are open or inferred take part with the time that is known of them.
     pub fn slowest(&self, count: usize) -> Result<Vec<SlowCall>> {
         self.need_times()?;
-        let new = || Finder { log: self, strand: 0, best: Best::new(count) };
-        let workers = self.fold(new, |finder, run| finder.strand = self.runs[run].strand)?;
+        let new = || Finder { log: self, sequence: 0, best: Best::new(count) };
+        let workers = self.fold(new, |finder, run| finder.sequence = self.runs[run].sequence)?;
         let mut best = Best::new(count);
         best.kept.extend(workers.into_iter().flat_map(|finder| finder.best.kept));
         Ok(best.finish().collect())
@@ -280,14 +280,15 @@ impl Log {
             calls: Best::new(calls),
             events: Best::new(calls),
         };
-        let (home, mut space) = (&self.threads()[call.thread], Space::default());
-        for runs in self.runs.chunk_by(|a, b| a.strand == b.strand) {
+        let (home, mut space) = (&self.threads()[call.thread], Scratch::default());
+        for runs in self.runs.chunk_by(|a, b| a.sequence == b.sequence) {
             let thread = self.thread_of(&runs[0]);
             let same_process = (thread.recording, thread.pid, thread.program_number)
                 == (home.recording, home.pid, home.program_number);
-            if runs[0].strand == call.strand || call.task.is_some() && same_process {
-                let strand = &self.threads.strands[runs[0].strand];
-                let begins = |run: &Run| run.saved.as_ref().map_or(strand.start, |at| at.0.now());
+            if runs[0].sequence == call.sequence || call.task.is_some() && same_process {
+                let sequence = &self.threads.sequences[runs[0].sequence];
+                let begins =
+                    |run: &Chunk| run.saved.as_ref().map_or(sequence.start, |at| at.0.now());
                 let first =
                     runs.partition_point(|run| begins(run) < call.start.0).saturating_sub(1);
                 let end = runs.partition_point(|run| begins(run) <= call.start.0 + call.duration.0);

@@ -4,9 +4,9 @@ use std::collections::VecDeque;
 
 use fdr_core::Nanos;
 
-use crate::format::native::Space;
-use crate::index::replay::Focus;
-use crate::model::call::{Sink, Slice};
+use crate::format::native::Scratch;
+use crate::index::replay::FunctionFilter;
+use crate::model::call::{Slice, Visitor};
 use crate::query::outline::Outliner;
 use crate::{Call, Ending, Event, Frame, Item, Line, Log, Result, Thread};
 
@@ -54,7 +54,7 @@ impl Recent {
     }
 }
 
-impl Sink for Recent {
+impl Visitor for Recent {
     fn restore(&mut self, stack: &[Frame]) {
         stack.iter().for_each(|_| self.outliner.push());
     }
@@ -89,13 +89,13 @@ impl Log {
     /// those that ended within that time of the thread's last event.
     pub fn tail(&self, thread: &Thread, last: Option<Nanos>, calls: usize) -> Result<Tail> {
         self.need_times()?;
-        let of_strand = |strand: usize| {
-            let first = self.runs.partition_point(|run| run.strand < strand);
-            &self.runs[first..self.runs.partition_point(|run| run.strand <= strand)]
+        let of_sequence = |sequence: usize| {
+            let first = self.runs.partition_point(|run| run.sequence < sequence);
+            &self.runs[first..self.runs.partition_point(|run| run.sequence <= sequence)]
         };
-        let mut strands = thread.strands.clone().rev().map(of_strand);
-        let busy = strands.clone().find(|runs| runs.iter().any(|run| run.events > 0));
-        let Some(runs) = busy.or(strands.next()).filter(|runs| !runs.is_empty()) else {
+        let mut sequences = thread.sequences.clone().rev().map(of_sequence);
+        let busy = sequences.clone().find(|runs| runs.iter().any(|run| run.events > 0));
+        let Some(runs) = busy.or(sequences.next()).filter(|runs| !runs.is_empty()) else {
             return Ok(Tail::default());
         };
         // Two events make a call, but for the entries of the calls that stay open.
@@ -107,11 +107,13 @@ impl Log {
         let mut outliner = Outliner::default();
         outliner.thread = thread.index;
         let (ended, open) = Default::default();
-        let mut focus =
-            Focus::new(self, Recent { outliner, limit: calls, ended, open, dropped: None });
-        self.replay(&runs[first..], &mut Space::default(), &mut focus)?;
+        let mut focus = FunctionFilter::new(
+            self,
+            Recent { outliner, limit: calls, ended, open, dropped: None },
+        );
+        self.replay(&runs[first..], &mut Scratch::default(), &mut focus)?;
 
-        let Recent { ended, mut open, dropped, .. } = focus.sink;
+        let Recent { ended, mut open, dropped, .. } = focus.visitor;
         let starts = open.iter().filter_map(|(_, line)| Some(line.start?.0));
         let latest = ended.iter().map(|(_, line)| end_of(line)).chain(starts).max().unwrap_or(0);
         let since = last.map_or(0, |last| latest.saturating_sub(last.0));

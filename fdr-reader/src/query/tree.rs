@@ -3,8 +3,8 @@
 use fdr_core::Nanos;
 use rustc_hash::FxHashMap;
 
-use crate::index::replay::Focus;
-use crate::model::call::{Sink, Slice};
+use crate::index::replay::FunctionFilter;
+use crate::model::call::{Slice, Visitor};
 use crate::{Frame, FunctionIndex, Log, Result};
 
 /// Time and calls for each distinct stack.
@@ -154,7 +154,7 @@ impl Builder {
     }
 }
 
-impl Sink for Builder {
+impl Visitor for Builder {
     fn restore(&mut self, stack: &[Frame]) {
         for (depth, frame) in stack.iter().enumerate() {
             self.descend(frame, depth);
@@ -191,8 +191,8 @@ impl Log {
     /// Builds the call tree, on all cores. A log without times is an error.
     pub fn call_tree(&self) -> Result<CallTree> {
         self.need_times()?;
-        let workers = self.fold(|| Focus::new(self, Builder::new()), |_, _| {})?;
-        let merged = workers.into_iter().map(|focus| focus.sink).reduce(Builder::absorb);
+        let workers = self.fold(|| FunctionFilter::new(self, Builder::new()), |_, _| {})?;
+        let merged = workers.into_iter().map(|focus| focus.visitor).reduce(Builder::absorb);
         Ok(merged.map(Builder::finish).unwrap_or_default())
     }
 }

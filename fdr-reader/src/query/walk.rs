@@ -4,11 +4,11 @@ use std::ops::Range;
 
 use crossbeam_queue::ArrayQueue;
 
-use crate::format::native::Space;
+use crate::format::native::Scratch;
 use crate::index::pipeline::{self, Meter};
-use crate::index::replay::Focus;
-use crate::model::call::{Sink, Slice};
-use crate::stack::Machine;
+use crate::index::replay::FunctionFilter;
+use crate::model::call::{Slice, Visitor};
+use crate::stack::Tracker;
 use crate::stack::words::FIRST_RECORD;
 use crate::{Call, Event, Frame, Log, Result, Task, Thread};
 
@@ -63,7 +63,7 @@ impl<F: FnMut(&Thread, Step<'_>) -> Result<()>> Visiting<'_, F> {
     }
 }
 
-impl<F: FnMut(&Thread, Step<'_>) -> Result<()>> Sink for Visiting<'_, F> {
+impl<F: FnMut(&Thread, Step<'_>) -> Result<()>> Visitor for Visiting<'_, F> {
     fn push(&mut self, stack: &[Frame]) {
         if let [callers @ .., frame] = stack {
             self.give(Step::Push { frame, callers, time: fdr_core::Nanos(frame.since) });
@@ -95,10 +95,10 @@ impl Log {
     /// Other cores read ahead meanwhile. A log without times is an error.
     pub fn walk(&self, visit: impl FnMut(&Thread, Step<'_>) -> Result<()>) -> Result<()> {
         self.need_times()?;
-        let (strands, buffers) = (&self.threads.strands, &self.threads.buffers);
+        let (sequences, buffers) = (&self.threads.sequences, &self.threads.buffers);
         let Some(thread) = self.threads().first() else { return Ok(()) };
         let spares = ArrayQueue::new((pipeline::WAITING + 2) * rayon::current_num_threads());
-        let read = |batch: &Range<usize>, space: &mut Space| {
+        let read = |batch: &Range<usize>, space: &mut Scratch| {
             let (mut block, mut ends): (Vec<u64>, _) = (spares.pop().unwrap_or_default(), vec![0]);
             block.clear();
             for buffer in &buffers[batch.clone()] {
@@ -108,25 +108,26 @@ impl Log {
             Ok((block, ends))
         };
         let meter = Meter::new(self.options.progress.as_ref(), buffers);
-        let mut focus = Focus::new(self, Visiting { thread, visit, result: Ok(()) });
+        let mut focus = FunctionFilter::new(self, Visiting { thread, visit, result: Ok(()) });
         let (mut number, mut current) = (0, None);
         pipeline::in_order(&pipeline::batches(buffers), read, |batch, (block, ends)| {
             for (index, bounds) in batch.clone().zip(ends.windows(2)) {
-                let strand = &strands[number];
-                focus.sink.thread = &self.threads()[strand.thread];
+                let sequence = &sequences[number];
+                focus.visitor.thread = &self.threads()[sequence.thread];
                 let context = self.context(number);
-                let start = || Machine::start(context, strand.start, &strand.ancestors, &mut focus);
-                let machine = current.get_or_insert_with(start);
-                machine.feed(context, &block[bounds[0]..bounds[1]], &mut focus);
-                if index + 1 == strand.buffers.end {
-                    machine.finish(context, strand.end, strand.ending, &mut focus);
+                let start =
+                    || Tracker::start(context, sequence.start, &sequence.ancestors, &mut focus);
+                let tracker = current.get_or_insert_with(start);
+                tracker.feed(context, &block[bounds[0]..bounds[1]], &mut focus);
+                if index + 1 == sequence.buffers.end {
+                    tracker.finish(context, sequence.end, sequence.ending, &mut focus);
                     (number, current) = (number + 1, None);
                 }
             }
             meter.add(&buffers[batch.clone()]);
             // A full queue only means that this block is freed.
             drop(spares.push(block));
-            std::mem::replace(&mut focus.sink.result, Ok(()))
+            std::mem::replace(&mut focus.visitor.result, Ok(()))
         })
     }
 }

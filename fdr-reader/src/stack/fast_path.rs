@@ -1,13 +1,13 @@
-//! The machine's fastest path, for sinks that need no frames: calls that plainly nest and return.
+//! The tracker's fastest path, for visitors that need no frames: calls that plainly nest and return.
 //!
-//! It does what [`Machine::step`] would, on a small stack of its own, and stops at the first record that
+//! It does what [`Tracker::step`] would, on a small stack of its own, and stops at the first record that
 //! needs anything more. `benches/reader.sh` measures it.
 
 use fdr_core::record::Word;
 
 use super::words::{self, Bases};
-use super::{Context, Frame, Machine, NEAR, Slot};
-use crate::model::call::Sink;
+use super::{Context, Frame, IdInfo, NEAR, Tracker};
+use crate::model::call::Visitor;
 
 const DEPTH: usize = 64;
 
@@ -18,10 +18,10 @@ struct Open {
     children: u64,
     /// The high half of its entry record, which its exit repeats.
     tag: u32,
-    slot: Slot,
+    slot: IdInfo,
 }
 
-/// The first place stands for the machine's top frame.
+/// The first place stands for the tracker's top frame.
 pub(super) struct PlainStack([Open; DEPTH]);
 
 impl Default for PlainStack {
@@ -30,7 +30,7 @@ impl Default for PlainStack {
     }
 }
 
-impl Machine {
+impl Tracker {
     /// Takes the plain records at the start of `words`, and gives the rest.
     #[inline(never)]
     pub(super) fn run_plain<'a>(
@@ -39,7 +39,7 @@ impl Machine {
         bases: Bases,
         words: &'a [u64],
         PlainStack(stack): &mut PlainStack,
-        sink: &mut impl Sink,
+        visitor: &mut impl Visitor,
     ) -> &'a [u64] {
         let Some(clock) = bases.epoch.narrow().filter(|_| self.live) else {
             return words;
@@ -60,7 +60,7 @@ impl Machine {
                     break;
                 }
                 let total = time - top.since;
-                sink.plain_exit(top.slot.function(), total, total - top.children);
+                visitor.fast_exit(top.slot.function(), total, total - top.children);
                 depth -= 1;
                 stack[depth % DEPTH].children += total;
             } else {
@@ -69,21 +69,21 @@ impl Machine {
                 let Some(&slot) = slots.get(words::function_id(word)) else { break };
                 if !(nests || sp == 0 || depth == 0 && rootless)
                     || word & 3 == Word::META
-                    || !slot.has(Slot::SHOWN)
+                    || !slot.has(IdInfo::SHOWN)
                     || depth == DEPTH - 1
                 {
                     break;
                 }
                 depth += 1;
                 stack[depth % DEPTH] = Open { sp, since: time, children: 0, tag, slot };
-                sink.plain_entry(slot.function());
+                visitor.fast_entry(slot.function());
             }
             (now, rest) = (time, &rest[1..]);
         }
         self.skip(stack[0].children, now);
         self.frames.extend(stack[1..=depth].iter().map(|open| Frame {
             children: open.children,
-            ..Frame::new(open.slot.function(), open.slot.0 & Slot::INEXACT, open.sp, open.since)
+            ..Frame::new(open.slot.function(), open.slot.0 & IdInfo::INEXACT, open.sp, open.since)
         }));
         rest
     }

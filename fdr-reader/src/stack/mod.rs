@@ -1,13 +1,13 @@
-//! The stack machine: turns one thread's events into calls.
+//! The stack tracker: turns one thread's events into calls.
 //!
-//! Every view gets its calls from here, so all agree. The machine is deterministic and can be cloned
+//! Every view gets its calls from here, so all agree. The tracker is deterministic and can be cloned
 //! between buffers, which is how work on one thread is split among cores.
 //!
 //! Invariants:
-//! - `frames[0]` is a sentinel that no sink sees. Above it, up to `floor`, lie the frames whose exits
+//! - `frames[0]` is a sentinel that no visitor sees. Above it, up to `floor`, lie the frames whose exits
 //!   come without an entry; the survey finds them, and a replay starts with them in place.
 //! - The frames from `floor` up are split at `roots` into *segments*, each on one stretch of stack.
-//! - A sink sees pushes and pops strictly nested, in order of time, and only inside a window.
+//! - A visitor sees pushes and pops strictly nested, in order of time, and only inside a window.
 
 mod boundary;
 mod fast_path;
@@ -24,22 +24,22 @@ use fdr_core::record::{CallKind, MetaKind, TaskEnd, Word};
 use zerocopy::FromBytes;
 
 pub use crate::model::frame::{Argument, Frame, Poll};
-pub(crate) use boundary::{Mark, MarkKind};
+pub(crate) use boundary::{Boundary, BoundaryKind};
 pub(crate) use switches::{Entry, Switches};
 use words::{Bases, Meta};
 
 use crate::FunctionIndex;
 use crate::clock::{Clock, NEVER};
-use crate::model::call::{Call, Ending, Event, Outcome, Sink, Slice, Task};
+use crate::model::call::{Call, Ending, Event, Outcome, Slice, Task, Visitor};
 
 /// A callee less than twice this far below its caller is on the same stack, whatever else is near.
 pub(crate) const NEAR: u64 = 2 << 10;
 
 /// What a function id stands for: a [`FunctionIndex`] above four flags.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Slot(u32);
+pub(crate) struct IdInfo(u32);
 
-impl Slot {
+impl IdInfo {
     pub const INEXACT: u32 = Frame::INEXACT;
     /// The table has the id.
     pub const KNOWN: u32 = 2;
@@ -49,7 +49,7 @@ impl Slot {
     pub const SLED: u32 = 8;
 
     pub fn new(function: FunctionIndex, flags: u32) -> Self {
-        Slot(function.0 << 4 | flags)
+        IdInfo(function.0 << 4 | flags)
     }
 
     #[inline]
@@ -85,15 +85,15 @@ impl Slot {
     }
 }
 
-/// What the machine needs to know about the recording, the process and the strand.
+/// What the tracker needs to know about the recording, the process and the sequence.
 #[derive(Clone, Copy)]
 pub(crate) struct Context<'a> {
-    pub slots: &'a [Slot],
+    pub slots: &'a [IdInfo],
     pub clock: &'a Clock,
-    pub marks: &'a [Mark],
+    pub marks: &'a [Boundary],
     pub switches: &'a Arc<Switches>,
     pub pid: u32,
-    /// The strand's entries whose exits may be unrecorded, sorted. Their calls end at once.
+    /// The sequence's entries whose exits may be unrecorded, sorted. Their calls end at once.
     pub exitless: &'a [Entry],
 }
 
@@ -108,20 +108,20 @@ impl Context<'_> {
 
 /// An entry or an exit.
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Hit {
+pub(crate) struct CallEvent {
     pub time: u64,
     pub sp: u64,
-    pub slot: Slot,
+    pub slot: IdInfo,
 }
 
 #[derive(Clone, Debug)]
-pub(crate) struct Machine {
+pub(crate) struct Tracker {
     frames: Vec<Frame>,
     floor: usize,
     /// Where each segment but the first starts.
     roots: Vec<usize>,
     /// Segments that the thread has left, by the stack pointer of their first frame.
-    parked: BTreeMap<u64, stacks::Parked>,
+    parked: BTreeMap<u64, stacks::Suspended>,
     /// The time of the latest event.
     now: u64,
     /// When the frames under `floor` count from.
@@ -137,15 +137,15 @@ pub(crate) struct Machine {
     pid: u32,
 }
 
-impl Machine {
-    /// A machine at `start`, inside the calls of `ancestors`, which are innermost first.
+impl Tracker {
+    /// A tracker at `start`, inside the calls of `ancestors`, which are innermost first.
     pub fn start(
         context: Context<'_>,
         start: u64,
         ancestors: &[FunctionIndex],
-        sink: &mut impl Sink,
+        visitor: &mut impl Visitor,
     ) -> Self {
-        let mut machine = Machine {
+        let mut tracker = Tracker {
             frames: vec![Self::floor_frame(FunctionIndex(u32::MAX), start)],
             floor: 1,
             roots: Vec::new(),
@@ -160,16 +160,16 @@ impl Machine {
             switches: Arc::clone(context.switches),
             pid: context.pid,
         };
-        machine.underlay(ancestors);
-        machine.seek_marks(context, sink);
-        machine
+        tracker.underlay(ancestors);
+        tracker.seek_marks(context, visitor);
+        tracker
     }
 
     fn floor_frame(function: FunctionIndex, since: u64) -> Frame {
         Frame::new(function, Frame::FLOOR | Frame::INFERRED, 1 << 63, since)
     }
 
-    /// Puts `ancestors` under the frames of a machine that ran without them.
+    /// Puts `ancestors` under the frames of a tracker that ran without them.
     pub fn underlay(&mut self, ancestors: &[FunctionIndex]) {
         let under = ancestors.iter().rev().map(|&one| Self::floor_frame(one, self.origin));
         self.frames.splice(1..1, under);
@@ -186,7 +186,7 @@ impl Machine {
         self.now
     }
 
-    /// The frames that a sink has been told of.
+    /// The frames that a visitor has been told of.
     pub fn visible(&self) -> &[Frame] {
         if self.live { &self.frames[1..] } else { &[] }
     }
@@ -201,8 +201,8 @@ impl Machine {
     }
 
     /// Runs over one buffer's records.
-    pub fn feed(&mut self, context: Context<'_>, words: &[u64], sink: &mut impl Sink) {
-        self.feed_from(context, Bases::new(context.clock), words, sink);
+    pub fn feed(&mut self, context: Context<'_>, words: &[u64], visitor: &mut impl Visitor) {
+        self.feed_from(context, Bases::new(context.clock), words, visitor);
     }
 
     /// Runs over the last `len` words of a buffer's records.
@@ -211,29 +211,29 @@ impl Machine {
         context: Context<'_>,
         words: &[u64],
         len: usize,
-        sink: &mut impl Sink,
+        visitor: &mut impl Visitor,
     ) {
         let (mut bases, mut rest) = (Bases::new(context.clock), words);
         while rest.len() > len {
             let meta = Meta::first(rest).inspect(|meta| bases.apply(context.clock, meta));
             rest = &rest[meta.map_or(1, |meta| meta.words)..];
         }
-        self.feed_from(context, bases, rest, sink);
+        self.feed_from(context, bases, rest, visitor);
     }
 
-    fn feed_from<S: Sink>(
+    fn feed_from<S: Visitor>(
         &mut self,
         context: Context<'_>,
         mut bases: Bases,
         mut words: &[u64],
-        sink: &mut S,
+        visitor: &mut S,
     ) {
         let mut plain = fast_path::PlainStack::default();
         loop {
-            if S::TAKES_PLAIN
+            if S::TAKES_FAST_PATH
                 && !words.iter().take(2).any(|&word| u64::from_le(word) & 3 == Word::META)
             {
-                words = self.run_plain(&context, bases, words, &mut plain, sink);
+                words = self.run_plain(&context, bases, words, &mut plain, visitor);
             }
             let [word, rest @ ..] = words else { return };
             let word = u64::from_le(*word);
@@ -241,14 +241,15 @@ impl Machine {
                 let Some(meta) = Meta::first(words) else { return };
                 words = &words[meta.words..];
                 bases.apply(context.clock, &meta);
-                self.metadata(context, &bases, &meta, sink);
+                self.metadata(context, &bases, &meta, visitor);
                 continue;
             }
             words = rest;
             let slot = context.slots.get(words::function_id(word)).copied().unwrap_or_default();
-            if slot.has(Slot::SHOWN) {
-                let hit = Hit { time: bases.epoch.at(word), sp: bases.stack_pointer(word), slot };
-                self.step(context, word, hit, rest, sink);
+            if slot.has(IdInfo::SHOWN) {
+                let hit =
+                    CallEvent { time: bases.epoch.at(word), sp: bases.stack_pointer(word), slot };
+                self.step(context, word, hit, rest, visitor);
             }
         }
     }
@@ -259,18 +260,18 @@ impl Machine {
         &mut self,
         context: Context<'_>,
         kind: u64,
-        mut hit: Hit,
+        mut hit: CallEvent,
         after: &[u64],
-        sink: &mut impl Sink,
+        visitor: &mut impl Visitor,
     ) {
         if hit.time >= self.next_mark_time {
-            self.pass_marks(context, hit.time, sink);
+            self.pass_marks(context, hit.time, visitor);
         }
         hit.time = hit.time.max(self.now);
         if kind & 1 == 0 {
-            self.enter(hit, after, sink);
-            if hit.slot.has(Slot::INEXACT) && !context.exitless.is_empty() {
-                self.end_if_exitless(context.exitless, hit, sink);
+            self.enter(hit, after, visitor);
+            if hit.slot.has(IdInfo::INEXACT) && !context.exitless.is_empty() {
+                self.end_if_exitless(context.exitless, hit, visitor);
             }
         } else {
             let tail = kind & 3 == CallKind::Tail as u64;
@@ -278,7 +279,7 @@ impl Machine {
             if words::starts_with_meta(after) && panicked(after) {
                 ending = Ending::Panicked;
             }
-            self.exit(hit, ending, sink);
+            self.exit(hit, ending, visitor);
         }
         self.now = hit.time;
     }
@@ -297,10 +298,10 @@ impl Machine {
     }
 
     #[inline(always)]
-    fn enter(&mut self, hit: Hit, after: &[u64], sink: &mut impl Sink) {
-        let mut flags = hit.slot.0 & Slot::INEXACT;
+    fn enter(&mut self, hit: CallEvent, after: &[u64], visitor: &mut impl Visitor) {
+        let mut flags = hit.slot.0 & IdInfo::INEXACT;
         let plain = |top: &Frame| top.sp != hit.sp && hit.slot.nests(top.sp, hit.sp, 2 * NEAR);
-        if !self.frames.last().is_some_and(plain) && !self.settle(hit, sink) {
+        if !self.frames.last().is_some_and(plain) && !self.settle(hit, visitor) {
             flags |= Frame::ROOT;
             self.roots.push(self.frames.len());
         }
@@ -311,27 +312,27 @@ impl Machine {
             top.annotate(after);
         }
         if self.live {
-            sink.push(&self.frames[1..]);
+            visitor.push(&self.frames[1..]);
         }
     }
 
     #[inline(always)]
-    fn exit(&mut self, hit: Hit, ending: Ending, sink: &mut impl Sink) {
+    fn exit(&mut self, hit: CallEvent, ending: Ending, visitor: &mut impl Visitor) {
         match &mut self.frames[..] {
             [_, .., top]
                 if top.function == hit.slot.function()
                     && hit.slot.pairs(top.sp, hit.sp)
                     && !top.has(Frame::FLOOR | Frame::ROOT) =>
             {
-                self.end_top(hit.time, ending, sink);
+                self.end_top(hit.time, ending, visitor);
             }
-            _ => self.exit_elsewhere(hit, ending, sink),
+            _ => self.exit_elsewhere(hit, ending, visitor),
         }
     }
 
     /// Ends the top frame, and leaves `roots` and `floor` to the caller.
     #[inline(always)]
-    fn end_top(&mut self, end: u64, ending: Ending, sink: &mut impl Sink) {
+    fn end_top(&mut self, end: u64, ending: Ending, visitor: &mut impl Visitor) {
         let [_, stack @ ..] = &self.frames[..] else { return };
         let Some((frame, callers)) = stack.split_last() else { return };
         let mut slice = Slice::of(frame, end, frame.children);
@@ -339,20 +340,20 @@ impl Machine {
             (slice.total.0, slice.self_time.0) = (slice.total.0 - slice.self_time.0, 0);
         }
         if self.live {
-            sink.call(&Call::of(frame, callers, slice, ending));
-            sink.pop(stack, slice);
+            visitor.call(&Call::of(frame, callers, slice, ending));
+            visitor.pop(stack, slice);
         }
         self.frames.truncate(self.frames.len() - 1);
         self.credit(slice.total.0);
     }
 
     /// An exit whose entry came before the first record.
-    fn exit_inferred(&mut self, hit: Hit, ending: Ending, sink: &mut impl Sink) {
+    fn exit_inferred(&mut self, hit: CallEvent, ending: Ending, visitor: &mut impl Visitor) {
         self.orphans.push(hit.slot.function());
         self.orphan_sp = hit.sp;
         if self.floor > 1 {
             self.floor -= 1;
-            self.end_top(hit.time, ending, sink);
+            self.end_top(hit.time, ending, visitor);
         } else {
             self.frames[0].children = hit.time.saturating_sub(self.origin);
         }
@@ -364,28 +365,28 @@ impl Machine {
         context: Context<'_>,
         bases: &Bases,
         meta: &Meta<'_>,
-        sink: &mut impl Sink,
+        visitor: &mut impl Visitor,
     ) {
         let time = |ticks| bases.time(context.clock, ticks);
         if meta.kind == MetaKind::NEW_BUFFER
             && let Some(ticks) = meta.payload.first_chunk()
         {
-            self.pass_marks(context, time(u64::from_le_bytes(*ticks)), sink);
+            self.pass_marks(context, time(u64::from_le_bytes(*ticks)), visitor);
         } else if meta.kind == MetaKind::EVENT
             && let Some((ticks, bytes)) = meta.payload.split_first_chunk()
         {
-            let time = Nanos(self.advance(context, time(u64::from_le_bytes(*ticks)), sink));
+            let time = Nanos(self.advance(context, time(u64::from_le_bytes(*ticks)), visitor));
             let kind = meta.value.checked_sub(1);
             if self.live {
-                sink.event(&Event { time, kind, bytes, callers: &self.frames[1..] });
+                visitor.event(&Event { time, kind, bytes, callers: &self.frames[1..] });
             }
         } else if meta.kind == MetaKind::TASK_END
             && let Ok((task, _)) = TaskEnd::ref_from_prefix(meta.payload)
             && let Some(slot) = context.slots.get(task.function.get() as usize)
         {
             let end = time(task.end.get());
-            if slot.has(Slot::SHOWN) && Mark::covers(context.marks, end) {
-                sink.task(&Task {
+            if slot.has(IdInfo::SHOWN) && Boundary::covers(context.marks, end) {
+                visitor.task(&Task {
                     id: meta.value,
                     function: slot.function(),
                     start: Nanos(time(task.start.get()).min(end)),
@@ -408,8 +409,8 @@ impl Machine {
     }
 
     /// Moves to `time`, unless that is in the past, and gives the time now.
-    fn advance(&mut self, context: Context<'_>, time: u64, sink: &mut impl Sink) -> u64 {
-        self.pass_marks(context, time, sink);
+    fn advance(&mut self, context: Context<'_>, time: u64, visitor: &mut impl Visitor) -> u64 {
+        self.pass_marks(context, time, visitor);
         self.now = self.now.max(time);
         self.now
     }

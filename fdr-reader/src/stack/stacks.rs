@@ -1,4 +1,4 @@
-//! The machine's slow path: events that do not continue from the top frame.
+//! The tracker's slow path: events that do not continue from the top frame.
 //!
 //! A jump of the stack pointer may be unwinding, a huge frame, a signal handler on another stack or a
 //! coroutine, and the log does not say which. So a far jump destroys nothing. It starts a new segment
@@ -8,8 +8,8 @@
 
 use std::ops::Range;
 
-use super::{Frame, Hit, Machine, NEAR, Slot};
-use crate::model::call::{Call, Ending, Sink, Slice};
+use super::{CallEvent, Frame, IdInfo, NEAR, Tracker};
+use crate::model::call::{Call, Ending, Slice, Visitor};
 use crate::model::frame::Earlier;
 
 /// An event at least this far from a segment is no part of it.
@@ -30,7 +30,7 @@ const MAX_INLINED: usize = 64;
 
 /// A segment that the thread has left. It is never empty.
 #[derive(Clone, Debug)]
-pub(super) struct Parked {
+pub(super) struct Suspended {
     pub frames: Vec<Frame>,
     pub left_at: u64,
     /// The call under it, if its entry was recorded: how far above `floor`, and when it was pushed.
@@ -41,18 +41,18 @@ pub(super) struct Parked {
     pub unseen: bool,
 }
 
-impl Parked {
+impl Suspended {
     /// How its calls end when those on the stack end with `ending`.
     pub fn ending(&self, ending: Ending) -> Ending {
         if self.coroutine { ending } else { Ending::Unwound }
     }
 
     /// Ends its calls at the time when it was left.
-    pub fn report(&self, ending: Ending, sink: &mut impl Sink) {
+    pub fn report(&self, ending: Ending, visitor: &mut impl Visitor) {
         for (depth, frame) in self.frames.iter().enumerate().rev().filter(|_| !self.unseen) {
             let slice = Slice { end: fdr_core::Nanos(self.left_at), ..Slice::default() };
-            sink.call(&Call {
-                is_parked: true,
+            visitor.call(&Call {
+                is_suspended: true,
                 ..Call::of(frame, &self.frames[..depth], slice, ending)
             });
         }
@@ -66,13 +66,13 @@ fn distance(segment: &[Frame], sp: u64) -> u64 {
 }
 
 /// Whether an entry at `hit` shows that `frame`, on the same stack, is gone.
-fn displaces(hit: Hit, frame: &Frame) -> bool {
+fn displaces(hit: CallEvent, frame: &Frame) -> bool {
     frame.sp < hit.sp.saturating_add(hit.slot.gap())
 }
 
 /// The frame in `segment` that an exit belongs to.
-fn entry_of(segment: &[Frame], hit: Hit) -> Option<usize> {
-    let sled = hit.slot.has(Slot::SLED);
+fn entry_of(segment: &[Frame], hit: CallEvent) -> Option<usize> {
+    let sled = hit.slot.has(IdInfo::SLED);
     let (mut above, most_above) = (0, if sled { 0 } else { SEARCHED_FRAMES });
     for (index, frame) in segment.iter().enumerate().rev() {
         above += usize::from(frame.sp > hit.sp);
@@ -86,7 +86,7 @@ fn entry_of(segment: &[Frame], hit: Hit) -> Option<usize> {
     None
 }
 
-impl Machine {
+impl Tracker {
     fn segment(&self, number: usize) -> Range<usize> {
         let start = number.checked_sub(1).map_or(self.floor, |below| self.roots[below]);
         start..self.roots.get(number).copied().unwrap_or(self.frames.len())
@@ -123,7 +123,7 @@ impl Machine {
 
     /// Leaves on top the caller of an entry at `hit`. Gives false if the entry starts a segment.
     #[inline(never)]
-    pub(super) fn settle(&mut self, hit: Hit, sink: &mut impl Sink) -> bool {
+    pub(super) fn settle(&mut self, hit: CallEvent, visitor: &mut impl Visitor) -> bool {
         if hit.sp == 0 || self.frames.len() == self.floor && self.parked.is_empty() {
             return true;
         }
@@ -133,9 +133,9 @@ impl Machine {
         {
             let witness = if parked.coroutine { 0 } else { parked.frames.len() - 1 };
             if displaces(hit, &parked.frames[witness]) {
-                self.abandon(&parked, sink);
+                self.abandon(&parked, visitor);
             } else {
-                (gap, segment) = (nearer, self.resume(parked, hit.time, sink));
+                (gap, segment) = (nearer, self.resume(parked, hit.time, visitor));
             }
         }
         if gap >= FAR {
@@ -150,7 +150,7 @@ impl Machine {
         if kept == frames.len() && self.is_signal_stack_in_frame(segment.end, hit.sp) {
             return false;
         }
-        self.return_to(segment.start + kept, segment.end, sink);
+        self.return_to(segment.start + kept, segment.end, visitor);
         kept > 0 || self.frames.len() == self.floor
     }
 
@@ -164,24 +164,29 @@ impl Machine {
 
     /// Takes an exit that is not plainly the top frame's.
     #[inline(never)]
-    pub(super) fn exit_elsewhere(&mut self, hit: Hit, ending: Ending, sink: &mut impl Sink) {
-        if let Some((index, segment_end)) = self.find_entry(hit, sink) {
-            self.return_to(index + 1, segment_end, sink);
-            return self.end_frame(hit.time, ending, sink);
+    pub(super) fn exit_elsewhere(
+        &mut self,
+        hit: CallEvent,
+        ending: Ending,
+        visitor: &mut impl Visitor,
+    ) {
+        if let Some((index, segment_end)) = self.find_entry(hit, visitor) {
+            self.return_to(index + 1, segment_end, visitor);
+            return self.end_frame(hit.time, ending, visitor);
         }
         // Without a stack pointer, an exit that matches nothing can only be further out.
-        if hit.sp == 0 && !hit.slot.has(Slot::INEXACT) {
-            self.return_to(self.floor, self.frames.len(), sink);
+        if hit.sp == 0 && !hit.slot.has(IdInfo::INEXACT) {
+            self.return_to(self.floor, self.frames.len(), visitor);
         }
-        self.settle(hit, sink);
+        self.settle(hit, visitor);
         let further_out = hit.sp >= self.orphan_sp.saturating_add(hit.slot.gap());
-        if self.frames.len() == self.floor && further_out && !hit.slot.has(Slot::INEXACT) {
-            self.exit_inferred(hit, ending, sink);
+        if self.frames.len() == self.floor && further_out && !hit.slot.has(IdInfo::INEXACT) {
+            self.exit_inferred(hit, ending, visitor);
         }
     }
 
     /// The index of an exit's frame, resumed if it was parked, and the end of its segment.
-    fn find_entry(&mut self, hit: Hit, sink: &mut impl Sink) -> Option<(usize, usize)> {
+    fn find_entry(&mut self, hit: CallEvent, visitor: &mut impl Visitor) -> Option<(usize, usize)> {
         let (gap, segment) = self.nearest_active(hit.sp);
         let active = entry_of(&self.frames[segment.clone()], hit);
         if let Some((nearer, key)) = self.nearest_parked(hit.sp)
@@ -190,7 +195,7 @@ impl Machine {
             && let Some(index) = entry_of(&self.parked[&key].frames, hit)
         {
             let parked = self.parked.remove(&key)?;
-            let segment = self.resume(parked, hit.time, sink);
+            let segment = self.resume(parked, hit.time, visitor);
             return Some((segment.start + index, segment.end));
         }
         if let Some(index) = active.filter(|_| gap < FAR) {
@@ -202,23 +207,23 @@ impl Machine {
     }
 
     /// Cuts the stack to `len` frames, within the segment that ends at `segment_end`.
-    fn return_to(&mut self, len: usize, segment_end: usize, sink: &mut impl Sink) {
+    fn return_to(&mut self, len: usize, segment_end: usize, visitor: &mut impl Visitor) {
         // If this segment loses frames, those above were thrown out of, not switched away from.
         let unwinding = len < segment_end;
         while let Some(&root) = self.roots.last().filter(|&&root| root >= segment_end) {
             if unwinding && !self.frames[root].has(Frame::COROUTINE) {
-                self.unwind_to(root, sink);
+                self.unwind_to(root, visitor);
             } else {
-                self.park(root, sink);
+                self.park(root, visitor);
             }
         }
-        self.unwind_to(len, sink);
+        self.unwind_to(len, visitor);
     }
 
-    fn unwind_to(&mut self, len: usize, sink: &mut impl Sink) {
+    fn unwind_to(&mut self, len: usize, visitor: &mut impl Visitor) {
         while let Some(top) = self.frames[len..].last() {
-            let ending = self.lose(top, self.now, sink);
-            self.end_frame(self.now, ending, sink);
+            let ending = self.lose(top, self.now, visitor);
+            self.end_frame(self.now, ending, visitor);
         }
     }
 
@@ -226,19 +231,19 @@ impl Machine {
         self.roots.pop_if(|root| *root == self.frames.len());
     }
 
-    pub(super) fn end_frame(&mut self, end: u64, ending: Ending, sink: &mut impl Sink) {
-        self.end_top(end, ending, sink);
+    pub(super) fn end_frame(&mut self, end: u64, ending: Ending, visitor: &mut impl Visitor) {
+        self.end_top(end, ending, visitor);
         self.forget_root();
     }
 
     /// Takes the top frame off the stack without ending its call.
-    pub(super) fn suspend_top(&mut self, sink: &mut impl Sink) -> Option<Frame> {
+    pub(super) fn suspend_top(&mut self, visitor: &mut impl Visitor) -> Option<Frame> {
         let top = self.frames.last()?;
         let slice = Slice::of(top, self.now, top.children);
         let call = Call::of(top, &[], slice, Ending::Open);
         let earlier = Earlier { start: top.start().0, total: call.total.0, own: call.self_time.0 };
         if self.live {
-            sink.pop(&self.frames[1..], slice);
+            visitor.pop(&self.frames[1..], slice);
         }
         let mut frame = self.frames.pop()?;
         frame.detail.get_or_insert_default().earlier = Some(earlier);
@@ -247,7 +252,7 @@ impl Machine {
         Some(frame)
     }
 
-    pub(super) fn resume_frame(&mut self, mut frame: Frame, time: u64, sink: &mut impl Sink) {
+    pub(super) fn resume_frame(&mut self, mut frame: Frame, time: u64, visitor: &mut impl Visitor) {
         // A window that opened meanwhile has moved the frame's start to `since`.
         let unseen = Earlier { start: frame.since, total: 0, own: 0 };
         frame.detail.get_or_insert_default().earlier.get_or_insert(unseen);
@@ -259,53 +264,58 @@ impl Machine {
         }
         self.frames.push(frame);
         if self.live {
-            sink.push(&self.frames[1..]);
+            visitor.push(&self.frames[1..]);
         }
     }
 
     /// Parks the frames from `root` up, which lie in the top segment.
-    fn park(&mut self, root: usize, sink: &mut impl Sink) {
+    fn park(&mut self, root: usize, visitor: &mut impl Visitor) {
         let (key, coroutine) = (self.frames[root].sp, self.frames[root].has(Frame::COROUTINE));
         let under = root.checked_sub(self.floor + 1);
         let host = under.map(|height| (height, self.frames[root - 1].since));
         let mut frames: Vec<_> =
-            (root..self.frames.len()).filter_map(|_| self.suspend_top(sink)).collect();
+            (root..self.frames.len()).filter_map(|_| self.suspend_top(visitor)).collect();
         frames.reverse();
         let evicted = (self.parked.len() >= MAX_PARKED).then(|| self.parked.pop_first()).flatten();
         let replaced = self
             .parked
-            .insert(key, Parked { frames, left_at: self.now, host, coroutine, unseen: false });
+            .insert(key, Suspended { frames, left_at: self.now, host, coroutine, unseen: false });
         for gone in replaced.into_iter().chain(evicted.map(|(_, parked)| parked)) {
-            self.abandon(&gone, sink);
+            self.abandon(&gone, visitor);
         }
     }
 
-    fn abandon(&self, parked: &Parked, sink: &mut impl Sink) {
+    fn abandon(&self, parked: &Suspended, visitor: &mut impl Visitor) {
         for frame in &parked.frames {
-            self.lose(frame, parked.left_at, sink);
+            self.lose(frame, parked.left_at, visitor);
         }
         if self.live {
-            parked.report(Ending::Unwound, sink);
+            parked.report(Ending::Unwound, visitor);
         }
     }
 
     /// Puts a parked segment on top, in place of any coroutine that ran until now.
-    fn resume(&mut self, mut parked: Parked, time: u64, sink: &mut impl Sink) -> Range<usize> {
+    fn resume(
+        &mut self,
+        mut parked: Suspended,
+        time: u64,
+        visitor: &mut impl Visitor,
+    ) -> Range<usize> {
         let mut upper = self.roots.iter().rev().take(SEARCHED_SEGMENTS).copied();
         if let Some(root) = upper.find(|&root| self.frames[root].has(Frame::COROUTINE)) {
-            self.return_to(root, root, sink);
+            self.return_to(root, root, visitor);
         }
         // While the call that it ran under is open, what has come on top of that is another stack.
         let hosted = |&(height, since): &(usize, u64)| matches!(self.frames.get(self.floor + height..), Some([host, _, ..]) if host.since == since);
         if let Some((height, _)) = parked.host.filter(hosted) {
             let above = self.floor + height + 1;
-            self.return_to(self.segment_end(above), self.segment_end(above), sink);
-            self.park(above, sink);
+            self.return_to(self.segment_end(above), self.segment_end(above), visitor);
+            self.park(above, visitor);
         }
         let start = self.frames.len();
         self.now = time;
         parked.frames[0].flags |= Frame::ROOT | Frame::COROUTINE;
-        parked.frames.into_iter().for_each(|frame| self.resume_frame(frame, time, sink));
+        parked.frames.into_iter().for_each(|frame| self.resume_frame(frame, time, visitor));
         start..self.frames.len()
     }
 }

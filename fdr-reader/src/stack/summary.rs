@@ -1,21 +1,21 @@
 //! Strikes the whole, plainly nested calls out of a buffer, without knowing the stack before it.
 //!
-//! What is left, the residue, takes a machine to the same state as the whole buffer would. It is
+//! What is left, the summary, takes a tracker to the same state as the whole buffer would. It is
 //! a few dozen events for a usual buffer, so one thread can follow what all cores have reduced.
 
 use fdr_core::record::{EndReason, MetaKind, Word};
 
 use crate::clock::NEVER;
-use crate::model::call::Sink;
+use crate::model::call::Visitor;
 use crate::stack::words::{self, Bases, Meta};
-use crate::stack::{Context, Hit, Machine, Mark, NEAR, Slot};
+use crate::stack::{Boundary, CallEvent, Context, IdInfo, NEAR, Tracker};
 
 /// A `ceiling` under which nothing nests.
 const NO_CEILING: u64 = 1 << 63;
 
 #[derive(Clone, Copy, Default)]
 struct Token {
-    hit: Hit,
+    hit: CallEvent,
     /// An entry that nests under this stack pointer disturbs no frame.
     ceiling: u64,
     /// The time in the calls that were struck out after it.
@@ -35,7 +35,7 @@ const NO_CALL: u8 = Word::META as u8;
 
 /// What a buffer does to its thread's stack, and what it holds.
 #[derive(Default)]
-pub(crate) struct Residue {
+pub(crate) struct Summary {
     /// Each with the metadata that follows it.
     tokens: Vec<(Token, Box<[u64]>)>,
     /// The events inside a window.
@@ -49,9 +49,9 @@ pub(crate) struct Residue {
     pub overrun: bool,
 }
 
-/// Space that one worker reuses.
+/// Scratch that one worker reuses.
 #[derive(Default)]
-pub(crate) struct Reducer {
+pub(crate) struct Summarizer {
     /// Room for a token for each word.
     tokens: Vec<Token>,
     /// How many are in use.
@@ -59,28 +59,28 @@ pub(crate) struct Reducer {
     spans: Vec<u32>,
 }
 
-impl Reducer {
+impl Summarizer {
     /// Reduces the records of a buffer that began at `start`.
-    pub fn reduce(&mut self, context: Context<'_>, records: &[u64], start: u64) -> Residue {
-        let mut residue = self.run::<true>(context, records, start);
-        if Mark::any_between(context.marks, start, residue.end)
-            || context.next_exitless(start) <= residue.end
+    pub fn reduce(&mut self, context: Context<'_>, records: &[u64], start: u64) -> Summary {
+        let mut summary = self.run::<true>(context, records, start);
+        if Boundary::any_between(context.marks, start, summary.end)
+            || context.next_exitless(start) <= summary.end
         {
             // Both change which calls are open at their time, so all must stay.
-            residue = self.run::<false>(context, records, start);
-        } else if !Mark::covers(context.marks, start) {
-            residue.events = 0;
+            summary = self.run::<false>(context, records, start);
+        } else if !Boundary::covers(context.marks, start) {
+            summary.events = 0;
         }
         let notes = |token: &Token| {
             let after = &records[records.len() - token.after as usize..];
             let len = Meta::leading(after).map(|meta| meta.words).sum();
             after[..if token.kind == ENTRY { len } else { 0 }].into()
         };
-        residue.tokens =
+        summary.tokens =
             self.tokens[..self.len].iter().map(|token| (*token, notes(token))).collect();
-        residue.unknown.sort_unstable();
-        residue.unknown.dedup();
-        residue
+        summary.unknown.sort_unstable();
+        summary.unknown.dedup();
+        summary
     }
 
     fn run<const STRIKE: bool>(
@@ -88,11 +88,11 @@ impl Reducer {
         context: Context<'_>,
         mut words: &[u64],
         start: u64,
-    ) -> Residue {
-        let mut residue = Residue::default();
+    ) -> Summary {
+        let mut summary = Summary::default();
         let mut scan = Scan { bases: Bases::new(context.clock), now: 0, top: 0 };
         let blank = |time| Token {
-            hit: Hit { time, ..Hit::default() },
+            hit: CallEvent { time, ..CallEvent::default() },
             ceiling: NO_CEILING,
             kind: NO_CALL,
             ..Token::default()
@@ -106,28 +106,28 @@ impl Reducer {
                 words.split_at(pair_up::<STRIKE>(context.slots, words, &mut self.spans));
             scan.calls::<STRIKE>(context, &mut self.tokens, calls, &self.spans, ends.len());
             words = ends;
-            residue.events += (before - words.len()) as u64;
+            summary.events += (before - words.len()) as u64;
             let Some(&word) = words.first() else { break };
             let Some(meta) = Meta::first(words) else {
                 if u64::from_le(word) & 3 == Word::META {
-                    residue.overrun = true;
+                    summary.overrun = true;
                     break;
                 }
                 let id = words::function_id(u64::from_le(word));
-                let known = context.slots.get(id).is_some_and(|slot| slot.has(Slot::KNOWN));
-                residue.unknown.extend((!known).then_some(id as u32));
+                let known = context.slots.get(id).is_some_and(|slot| slot.has(IdInfo::KNOWN));
+                summary.unknown.extend((!known).then_some(id as u32));
                 words = &words[1..];
                 continue;
             };
             words = &words[meta.words..];
             scan.bases.apply(context.clock, &meta);
             if meta.kind == MetaKind::END_OF_BUFFER {
-                residue.thread_ended = meta.value == u64::from(EndReason::THREAD_ENDED.0);
+                summary.thread_ended = meta.value == u64::from(EndReason::THREAD_ENDED.0);
             } else if meta.kind == MetaKind::EVENT
                 && let Some(ticks) = meta.payload.first_chunk()
             {
                 scan.now = scan.now.max(scan.bases.time(context.clock, u64::from_le_bytes(*ticks)));
-                residue.events += 1;
+                summary.events += 1;
                 if !STRIKE {
                     scan.top += 1;
                     self.tokens[scan.top] = blank(scan.now);
@@ -136,11 +136,11 @@ impl Reducer {
             }
         }
         if !STRIKE {
-            let outside = |token: &&Token| !Mark::covers(context.marks, token.hit.time);
-            residue.events -= self.tokens[1..=scan.top].iter().filter(outside).count() as u64;
+            let outside = |token: &&Token| !Boundary::covers(context.marks, token.hit.time);
+            summary.events -= self.tokens[1..=scan.top].iter().filter(outside).count() as u64;
         }
         self.len = scan.top + 1;
-        Residue { end: scan.now, ..residue }
+        Summary { end: scan.now, ..summary }
     }
 }
 
@@ -158,7 +158,7 @@ struct Scan {
 /// For each entry among them, `spans` gets the distance to its exit if all in between nests plainly,
 /// and otherwise 0. This loop sees every event, so it works on the records as they are.
 #[inline(never)]
-fn pair_up<const STRIKE: bool>(slots: &[Slot], words: &[u64], spans: &mut [u32]) -> usize {
+fn pair_up<const STRIKE: bool>(slots: &[IdInfo], words: &[u64], spans: &mut [u32]) -> usize {
     const STACK_SHIFT: u32 = fdr_core::FunctionId::BITS;
     // The open entries form a list: each one's span holds the place of the one before it, plus one.
     let (mut open, mut open_tag, mut time, spans) = (0, 0, 0, &mut spans[..words.len()]);
@@ -167,7 +167,8 @@ fn pair_up<const STRIKE: bool>(slots: &[Slot], words: &[u64], spans: &mut [u32])
             *open = std::mem::take(&mut spans[*open - 1]) as usize;
         }
     };
-    let is_shown = |word| slots.get(words::function_id(word)).is_some_and(|at| at.has(Slot::SHOWN));
+    let is_shown =
+        |word| slots.get(words::function_id(word)).is_some_and(|at| at.has(IdInfo::SHOWN));
     let mut index = 0;
     while let Some(word) = words.get(index).map(|&word| u64::from_le(word)) {
         let (tag, in_order) = ((word >> 32) as u32, word as u32 | 3 >= time);
@@ -246,33 +247,34 @@ impl Scan {
                 ceiling = last.hit.sp.wrapping_add(slot.gap());
             }
             top += 1;
-            let (hit, after) = (Hit { time: now, sp, slot }, (words.len() - index + beyond) as u32);
+            let (hit, after) =
+                (CallEvent { time: now, sp, slot }, (words.len() - index + beyond) as u32);
             tokens[top] = Token { hit, ceiling, skipped: 0, until: now, after, kind, plain };
         }
         (self.now, self.top) = (now, top);
     }
 }
 
-impl Residue {
-    /// Takes `machine` past the buffer, or gives how many words at its end it must still be fed.
+impl Summary {
+    /// Takes `tracker` past the buffer, or gives how many words at its end it must still be fed.
     ///
     /// That happens where the thread has several stacks, and calls that looked plain may not be.
     pub fn apply(
         &self,
         context: Context<'_>,
-        machine: &mut Machine,
-        sink: &mut impl Sink,
+        tracker: &mut Tracker,
+        visitor: &mut impl Visitor,
     ) -> Option<usize> {
         for (token, notes) in &self.tokens {
             if token.kind == NO_CALL {
-                machine.pass_marks(context, token.hit.time, sink);
+                tracker.pass_marks(context, token.hit.time, visitor);
             } else {
-                machine.step(context, token.kind.into(), token.hit, notes, sink);
+                tracker.step(context, token.kind.into(), token.hit, notes, visitor);
             }
-            if token.skipped > 0 && !machine.is_calm_under(token.ceiling) {
+            if token.skipped > 0 && !tracker.is_calm_under(token.ceiling) {
                 return Some(token.after as usize);
             }
-            machine.skip(token.skipped, token.until);
+            tracker.skip(token.skipped, token.until);
         }
         None
     }

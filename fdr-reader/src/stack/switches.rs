@@ -7,9 +7,9 @@
 
 use rustc_hash::FxHashMap;
 
-use super::{Frame, Hit, Machine};
+use super::{CallEvent, Frame, Tracker};
 use crate::clock::NEVER;
-use crate::model::call::{Ending, Sink};
+use crate::model::call::{Ending, Visitor};
 use crate::{FunctionIndex, Switch};
 
 /// For this many nanoseconds after a switch, a function's entry may be on and its exits not yet.
@@ -78,44 +78,49 @@ impl Switches {
     }
 }
 
-impl Machine {
+impl Tracker {
     /// Ends the call that `hit` has just begun, if it is one of `exitless`.
     #[inline(never)]
-    pub(super) fn end_if_exitless(&mut self, exitless: &[Entry], hit: Hit, sink: &mut impl Sink) {
+    pub(super) fn end_if_exitless(
+        &mut self,
+        exitless: &[Entry],
+        hit: CallEvent,
+        visitor: &mut impl Visitor,
+    ) {
         let entry = Entry { time: hit.time, sp: hit.sp, function: hit.slot.function() };
         if exitless.binary_search(&entry).is_ok() {
-            self.end_frame(hit.time, Ending::SwitchedOff, sink);
+            self.end_frame(hit.time, Ending::SwitchedOff, visitor);
         }
     }
 
     /// How a frame ended that was last seen at `end`, and is now gone without an exit.
-    pub(super) fn lose(&self, frame: &Frame, end: u64, sink: &mut impl Sink) -> Ending {
+    pub(super) fn lose(&self, frame: &Frame, end: u64, visitor: &mut impl Visitor) -> Ending {
         if !frame.has(Frame::INEXACT) || self.switches.shows_on(self.pid, frame.entry(), end) {
             return Ending::Unwound;
         }
-        note_exitless(frame, end, sink);
+        note_exitless(frame, end, visitor);
         Ending::SwitchedOff
     }
 
-    /// After a strand's last record, tells `sink` of the open frames that may have returned.
+    /// After a sequence's last record, tells `visitor` of the open frames that may have returned.
     ///
     /// While the thread lives they get the benefit of the doubt, since they are the stack of a crash.
-    pub fn doubt_open_frames(&self, thread_ended: bool, sink: &mut impl Sink) {
+    pub fn doubt_open_frames(&self, thread_ended: bool, visitor: &mut impl Visitor) {
         let parked = self.parked.values().flat_map(|parked| &parked.frames);
         for frame in self.frames.iter().chain(parked).filter(|frame| frame.has(Frame::INEXACT)) {
             if thread_ended {
-                self.lose(frame, self.now, sink);
+                self.lose(frame, self.now, visitor);
             } else if self.switches.suggests_off(self.pid, frame.entry()) {
-                sink.exitless(frame.entry());
+                visitor.exitless(frame.entry());
             }
         }
     }
 }
 
-/// Tells `sink` of a frame that may have returned, unless it has taken no time by `end` anyway.
-pub(super) fn note_exitless(frame: &Frame, end: u64, sink: &mut impl Sink) {
+/// Tells `visitor` of a frame that may have returned, unless it has taken no time by `end` anyway.
+pub(super) fn note_exitless(frame: &Frame, end: u64, visitor: &mut impl Visitor) {
     let entry = frame.entry();
     if end > entry.time {
-        sink.exitless(entry);
+        visitor.exitless(entry);
     }
 }

@@ -16,7 +16,7 @@ use schema::{
     TracePacketDefaults, TrackDescriptor, TrackEvent, TrackEventDefaults, Value,
 };
 
-use super::depth_limit::Folding;
+use super::depth_limit::DepthLimit;
 use super::timeline::{self, Identity};
 use crate::{Argument, Caveat, FunctionIndex, Log, Outcome, Result, Step, Task};
 
@@ -34,7 +34,7 @@ pub fn perfetto(log: &Log, out: &mut dyn Write) -> Result<Vec<Caveat>> {
     let mut trace = Trace::new(log, out);
     let sequence_flags = TracePacket::INCREMENTAL_STATE_CLEARED;
     trace.packet(TracePacket { sequence_flags, ..TracePacket::default() })?;
-    let (mut current, mut ending, mut folding) = (None, None, Folding::default());
+    let (mut current, mut ending, mut folding) = (None, None, DepthLimit::default());
     log.walk(|thread, step| {
         if folding.hides(&step) {
             return Ok(());
@@ -58,7 +58,7 @@ pub fn perfetto(log: &Log, out: &mut dyn Write) -> Result<Vec<Caveat>> {
                     trace.annotate(&mut event, "fdr_ending", Value::String(how.into()));
                 }
                 if let Some(slices) = folding.take_note() {
-                    trace.annotate(&mut event, Folding::NOTE, Value::Uint(slices));
+                    trace.annotate(&mut event, DepthLimit::NOTE, Value::Uint(slices));
                 }
                 trace.event(slice.end, event)?;
             }

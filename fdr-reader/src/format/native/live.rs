@@ -7,56 +7,56 @@ use fdr_core::header::Header;
 
 use super::closed::Scanner;
 use super::ring::Ring;
-use super::{Bytes, Front, Part, Place, Source};
+use super::{BlockRef, Bytes, Front, Input, RawLog};
 use crate::Result;
 use crate::model::caveat::CaveatKind;
 
-/// Gives the part and, if processes still write, the copy of the ring as source `number + 1`.
+/// Gives the part and, if processes still write, the copy of the ring as input `number + 1`.
 pub(super) fn scan(
-    source: &mut Source,
+    input: &mut Input,
     number: u32,
     header: Header,
-) -> Result<(Part, Option<Source>)> {
-    let mut part = Part::new(header, number);
-    let ring = Ring::of(source, &part.header);
+) -> Result<(RawLog, Option<Input>)> {
+    let mut part = RawLog::new(header, number);
+    let ring = Ring::of(input, &part.header);
     let mut sound = ring.slots == u64::from(part.header.slot_count.get());
-    let copy = match &source.bytes {
+    let copy = match &input.bytes {
         Bytes::File(file) if is_locked(file) => {
-            Some(Source::spooled(source.path.clone(), |out| ring.copy(source, out))?)
+            Some(Input::spooled(input.path.clone(), |out| ring.copy(input, out))?)
         }
         _ => None,
     };
     if let Some(copy) = &copy {
         part.running = true;
-        part.header.totals = source.padded::<Header>(0)?.totals;
+        part.header.totals = input.padded::<Header>(0)?.totals;
         sound &= chain(copy, number + 1, 0..copy.len, true, &mut part)?;
         let what = format_args!("is still being written; this is how it stood a moment ago");
-        part.warn(CaveatKind::Live, source, what);
+        part.warn(CaveatKind::Live, input, what);
     } else {
         for start in ring.starts() {
-            sound &= chain(source, number, start..start + ring.slot_size, false, &mut part)?;
+            sound &= chain(input, number, start..start + ring.slot_size, false, &mut part)?;
         }
     }
-    source.measure()?;
-    scan_saved(source, &mut part, false)?;
-    source.measure()?;
-    (part.lost_buffers, part.lost_tables) = (!sound, !tables(source, number, &mut part)?);
+    input.measure()?;
+    scan_saved(input, &mut part, false)?;
+    input.measure()?;
+    (part.lost_buffers, part.lost_tables) = (!sound, !tables(input, number, &mut part)?);
     if part.lost_buffers || part.lost_tables {
         let what = format_args!("is cut or damaged; only its sound blocks are shown");
-        part.warn(CaveatKind::Damaged, source, what);
+        part.warn(CaveatKind::Damaged, input, what);
     }
     Ok((part, copy))
 }
 
 /// Finds the saved buffers anew. Gaps are no damage: a buffer not saved whole is still in the ring.
-pub(super) fn scan_saved(source: &Source, part: &mut Part, careful: bool) -> Result<()> {
+pub(super) fn scan_saved(input: &Input, part: &mut RawLog, careful: bool) -> Result<()> {
     let (mut offset, mut buffers) =
         (part.header.stream_offset.get(), std::mem::take(&mut part.buffers));
     buffers.retain(|buffer| !part.has_sealed(buffer.place));
     part.buffers = buffers;
     if offset != 0 {
         let tables = std::mem::take(&mut part.tables);
-        Scanner::new(source, part.source, careful).blocks(part, &mut offset)?;
+        Scanner::new(input, part.input, careful).blocks(part, &mut offset)?;
         part.tables = tables;
     }
     Ok(())
@@ -69,21 +69,21 @@ fn is_locked(file: &File) -> bool {
 
 /// Adds the buffers that lie back to back in `range`. Gives false at damage.
 fn chain(
-    source: &Source,
+    input: &Input,
     number: u32,
     mut range: std::ops::Range<u64>,
     to_the_end: bool,
-    part: &mut Part,
+    part: &mut RawLog,
 ) -> Result<bool> {
     while !range.is_empty() {
-        let front: Front = source.padded(range.start)?;
+        let front: Front = input.padded(range.start)?;
         let block = front.header.block;
-        let place = Place { source: number, len: block.len.get(), offset: range.start };
+        let place = BlockRef { input: number, len: block.len.get(), offset: range.start };
         if place.len == 0 {
             break;
         }
         range.start += u64::from(place.len);
-        let fits = range.start <= range.end.min(source.len);
+        let fits = range.start <= range.end.min(input.len);
         if !(fits
             && block.is_plausible()
             && block.kind == BlockKind::BUFFER
@@ -99,12 +99,12 @@ fn chain(
 }
 
 /// Adds the table blocks. Gives false if some may be missing.
-fn tables(source: &Source, number: u32, part: &mut Part) -> Result<bool> {
+fn tables(input: &Input, number: u32, part: &mut RawLog) -> Result<bool> {
     let mut offset = part.header.tables_offset.get();
-    let end = offset.saturating_add(part.header.tables_len.get()).min(source.len);
+    let end = offset.saturating_add(part.header.tables_len.get()).min(input.len);
     while end.saturating_sub(offset) >= size_of::<BlockHeader>() as u64 {
-        let block: BlockHeader = source.padded(offset)?;
-        let place = Place { source: number, len: block.len.get(), offset };
+        let block: BlockHeader = input.padded(offset)?;
+        let place = BlockRef { input: number, len: block.len.get(), offset };
         if place.len == 0 {
             break;
         }
@@ -117,5 +117,5 @@ fn tables(source: &Source, number: u32, part: &mut Part) -> Result<bool> {
             part.tables.push((block.kind, place));
         }
     }
-    Ok(part.header.tables_offset.get() <= source.len)
+    Ok(part.header.tables_offset.get() <= input.len)
 }

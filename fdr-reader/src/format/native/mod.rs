@@ -18,7 +18,7 @@ use fdr_core::record::{MetaKind, Word};
 use zerocopy::FromBytes;
 
 use crate::io::input::Bytes;
-pub(crate) use crate::io::input::Source;
+pub(crate) use crate::io::input::Input;
 
 use crate::model::caveat::{Caveat, CaveatKind};
 use crate::text::count;
@@ -29,16 +29,16 @@ const MAX_OPEN_FILES: usize = 200;
 
 /// Where a block lies.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Place {
-    pub source: u32,
+pub(crate) struct BlockRef {
+    pub input: u32,
     pub len: u32,
     pub offset: u64,
 }
 
 /// A buffer, and what its header says.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Buffer {
-    pub place: Place,
+pub(crate) struct BufferRef {
+    pub place: BlockRef,
     pub ticks: u64,
     /// `CLOCK_MONOTONIC` at `ticks`.
     pub monotonic: u64,
@@ -51,12 +51,12 @@ pub(crate) struct Buffer {
 }
 
 /// One header and its blocks: a whole recording, or one of its dumps or snapshots.
-pub(crate) struct Part {
+pub(crate) struct RawLog {
     /// With the End block's totals.
     pub header: Header,
-    pub source: u32,
-    pub tables: Vec<(BlockKind, Place)>,
-    pub buffers: Vec<Buffer>,
+    pub input: u32,
+    pub tables: Vec<(BlockKind, BlockRef)>,
+    pub buffers: Vec<BufferRef>,
     /// Buffers may be missing.
     pub lost_buffers: bool,
     /// Tables may be missing.
@@ -66,15 +66,15 @@ pub(crate) struct Part {
     pub caveats: Vec<Caveat>,
 }
 
-impl Part {
-    fn new(header: Header, source: u32) -> Self {
+impl RawLog {
+    fn new(header: Header, input: u32) -> Self {
         let (tables, buffers, caveats) = Default::default();
         let (lost_buffers, lost_tables, running) = (false, false, false);
-        Part { header, source, tables, buffers, lost_buffers, lost_tables, running, caveats }
+        RawLog { header, input, tables, buffers, lost_buffers, lost_tables, running, caveats }
     }
 
     /// Notes the block at `place`, which starts with `front`. Gives false if it is no sound buffer.
-    fn add(&mut self, front: &Front, place: Place) -> bool {
+    fn add(&mut self, front: &Front, place: BlockRef) -> bool {
         let BufferHeader { block, word, start, .. } = front.header;
         if block.kind != BlockKind::BUFFER {
             self.tables.extend((block.kind.0 < BlockKind::END.0).then_some((block.kind, place)));
@@ -88,20 +88,28 @@ impl Part {
         if sound {
             let (ticks, monotonic) = (start.ticks.get(), start.monotonic.get());
             let (thread, sequence) = (start.thread.get(), start.sequence.get());
-            self.buffers.push(Buffer { place, ticks, monotonic, thread, sequence, size, part: 0 });
+            self.buffers.push(BufferRef {
+                place,
+                ticks,
+                monotonic,
+                thread,
+                sequence,
+                size,
+                part: 0,
+            });
         }
         sound
     }
 
     /// Whether the buffer at `place` must have a checksum: all do but those of a live ring.
-    fn has_sealed(&self, place: Place) -> bool {
+    fn has_sealed(&self, place: BlockRef) -> bool {
         let saved = self.header.stream_offset.get();
         self.header.layout != Header::LIVE
-            || saved != 0 && place.source == self.source && place.offset >= saved
+            || saved != 0 && place.input == self.input && place.offset >= saved
     }
 
-    fn warn(&mut self, kind: CaveatKind, source: &Source, what: std::fmt::Arguments<'_>) {
-        self.caveats.push(Caveat::new(kind, format!("{} {what}", source.path.display())));
+    fn warn(&mut self, kind: CaveatKind, input: &Input, what: std::fmt::Arguments<'_>) {
+        self.caveats.push(Caveat::new(kind, format!("{} {what}", input.path.display())));
     }
 }
 
@@ -113,11 +121,11 @@ struct Front {
     expanded_len: [u8; 4],
 }
 
-/// The sources of a log and the parts in them.
+/// The inputs of a log and the parts in them.
 #[derive(Default)]
 pub(crate) struct Files {
-    sources: Vec<Source>,
-    pub parts: Vec<Part>,
+    inputs: Vec<Input>,
+    pub parts: Vec<RawLog>,
     pub caveats: Vec<Caveat>,
 }
 
@@ -128,7 +136,7 @@ impl Files {
             return self.add_directory(path, options);
         }
         let path = self.resolve(path);
-        self.add(open_source(path)?, options)
+        self.add(open_input(path)?, options)
     }
 
     /// Adds the `*.fdr` and `*.fdr.live` files in a directory.
@@ -143,16 +151,16 @@ impl Files {
         for log in &logs {
             let start = self.parts.len();
             if !is_live(log) {
-                self.add(open_source(log.clone())?, options)?;
+                self.add(open_input(log.clone())?, options)?;
                 closed_parts.insert(log, start..self.parts.len());
                 continue;
             }
             let (closed, name) = (log.with_extension(""), log.display());
-            match open_source(log.clone()).and_then(|source| self.add(source, options)) {
+            match open_input(log.clone()).and_then(|input| self.add(input, options)) {
                 Ok(()) => live += 1,
                 // Its recording has ended since the listing.
                 Err(_) if !log.exists() && closed.is_file() => {
-                    self.add(open_source(closed)?, options)?;
+                    self.add(open_input(closed)?, options)?;
                     continue;
                 }
                 // A process that is starting, or was killed then, has written no header.
@@ -196,46 +204,46 @@ impl Files {
         if exists { path.to_owned() } else { live }
     }
 
-    pub fn add(&mut self, mut source: Source, options: &Options) -> Result<()> {
+    pub fn add(&mut self, mut input: Input, options: &Options) -> Result<()> {
         let mut notes = Vec::new();
-        if crate::format::xray::recognizes(&source.padded::<[u8; 8]>(0)?) {
-            source = crate::format::xray::decode(&source, options, &mut notes)?;
+        if crate::format::xray::recognizes(&input.padded::<[u8; 8]>(0)?) {
+            input = crate::format::xray::decode(&input, options, &mut notes)?;
         }
-        let header = native_header(&source)?;
-        let number = self.sources.len() as u32;
+        let header = native_header(&input)?;
+        let number = self.inputs.len() as u32;
         if header.layout == Header::LIVE && header.checksum.get() == 0 {
-            let (part, copy) = live::scan(&mut source, number, header)?;
-            self.keep(source, !part.running);
+            let (part, copy) = live::scan(&mut input, number, header)?;
+            self.keep(input, !part.running);
             self.parts.push(part);
-            self.sources.extend(copy);
+            self.inputs.extend(copy);
             return Ok(());
         }
-        self.parts.extend(closed::scan(&source, number, false)?);
+        self.parts.extend(closed::scan(&input, number, false)?);
         // A merge keeps the caveats of parts, and a rescan those of files.
         self.parts.last_mut().into_iter().for_each(|part| part.caveats.extend_from_slice(&notes));
         self.caveats.append(&mut notes);
-        self.keep(source, true);
+        self.keep(input, true);
         Ok(())
     }
 
-    /// Keeps a source, and holds it open unless there are many and it is to stay at its path.
-    fn keep(&mut self, mut source: Source, stays: bool) {
-        if stays && self.sources.len() >= MAX_OPEN_FILES && is_at_its_path(&source) {
-            source.bytes = Bytes::Reopened;
+    /// Keeps a input, and holds it open unless there are many and it is to stay at its path.
+    fn keep(&mut self, mut input: Input, stays: bool) {
+        if stays && self.inputs.len() >= MAX_OPEN_FILES && is_at_its_path(&input) {
+            input.bytes = Bytes::Reopened;
         }
-        self.sources.push(source);
+        self.inputs.push(input);
     }
 
     /// Scans the sealed blocks again, checking every one.
     pub fn rescan(&mut self) -> Result<()> {
         let mut scanned = None;
         for mut part in std::mem::take(&mut self.parts) {
-            let source = &self.sources[part.source as usize];
+            let input = &self.inputs[part.input as usize];
             if part.header.layout == Header::LIVE {
-                live::scan_saved(source, &mut part, true)?;
+                live::scan_saved(input, &mut part, true)?;
                 self.parts.push(part);
-            } else if scanned.replace(part.source) != Some(part.source) {
-                self.parts.extend(closed::scan(source, part.source, true)?);
+            } else if scanned.replace(part.input) != Some(part.input) {
+                self.parts.extend(closed::scan(input, part.input, true)?);
             }
         }
         Ok(())
@@ -243,38 +251,38 @@ impl Files {
 
     /// The size of all files together.
     pub fn bytes(&self) -> u64 {
-        self.sources.iter().map(|source| source.len).sum()
+        self.inputs.iter().map(|input| input.len).sum()
     }
 
-    pub fn path(&self, source: u32) -> &Path {
-        &self.sources[source as usize].path
+    pub fn path(&self, input: u32) -> &Path {
+        &self.inputs[input as usize].path
     }
 
     /// The body of a table block.
-    pub fn body(&self, place: Place) -> Result<Vec<u8>> {
+    pub fn body(&self, place: BlockRef) -> Result<Vec<u8>> {
         let mut body = vec![0; place.len as usize - size_of::<BlockHeader>()];
         let offset = place.offset + size_of::<BlockHeader>() as u64;
-        self.sources[place.source as usize].read(offset, &mut body)?;
+        self.inputs[place.input as usize].read(offset, &mut body)?;
         Ok(body)
     }
 
     /// What the start of a buffer says.
-    pub fn buffer_header(&self, buffer: &Buffer) -> Result<BufferHeader> {
-        self.sources[buffer.place.source as usize].padded(buffer.place.offset)
+    pub fn buffer_header(&self, buffer: &BufferRef) -> Result<BufferHeader> {
+        self.inputs[buffer.place.input as usize].padded(buffer.place.offset)
     }
 
     /// Reads a buffer and expands it. Gives `None` if it is damaged, which `verify` looks out for.
     pub fn load<'a>(
         &self,
-        buffer: &Buffer,
+        buffer: &BufferRef,
         verify: bool,
-        space: &'a mut Space,
+        space: &'a mut Scratch,
     ) -> Result<Option<&'a [u64]>> {
-        let Place { source, len, offset } = buffer.place;
+        let BlockRef { input, len, offset } = buffer.place;
         let len = len as usize / 8;
         space.words.resize(space.words.len().max(len), 0);
         let words = &mut space.words[..len];
-        self.sources[source as usize].read(offset, bytemuck::cast_slice_mut(words))?;
+        self.inputs[input as usize].read(offset, bytemuck::cast_slice_mut(words))?;
         let Ok((block, body)) = BlockHeader::read_from_prefix(bytemuck::cast_slice(words)) else {
             return Ok(None);
         };
@@ -289,29 +297,29 @@ impl Files {
     }
 
     /// Reads a buffer that was sound when the log was opened.
-    pub fn reload<'a>(&self, buffer: &Buffer, space: &'a mut Space) -> Result<&'a [u64]> {
-        let changed = || Error::Changed { path: self.path(buffer.place.source).to_owned() };
+    pub fn reload<'a>(&self, buffer: &BufferRef, space: &'a mut Scratch) -> Result<&'a [u64]> {
+        let changed = || Error::Changed { path: self.path(buffer.place.input).to_owned() };
         self.load(buffer, false, space)?.ok_or_else(changed)
     }
 }
 
 /// Memory that one worker reuses for each buffer.
 #[derive(Default)]
-pub(crate) struct Space {
+pub(crate) struct Scratch {
     words: Vec<u64>,
     codec: compress::Codec,
 }
 
-fn open_source(path: PathBuf) -> Result<Source> {
+fn open_input(path: PathBuf) -> Result<Input> {
     let mut file = File::open(&path).map_err(Error::reading(&path))?;
     if file.metadata().map_err(Error::reading(&path))?.is_file() {
-        return Source::file(path, file);
+        return Input::file(path, file);
     }
     // A pipe cannot be read twice. A device may never end, so its start must look like a log.
     let mut start = Vec::new();
     let mut limited = std::io::Read::take(&mut file, MAGIC.len() as u64);
     std::io::copy(&mut limited, &mut start).map_err(Error::reading(&path))?;
-    Source::spooled(path, |out| {
+    Input::spooled(path, |out| {
         out.write_all(&start)?;
         if start == MAGIC || crate::format::xray::recognizes(&start) {
             std::io::copy(&mut file, out)?;
@@ -320,21 +328,21 @@ fn open_source(path: PathBuf) -> Result<Source> {
     })
 }
 
-fn is_at_its_path(source: &Source) -> bool {
+fn is_at_its_path(input: &Input) -> bool {
     use std::os::unix::fs::MetadataExt;
-    let Bytes::File(file) = &source.bytes else { return false };
+    let Bytes::File(file) = &input.bytes else { return false };
     let identity = |found: std::fs::Metadata| (found.dev(), found.ino());
-    file.metadata().map(identity).ok() == source.path.metadata().map(identity).ok()
+    file.metadata().map(identity).ok() == input.path.metadata().map(identity).ok()
 }
 
-fn native_header(source: &Source) -> Result<Header> {
-    let header: Header = source.padded(0)?;
-    let path = source.path.clone();
+fn native_header(input: &Input) -> Result<Header> {
+    let header: Header = input.padded(0)?;
+    let path = input.path.clone();
     let found = match header.magic {
-        MAGIC if source.len < size_of::<Header>() as u64 => "it ends inside its header",
+        MAGIC if input.len < size_of::<Header>() as u64 => "it ends inside its header",
         MAGIC if header.version.get() == VERSION => return Ok(header),
         MAGIC => return Err(Error::Version { path, version: header.version.get() }),
-        _ if source.len == 0 => "it is empty",
+        _ if input.len == 0 => "it is empty",
         [0x7f, b'E', b'L', b'F', ..] => "it is a program or a library",
         [0x1f, 0x8b, ..] => "it is a gzip file, which must be unpacked first",
         [0x28, 0xb5, 0x2f, 0xfd, ..] => "it is a zstd file, which must be unpacked first",

@@ -15,7 +15,7 @@ use fdr_core::record::{MetaKind, Word};
 use fdr_core::slot::GENERATION_WORD;
 use zerocopy::{FromBytes, IntoBytes};
 
-use super::Source;
+use super::Input;
 use crate::Result;
 use crate::stack::words::{FIRST_RECORD, Meta};
 
@@ -31,12 +31,12 @@ pub(super) struct Ring {
 }
 
 impl Ring {
-    pub fn of(source: &Source, header: &Header) -> Self {
+    pub fn of(input: &Input, header: &Header) -> Self {
         let (offset, size) = (header.ring_offset.get(), header.slot_size.get() as usize);
         let sound = (MIN_SLOT_SIZE..=MAX_SLOT_SIZE).contains(&size)
             && size.is_multiple_of(8)
             && offset.is_multiple_of(8);
-        let held = if sound { source.len.saturating_sub(offset).div_ceil(size as u64) } else { 0 };
+        let held = if sound { input.len.saturating_sub(offset).div_ceil(size as u64) } else { 0 };
         Ring { offset, slot_size: size as u64, slots: held.min(header.slot_count.get().into()) }
     }
 
@@ -46,14 +46,14 @@ impl Ring {
     }
 
     /// Writes out, as unsealed blocks, the buffers of every slot that is not recycled all the time.
-    pub fn copy(&self, source: &Source, out: &mut dyn Write) -> Result<()> {
+    pub fn copy(&self, input: &Input, out: &mut dyn Write) -> Result<()> {
         let mut copier = Copier::default();
         for start in self.starts() {
-            let len = self.slot_size.min(source.len - start) as usize / 8;
+            let len = self.slot_size.min(input.len - start) as usize / 8;
             let mut read = |word: usize, into: &mut [u64]| {
                 // Pairs with the writer's release stores of lengths, flags and generations.
                 fence(Ordering::Acquire);
-                source.read(start + 8 * word as u64, into.as_mut_bytes())
+                input.read(start + 8 * word as u64, into.as_mut_bytes())
             };
             for _ in 0..ATTEMPTS {
                 if let Some(buffers) = copier.copy(len, &mut read)? {
@@ -210,10 +210,10 @@ mod tests {
     fn a_ring_that_is_truncated_under_the_copy_is_an_error() {
         let file = tempfile::tempfile().unwrap();
         file.set_len(3 * 4096).unwrap();
-        let mut source = Source::file("run.fdr".into(), file.try_clone().unwrap()).unwrap();
+        let mut input = Input::file("run.fdr".into(), file.try_clone().unwrap()).unwrap();
         file.set_len(4096).unwrap();
         let ring = Ring { offset: 4096, slot_size: 4096, slots: 2 };
-        for outcome in [ring.copy(&source, &mut Vec::new()), source.measure()] {
+        for outcome in [ring.copy(&input, &mut Vec::new()), input.measure()] {
             assert!(outcome.unwrap_err().to_string().starts_with("run.fdr was truncated"));
         }
     }

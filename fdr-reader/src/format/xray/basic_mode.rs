@@ -8,7 +8,7 @@
 use super::layout::FileHeader;
 use super::rewrite::Rewriter;
 use super::{Cursor, Record, ThreadKey, call_kind, field};
-use crate::format::native::Source;
+use crate::format::native::Input;
 use crate::{Options, Result};
 
 const RECORD_LEN: usize = 32;
@@ -16,12 +16,12 @@ const READ_AHEAD: usize = 256 << 10;
 
 /// Decodes the log into the rewriter that `begin` makes for the earliest time in it.
 pub(super) fn read<'a>(
-    source: &Source,
+    input: &Input,
     header: &FileHeader,
     options: &Options,
     begin: impl FnOnce(u64) -> Result<Rewriter<'a>>,
 ) -> Result<Rewriter<'a>> {
-    let (mut cursor, mut origin) = (Cursor::new(source, READ_AHEAD), None::<u64>);
+    let (mut cursor, mut origin) = (Cursor::new(input, READ_AHEAD), None::<u64>);
     while let Some(bytes) = cursor.take()? {
         if let Some((_, Record::Call { time, .. })) = parse(&bytes, header) {
             origin = Some(origin.map_or(time, |earliest| earliest.min(time)));
@@ -29,7 +29,7 @@ pub(super) fn read<'a>(
     }
     let mut out = begin(origin.unwrap_or(0))?;
     out.faults.is_cut = cursor.left() > 0;
-    let mut cursor = Cursor::new(source, READ_AHEAD);
+    let mut cursor = Cursor::new(input, READ_AHEAD);
     while let Some(bytes) = cursor.take()? {
         if let Some((thread, record)) = parse(&bytes, header) {
             out.select(thread)?;
@@ -39,10 +39,10 @@ pub(super) fn read<'a>(
             out.gap()?;
         }
         if cursor.offset.is_multiple_of(READ_AHEAD as u64) {
-            options.progress.iter().for_each(|progress| progress(cursor.offset, source.len));
+            options.progress.iter().for_each(|progress| progress(cursor.offset, input.len));
         }
     }
-    options.progress.iter().for_each(|progress| progress(source.len, source.len));
+    options.progress.iter().for_each(|progress| progress(input.len, input.len));
     Ok(out)
 }
 

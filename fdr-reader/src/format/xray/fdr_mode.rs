@@ -11,7 +11,7 @@ use fdr_core::record::MAX_PAYLOAD;
 use super::layout::{self, FileHeader, METADATA_LEN};
 use super::rewrite::{Faults, Rewriter};
 use super::{Cursor, Record, ThreadKey, call_kind, field};
-use crate::format::native::Source;
+use crate::format::native::Input;
 use crate::{Options, Result};
 
 /// The most bytes of an event that fit beside its time in a record of an fdr log.
@@ -26,20 +26,20 @@ struct Buffer {
 
 /// Decodes the log into the rewriter that `begin` makes for the earliest time in it.
 pub(super) fn read<'a>(
-    source: &Source,
+    input: &Input,
     header: &FileHeader,
     options: &Options,
     begin: impl FnOnce(u64) -> Result<Rewriter<'a>>,
 ) -> Result<Rewriter<'a>> {
     let mut faults = Faults::default();
-    let mut buffers = find_buffers(source, header, &mut faults)?;
+    let mut buffers = find_buffers(input, header, &mut faults)?;
     let identity = |one: &Buffer| (one.thread, one.time, one.bytes.end - one.bytes.start);
     buffers.sort_by_key(|buffer| (buffer.thread, buffer.time));
     // XRay's queue holds a buffer twice if threads gave theirs back out of turn.
     buffers.dedup_by(|a, b| identity(a) == identity(b));
     let mut out = begin(buffers.iter().map(|buffer| buffer.time).min().unwrap_or(0))?;
     out.faults = faults;
-    let (mut decoder, mut done) = (Decoder::new(source, header, 256 << 10), 0);
+    let (mut decoder, mut done) = (Decoder::new(input, header, 256 << 10), 0);
     for own in buffers.chunk_by(|a, b| a.thread == b.thread) {
         out.select(own[0].thread)?;
         for (index, buffer) in own.iter().enumerate() {
@@ -49,7 +49,7 @@ pub(super) fn read<'a>(
             }
             let is_short =
                 decoder.has_typed_event && header.writer != fdr_core::xray::WRITTEN_BY_FDR;
-            let is_cut = out.faults.is_cut && buffer.bytes.end == source.len;
+            let is_cut = out.faults.is_cut && buffer.bytes.end == input.len;
             let unread = decoder.cursor.left();
             out.faults.short_buffers += u64::from(is_short);
             out.faults.skipped_bytes += if is_short || is_cut { 0 } else { unread };
@@ -62,15 +62,15 @@ pub(super) fn read<'a>(
                 out.gap()?;
             }
             done += buffer.bytes.end - buffer.bytes.start;
-            options.progress.iter().for_each(|progress| progress(done, source.len));
+            options.progress.iter().for_each(|progress| progress(done, input.len));
         }
     }
-    options.progress.iter().for_each(|progress| progress(source.len, source.len));
+    options.progress.iter().for_each(|progress| progress(input.len, input.len));
     Ok(out)
 }
 
-fn find_buffers(source: &Source, header: &FileHeader, faults: &mut Faults) -> Result<Vec<Buffer>> {
-    let (mut cursor, mut decoder) = (Cursor::new(source, 512), Decoder::new(source, header, 256));
+fn find_buffers(input: &Input, header: &FileHeader, faults: &mut Faults) -> Result<Vec<Buffer>> {
+    let (mut cursor, mut decoder) = (Cursor::new(input, 512), Decoder::new(input, header, 256));
     let mut buffers = Vec::new();
     while let Some(len) = next_buffer(&mut cursor, header, faults)? {
         faults.is_cut |= len > cursor.left();
@@ -134,8 +134,8 @@ struct Decoder<'a> {
 }
 
 impl<'a> Decoder<'a> {
-    fn new(source: &'a Source, header: &FileHeader, read_ahead: usize) -> Self {
-        let (cursor, version) = (Cursor::new(source, read_ahead), header.version.get());
+    fn new(input: &'a Input, header: &FileHeader, read_ahead: usize) -> Self {
+        let (cursor, version) = (Cursor::new(input, read_ahead), header.version.get());
         Decoder { cursor, version, thread: (0, 0), time: None, has_typed_event: false }
     }
 

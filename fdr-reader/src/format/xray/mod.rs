@@ -19,7 +19,7 @@ use layout::FileHeader;
 use map::Functions;
 use rewrite::Rewriter;
 
-use crate::format::native::Source;
+use crate::format::native::Input;
 use crate::{Caveat, Error, Options, Result};
 
 /// What a thread did, at a time in XRay's ticks.
@@ -49,32 +49,28 @@ pub(crate) fn recognizes(start: &[u8]) -> bool {
 }
 
 /// Gives the log as an fdr log, and adds what the user must know to `caveats`.
-pub(crate) fn decode(
-    source: &Source,
-    options: &Options,
-    caveats: &mut Vec<Caveat>,
-) -> Result<Source> {
-    if source.len < size_of::<FileHeader>() as u64 {
+pub(crate) fn decode(input: &Input, options: &Options, caveats: &mut Vec<Caveat>) -> Result<Input> {
+    if input.len < size_of::<FileHeader>() as u64 {
         let found = "it starts as an XRay log and ends inside its header";
-        return Err(Error::NotALog { path: source.path.clone(), found });
+        return Err(Error::NotALog { path: input.path.clone(), found });
     }
-    let header: FileHeader = source.padded(0)?;
+    let header: FileHeader = input.padded(0)?;
     let functions = Functions::load(options.instr_map.as_deref())?;
-    Source::spooled(source.path.clone(), |out| {
+    Input::spooled(input.path.clone(), |out| {
         let mut out = BufWriter::new(out);
-        let begin = |origin| Rewriter::new(source, &header, functions, origin, &mut out);
+        let begin = |origin| Rewriter::new(input, &header, functions, origin, &mut out);
         let rewriter = match header.kind.get() {
-            FileHeader::FDR => fdr_mode::read(source, &header, options, begin)?,
-            _ => basic_mode::read(source, &header, options, begin)?,
+            FileHeader::FDR => fdr_mode::read(input, &header, options, begin)?,
+            _ => basic_mode::read(input, &header, options, begin)?,
         };
         caveats.extend(rewriter.finish()?);
         Ok(out.flush()?)
     })
 }
 
-/// Reads a range of a source from front to back, through a window of bounded size.
+/// Reads a range of a input from front to back, through a window of bounded size.
 struct Cursor<'a> {
-    source: &'a Source,
+    input: &'a Input,
     offset: u64,
     end: u64,
     window: Vec<u8>,
@@ -84,9 +80,9 @@ struct Cursor<'a> {
 
 impl<'a> Cursor<'a> {
     /// A cursor over all that follows the file's header.
-    fn new(source: &'a Source, read_ahead: usize) -> Self {
-        let (offset, end) = (size_of::<FileHeader>() as u64, source.len);
-        Cursor { source, offset, end, window: Vec::new(), window_start: 0, read_ahead }
+    fn new(input: &'a Input, read_ahead: usize) -> Self {
+        let (offset, end) = (size_of::<FileHeader>() as u64, input.len);
+        Cursor { input, offset, end, window: Vec::new(), window_start: 0, read_ahead }
     }
 
     fn left(&self) -> u64 {
@@ -102,7 +98,7 @@ impl<'a> Cursor<'a> {
         let window_end = self.window_start + self.window.len() as u64;
         if self.offset < self.window_start || self.offset + len as u64 > window_end {
             self.window.resize(self.left().min(len.max(self.read_ahead) as u64) as usize, 0);
-            self.source.read(self.offset, &mut self.window)?;
+            self.input.read(self.offset, &mut self.window)?;
             self.window_start = self.offset;
         }
         Ok(Some(&self.window[(self.offset - self.window_start) as usize..][..len]))

@@ -15,7 +15,7 @@ use super::fdr_mode::MAX_EVENT;
 use super::layout::{self, FileHeader};
 use super::map::{Functions, Sled};
 use super::{Record, ThreadKey};
-use crate::format::native::Source;
+use crate::format::native::Input;
 use crate::format::write::{self, LogWriter, ThreadWriter};
 use crate::text::count;
 use crate::{Argument, Caveat, CaveatKind, Error, Result};
@@ -83,7 +83,7 @@ pub(super) struct Rewriter<'a> {
 impl<'a> Rewriter<'a> {
     /// Starts a log whose earliest time is `origin`.
     pub fn new(
-        source: &Source,
+        input: &Input,
         header: &FileHeader,
         functions: Functions,
         origin: u64,
@@ -93,7 +93,7 @@ impl<'a> Rewriter<'a> {
         let has_rate = (1..=1000 * NANOS_PER_SECOND).contains(&stated);
         let rate = if has_rate { stated } else { NANOS_PER_SECOND };
         let mut hasher = DefaultHasher::new();
-        (source.len, source.padded::<[u8; 4096]>(0)?).hash(&mut hasher);
+        (input.len, input.padded::<[u8; 4096]>(0)?).hash(&mut hasher);
         let id = u128::from(origin) << 64 | u128::from(hasher.finish());
         let mut own = write::header(id.to_le_bytes(), TickRate::per_second(rate * TICK_SCALE));
         // Where XRay cannot learn the CPU's frequency, its ticks are nanoseconds since 1970.
@@ -102,7 +102,7 @@ impl<'a> Rewriter<'a> {
             own.start_realtime.set(origin);
         }
         let (faults, threads, numbers, current, busy) = Default::default();
-        let (path, log) = (source.path.clone(), LogWriter::new(out, own)?);
+        let (path, log) = (input.path.clone(), LogWriter::new(out, own)?);
         Ok(Rewriter {
             faults,
             path,
