@@ -3,9 +3,13 @@
 use std::collections::BTreeMap;
 
 use fdr_core::Nanos;
+use fdr_core::header::Mode;
 use rustc_hash::FxHashSet;
 
-use crate::{Durations, FunctionProfile, Log, Mode, Profile, Result};
+use crate::error::Result;
+use crate::log::Log;
+use crate::model::Recording;
+use crate::query::profile::{Durations, FunctionProfile, Profile};
 
 /// One function in two logs.
 #[derive(Clone, Debug, Default)]
@@ -61,14 +65,14 @@ impl Metric {
         let recordings = || log.recordings().iter();
         let timed = recordings().all(|one| one.mode != Mode::Count);
         match self {
-            Self::Calls => recordings().all(|one| one.counted && one.has_counters),
+            Self::Calls => recordings().all(|one| one.has_all_counts && one.has_counters),
             Self::P50 | Self::P99 => timed,
             // Any function's self time may hold calls that were taken back.
             Self::SelfTime if recordings().any(|one| one.lacks_short_calls()) => false,
             Self::Total | Self::SelfTime => {
-                timed
-                    && recordings()
-                        .all(|one| one.has_all_ends && one.missing.overwritten_events == 0)
+                let is_whole =
+                    |one: &Recording| one.has_all_ends && one.missing.overwritten_events == 0;
+                timed && recordings().all(is_whole)
             }
         }
     }
@@ -96,18 +100,19 @@ impl Change {
             return None;
         }
         let exact = !self.before.is_inexact && !self.after.is_inexact;
-        let pair = self.before.get(metric).zip(self.after.get(metric));
-        pair.filter(|_| exact || matches!(metric, Metric::P50 | Metric::P99))
+        if !exact && !matches!(metric, Metric::P50 | Metric::P99) {
+            return None;
+        }
+        self.before.get(metric).zip(self.after.get(metric))
     }
 
     /// By how many percent the figure grew: negative if it fell, and infinite if it was zero.
     pub fn percent(&self, metric: Metric) -> Option<f64> {
         let (before, after) = self.pair(metric)?;
-        Some(if before == after {
-            0.0
-        } else {
-            (after as f64 - before as f64) * 100.0 / before as f64
-        })
+        if before == after {
+            return Some(0.0);
+        }
+        Some((after as f64 - before as f64) * 100.0 / before as f64)
     }
 
     /// Whether the figure grew by more than `percent`, and, if it is a time, by `least` over all calls.
@@ -136,7 +141,8 @@ pub fn diff(before: &Log, after: &Log) -> Result<Vec<Change>> {
         let mut rows: Vec<&FunctionProfile> = profile.functions.iter().collect();
         rows.sort_by_key(|row| row.recorded_calls);
         for row in rows {
-            let (function, label) = (log.function(row.function), log.label(row.function));
+            let function = log.function(row.function);
+            let label = log.label(row.function);
             let name = if shared.contains(label) { label } else { function.name() };
             let sum = &mut figures.entry(name).or_default()[side];
             sum.calls = sum.calls.saturating_add(function.calls);
@@ -151,7 +157,9 @@ pub fn diff(before: &Log, after: &Log) -> Result<Vec<Change>> {
     // A function that was not traced in one log has no row there, and has not fallen to zero.
     for (side, (log, _)) in sides.iter().enumerate() {
         for function in log.functions().iter().filter(|one| !one.exact && one.calls == 0) {
-            figures.entry(function.name()).and_modify(|both| both[side].is_inexact = true);
+            if let Some(both) = figures.get_mut(function.name()) {
+                both[side].is_inexact = true;
+            }
         }
     }
     let change =

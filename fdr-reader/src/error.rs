@@ -15,13 +15,22 @@ pub enum Error {
     Read { path: PathBuf, cause: io::Error },
     #[error("{} does not exist; `fdr record -o LOG -- PROGRAM` makes a log", path.display())]
     Missing { path: PathBuf },
-    #[error("{} is not an fdr log: {found}; `fdr record -o LOG -- PROGRAM` makes one", path.display())]
+    #[error(
+        "{} is not an fdr log: {found}; `fdr record -o LOG -- PROGRAM` makes one",
+        path.display()
+    )]
     NotALog { path: PathBuf, found: &'static str },
     #[error("{} holds no *.fdr or *.fdr.live log; name the logs themselves", path.display())]
     EmptyDirectory { path: PathBuf },
-    #[error("{} has format version {version}, and this fdr reads version 1; upgrade fdr", path.display())]
+    #[error(
+        "{} has format version {version}, and this fdr reads version 1; upgrade fdr",
+        path.display()
+    )]
     Version { path: PathBuf, version: u32 },
-    #[error("{} was truncated or changed while it was read; try again, or read a copy", path.display())]
+    #[error(
+        "{} was truncated or changed while it was read; try again, or read a copy",
+        path.display()
+    )]
     Changed { path: PathBuf },
     #[error("cannot write a temporary file: {cause}; set TMPDIR to a directory with room")]
     Temporary { cause: io::Error },

@@ -1,13 +1,15 @@
 //! Reads fdr logs into calls, counters, coverage and profiles.
 //!
-//! Open a [`Log`], from one file or many, live or closed, whole or damaged. Then ask it for a view, or
+//! Open a [`Log`], from one file or many, live or closed, whole or damaged. Then query it, or
 //! [`walk`](Log::walk) over every call. Memory does not grow with the number of events.
 //!
 //! ```no_run
 //! use fdr_reader::{Log, Step};
 //!
 //! let log = Log::open("run.fdr")?;
-//! log.caveats().iter().for_each(|caveat| eprintln!("{caveat}"));
+//! for caveat in log.caveats() {
+//!     eprintln!("{caveat}");
+//! }
 //!
 //! for row in log.profile()?.functions {
 //!     let function = log.function(row.function);
@@ -17,7 +19,8 @@
 //! log.walk(|thread, step| {
 //!     if let Step::Call(call) = step {
 //!         let name = log.label(call.frame.function());
-//!         println!("{} {name} at depth {}: {} ns", thread.tid, call.callers.len(), call.duration().0);
+//!         let depth = call.callers.len();
+//!         println!("{} {name} at depth {depth}: {} ns", thread.tid, call.duration().0);
 //!     }
 //!     Ok(())
 //! })?;
@@ -47,12 +50,11 @@ pub use diff::{Change, Figures, Metric, diff};
 pub use error::{Error, Result};
 pub use format::write;
 pub use log::Log;
-pub use model::call::{Call, Ending, Event, Outcome, Slice, Task};
-pub use model::caveat::{Caveat, CaveatKind};
-pub use model::function::{Function, FunctionIndex, Location, Object, ObjectKind};
-pub use model::options::{Options, Progress};
-pub use model::recording::{Missing, Recording, Switch, SwitchCause, Trigger, TriggerCause};
-pub use model::thread::Thread;
+pub use model::{
+    Argument, Call, Caveat, CaveatKind, Ending, Event, Frame, Function, FunctionIndex, Location,
+    Missing, Object, ObjectKind, Options, Outcome, Poll, Progress, Recording, Slice, Switch,
+    SwitchCause, Task, Thread, Trigger, TriggerCause,
+};
 pub use query::coverage::{Coverage, CoverageTotals, FileCoverage, FunctionCoverage, Status};
 pub use query::merge::Compression;
 pub use query::neighbours::{Edge, Neighbours};
@@ -62,5 +64,4 @@ pub use query::slowest::SlowCall;
 pub use query::tail::Tail;
 pub use query::tree::{CallTree, Node};
 pub use query::walk::Step;
-pub use stack::{Argument, Frame, Poll};
-pub use symbols::locations::Locations;
+pub use symbols::Locations;

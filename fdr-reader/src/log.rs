@@ -1,36 +1,38 @@
-//! An open log: its recordings, functions and threads. Each view adds its method in its own file.
+//! [`Log`], the crate's front door. It does no work of its own: each method names who does.
 
+use std::io::Write;
+use std::ops::RangeInclusive;
 use std::path::Path;
 use std::sync::OnceLock;
 use std::time::{Duration, SystemTime};
 
 use fdr_core::Nanos;
-use fdr_core::header::Mode;
-use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::format::native::{Files, Input};
-use crate::index::first_pass::{Chunk, Exitless, FirstPass};
-use crate::model::caveat::{self, Caveat, CaveatKind};
-use crate::model::thread::Threads;
-use crate::open::tables::Tables;
-use crate::symbols::locations::{self as symbols, Locations};
-use crate::{Error, Function, FunctionIndex, Missing, Options, Recording, Result, Thread};
+use crate::error::Result;
+use crate::format::Files;
+use crate::io::Input;
+use crate::model::{Caveat, Function, FunctionIndex, Missing, Options, Recording, Thread};
+use crate::open::{self, Contents};
+use crate::query::coverage::{self, Coverage};
+use crate::query::merge::{self, Compression};
+use crate::query::neighbours::{self, Neighbours};
+use crate::query::outline::Line;
+use crate::query::profile::{self, Profile};
+use crate::query::slowest::{self, SlowCall};
+use crate::query::subtree;
+use crate::query::tail::{self, Tail};
+use crate::query::tree::{self, CallTree};
+use crate::query::walk::{self, Step};
+use crate::symbols::{Labels, Locations};
 
 /// One or more log files, read as one.
 ///
-/// Opening reads every record once, on all cores. Records are not kept: each view reads them again.
+/// Opening reads every record once, on all cores. Records are not kept: each query reads them again.
 pub struct Log {
-    pub(crate) files: Files,
-    pub(crate) options: Options,
-    pub(crate) recordings: Vec<Recording>,
-    pub(crate) functions: Vec<Function>,
-    pub(crate) threads: Threads,
-    pub(crate) runs: Vec<Chunk>,
-    pub(crate) exitless: Exitless,
-    pub(crate) locations: OnceLock<Locations>,
-    pub(crate) labels: OnceLock<FxHashMap<FunctionIndex, String>>,
+    contents: Contents,
     caveats: Vec<Caveat>,
-    start: u64,
+    locations: OnceLock<Locations>,
+    labels: OnceLock<Labels>,
 }
 
 impl Log {
@@ -45,7 +47,9 @@ impl Log {
         options: &Options,
     ) -> Result<Log> {
         let mut files = Files::default();
-        paths.into_iter().try_for_each(|path| files.add_path(path.as_ref(), options))?;
+        for path in paths {
+            open::add_path(&mut files, path.as_ref(), options)?;
+        }
         Self::read(files, options)
     }
 
@@ -56,87 +60,19 @@ impl Log {
         Self::read(files, options)
     }
 
-    fn read(mut files: Files, options: &Options) -> Result<Log> {
-        let mut rescanned = false;
-        loop {
-            let began = files.parts.iter().map(|part| part.header.start_realtime.get());
-            let (start, mut tables) = (began.min().unwrap_or(0), Tables::new(files.bytes()));
-            let mut recordings = assemble(&files, start, options, &mut tables)?;
-            let survey = |recordings: &[Recording], exitless: &Exitless| -> Result<_> {
-                let mut threads = Threads::gather(&files, recordings, options)?;
-                Ok((FirstPass::make(&files, recordings, &mut threads, exitless, options)?, threads))
-            };
-            let (mut found, mut threads) = survey(&recordings, &Exitless::default())?;
-            if !found.damaged.is_empty() {
-                // A wrong length may have hidden sound blocks; a careful scan finds them.
-                if std::mem::replace(&mut rescanned, true) {
-                    discard(&mut files, &found);
-                } else {
-                    files.rescan()?;
-                }
-                continue;
-            }
-            if !found.unknown.is_empty() {
-                for &(recording, id) in &found.unknown {
-                    tables.invent(&mut recordings[recording], id);
-                    recordings[recording].has_counters = false;
-                }
-                let message = "some functions are missing from the log's table; they show as #ID";
-                tables.caveats.push(Caveat::new(CaveatKind::Damaged, message));
-                (found, threads) = survey(&recordings, &Exitless::default())?;
-            }
-            let exitless = std::mem::take(&mut found.exitless);
-            if !exitless.is_empty() {
-                (found, threads) = survey(&recordings, &exitless)?;
-            }
-            if found.overruns > 0 {
-                let message = format!("{} buffers end inside a record", found.overruns);
-                tables.caveats.push(Caveat::new(CaveatKind::Damaged, message));
-            }
-            let log = Log {
-                files,
-                options: options.clone(),
-                recordings,
-                functions: tables.catalog.functions,
-                threads,
-                runs: found.runs,
-                exitless,
-                locations: OnceLock::new(),
-                labels: OnceLock::new(),
-                caveats: tables.caveats,
-                start,
-            };
-            return log.complete();
-        }
-    }
-
-    fn complete(mut self) -> Result<Log> {
-        symbols::name_stripped(&mut self.functions, &self.options);
-        if !self.options.functions.is_empty() {
-            for function in &mut self.functions {
-                function.selected = self.options.keeps_function(function.name());
-            }
-        }
-        if self.recordings.iter().any(|recording| !recording.has_counters) {
-            self.count_records()?;
-        }
-        let parts = self.files.parts.iter().flat_map(|part| &part.caveats);
-        let mut caveats: Vec<_> = self.files.caveats.iter().chain(parts).cloned().collect();
-        caveats.append(&mut self.caveats);
-        caveats.extend(caveat::describe(&self));
-        let mut seen = FxHashSet::default();
-        caveats.retain(|caveat| seen.insert(caveat.message.clone()));
-        Ok(Log { caveats, ..self })
+    fn read(files: Files, options: &Options) -> Result<Log> {
+        let (contents, caveats) = open::read(files, options)?;
+        Ok(Log { contents, caveats, locations: OnceLock::new(), labels: OnceLock::new() })
     }
 
     /// The recordings in the files, in the order given.
     pub fn recordings(&self) -> &[Recording] {
-        &self.recordings
+        self.contents.recordings()
     }
 
     /// Every instrumented function. One build's functions are here once, however often it ran.
     pub fn functions(&self) -> &[Function] {
-        &self.functions
+        &self.contents.functions
     }
 
     /// The function at `index`.
@@ -145,92 +81,129 @@ impl Log {
     ///
     /// If the index is from another log.
     pub fn function(&self, index: FunctionIndex) -> &Function {
-        &self.functions[index.get()]
+        self.contents.function(index)
     }
 
     /// The threads that have records and pass the filters, by recording and number.
     pub fn threads(&self) -> &[Thread] {
-        &self.threads.all
+        self.contents.threads()
     }
 
     /// When the earliest recording began. All times count from here.
     pub fn start_time(&self) -> SystemTime {
-        SystemTime::UNIX_EPOCH + Duration::from_nanos(self.start)
+        SystemTime::UNIX_EPOCH + Duration::from_nanos(self.contents.start)
     }
 
     /// The time from the first record to the last, inside the windows. `None` without records.
-    pub fn span(&self) -> Option<std::ops::RangeInclusive<Nanos>> {
-        let spans = self.threads().iter().filter(|thread| thread.events > 0).map(|thread| {
-            let marks = &self.recordings[thread.recording].marks;
-            let opens = marks.iter().find(|mark| mark.inside).map_or(0, |mark| mark.time);
-            let closes = marks.iter().rposition(|mark| mark.inside).and_then(|i| marks.get(i + 1));
-            let closes = closes.map_or(u64::MAX, |mark| mark.time.saturating_sub(1));
-            (thread.start.0.max(opens), thread.end.0.min(closes))
-        });
-        let (start, end) = spans.reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)))?;
-        Some(Nanos(start)..=Nanos(end.max(start)))
+    pub fn span(&self) -> Option<RangeInclusive<Nanos>> {
+        self.contents.index.span()
     }
 
     /// The entries, exits and custom events that are in the log and pass the thread and time filters.
     pub fn events(&self) -> u64 {
-        self.threads().iter().map(|thread| thread.events).sum()
+        self.contents.index.events()
     }
 
     /// The number of sound buffers, copies aside.
     pub fn buffers(&self) -> usize {
-        self.threads.buffers.len()
+        self.contents.index.threads.buffers.len()
     }
 
     /// What the log does not hold.
     pub fn missing(&self) -> Missing {
-        let all = self.recordings.iter().map(|recording| recording.missing);
-        all.fold(Missing::default(), |sum, one| sum.combine(one, u64::saturating_add))
+        self.contents.missing()
     }
 
-    /// What a reader of any view must know: loss, damage, windows, filters and the recorder's notices.
+    /// What a reader of any result must know: loss, damage, windows, filters and the recorder's
+    /// notices.
     pub fn caveats(&self) -> &[Caveat] {
         &self.caveats
     }
 
     /// Whether processes were still writing one of the files when it was opened.
     pub fn is_running(&self) -> bool {
-        self.files.parts.iter().any(|part| part.running)
+        self.contents.index.files.logs.iter().any(|log| log.is_running)
     }
 
     /// False if all recordings were made in `count` mode.
     pub fn has_times(&self) -> bool {
-        self.recordings.iter().any(|recording| recording.mode != Mode::Count)
+        self.contents.has_times()
     }
 
     pub(crate) fn need_times(&self) -> Result<()> {
-        if self.has_times() { Ok(()) } else { Err(Error::NoTimes) }
+        self.contents.need_times()
     }
-}
 
-fn assemble(
-    files: &Files,
-    start: u64,
-    options: &Options,
-    tables: &mut Tables,
-) -> Result<Vec<Recording>> {
-    let (mut groups, mut places) = (Vec::<Vec<usize>>::new(), FxHashMap::default());
-    for (index, part) in files.parts.iter().enumerate() {
-        let place = *places.entry(part.header.recording_id).or_insert(groups.len());
-        groups.resize_with(groups.len().max(place + 1), Vec::new);
-        groups[place].push(index);
+    /// The source file and line of every function. The first call reads the binaries' DWARF.
+    pub fn locations(&self) -> &Locations {
+        let Contents { functions, options, .. } = &self.contents;
+        self.locations.get_or_init(|| Locations::of(functions.iter(), options))
     }
-    let one = |parts| Recording::assemble(files, parts, start, options, tables);
-    groups.into_iter().map(one).collect()
-}
 
-/// Drops the buffers that cannot be read although their checksums, if they have any, are right.
-fn discard(files: &mut Files, survey: &FirstPass) {
-    let damaged: FxHashSet<_> = survey.damaged.iter().map(|at| (at.input, at.offset)).collect();
-    for part in &mut files.parts {
-        let before = part.buffers.len();
-        part.buffers.retain(|buffer| !damaged.contains(&(buffer.place.input, buffer.place.offset)));
-        part.lost_buffers |= part.buffers.len() < before;
+    /// A function's name, with its file added where another function that ran has the same symbol:
+    /// `init (parser.c)`.
+    pub fn label(&self, function: FunctionIndex) -> &str {
+        let Contents { functions, options, .. } = &self.contents;
+        self.labels.get_or_init(|| Labels::of(functions, options)).get(self.function(function))
     }
-    let message = format!("{} malformed buffers were skipped", damaged.len());
-    files.caveats.push(Caveat::new(CaveatKind::Damaged, message));
+
+    /// Adds up every function's calls, on all cores.
+    pub fn profile(&self) -> Result<Profile> {
+        profile::profile(&self.contents)
+    }
+
+    /// Builds the call tree, on all cores. A log without times is an error.
+    pub fn call_tree(&self) -> Result<CallTree> {
+        tree::call_tree(&self.contents)
+    }
+
+    /// The callers and callees of each selected function that has records, the highest total first.
+    pub fn neighbours(&self) -> Result<Vec<Neighbours>> {
+        neighbours::neighbours(&self.contents)
+    }
+
+    /// The `count` slowest calls of the selected functions, the slowest first.
+    ///
+    /// Calls that are open or inferred take part with the time that is known of them.
+    pub fn slowest(&self, count: usize) -> Result<Vec<SlowCall>> {
+        slowest::slowest(&self.contents, count)
+    }
+
+    /// A call and all that it called; for an async call, each of its polls that is in the log.
+    ///
+    /// If that is more than `calls` calls, the longest get a line each and the rest are summed up.
+    pub fn subtree(&self, call: &SlowCall, calls: usize) -> Result<Vec<Line>> {
+        subtree::subtree(&self.contents, call, calls)
+    }
+
+    /// A thread's open stack, and at most `calls` of its last calls and events. With `last`, only
+    /// those that ended within that time of the thread's last event.
+    pub fn tail(&self, thread: &Thread, last: Option<Nanos>, calls: usize) -> Result<Tail> {
+        tail::tail(&self.contents, thread, last, calls)
+    }
+
+    /// Finds which functions ran. This reads the binaries' DWARF, and no record.
+    ///
+    /// Functions with one name, file and line count as one, so that a library that is built into
+    /// several test programs is covered by all of them together. Instances of the generics of
+    /// Rust's standard library are left out.
+    pub fn coverage(&self) -> Coverage {
+        coverage::coverage(self.functions(), self.locations())
+    }
+
+    /// Gives `visit` every step of every thread, thread by thread, and stops at its first error.
+    ///
+    /// Other cores read ahead meanwhile. A log without times is an error.
+    pub fn walk(&self, visit: impl FnMut(&Thread, Step<'_>) -> Result<()>) -> Result<()> {
+        walk::walk(&self.contents, visit)
+    }
+
+    /// Writes everything as one closed log, which reads as this one does. Blocks of kinds that only a
+    /// later release knows are kept.
+    ///
+    /// Filters of threads and processes apply; those of functions and time do not. Buffers that are
+    /// left out no longer correct the clock, so times may then move by parts in a million.
+    pub fn save(&self, compression: Compression, out: &mut dyn Write) -> Result<()> {
+        merge::save(&self.contents.index, compression, out)
+    }
 }

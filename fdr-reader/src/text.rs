@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::time::SystemTime;
 
 use fdr_core::Nanos;
+use fdr_core::calendar::DateTime;
 
 /// A length of time to three figures or so, with its unit: `12.3 ms`.
 pub fn duration(Nanos(nanos): Nanos) -> String {
@@ -14,7 +15,11 @@ pub fn duration(Nanos(nanos): Nanos) -> String {
         _ => (1e9, "s"),
     };
     let value = nanos as f64 / scale;
-    let decimals = usize::from(value < 99.95) + usize::from(value < 9.995);
+    let decimals = match value {
+        ..9.995 => 2,
+        ..99.95 => 1,
+        _ => 0,
+    };
     format!("{value:.decimals$} {unit}")
 }
 
@@ -26,15 +31,8 @@ pub fn time(Nanos(nanos): Nanos) -> String {
 /// A date and time in UTC: `2031-04-05T06:07:08Z`.
 pub fn date(moment: SystemTime) -> String {
     let seconds = moment.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_secs();
-    let (mut day, mut year, mut month) = (seconds / 86_400, 1970u64, 0);
-    loop {
-        let leap = year.is_multiple_of(if year.is_multiple_of(100) { 400 } else { 4 });
-        let days = [31, 28 + u64::from(leap), 31, 30, 31, 30, 31, 31, 30, 31, 30, 31][month];
-        let Some(rest) = day.checked_sub(days) else { break };
-        (day, year, month) = (rest, year + u64::from(month == 11), (month + 1) % 12);
-    }
-    let (hour, minute, second) = (seconds / 3600 % 24, seconds / 60 % 60, seconds % 60);
-    format!("{year}-{:02}-{:02}T{hour:02}:{minute:02}:{second:02}Z", month + 1, day + 1)
+    let DateTime { year, month, day, hour, minute, second } = DateTime::from_unix_seconds(seconds);
+    format!("{year}-{month:02}-{day:02}T{hour:02}:{minute:02}:{second:02}Z")
 }
 
 /// A number with its thousands set off: `1,234,567`.
@@ -72,8 +70,15 @@ pub fn printable(text: &str) -> Cow<'_, str> {
     if !text.contains(is_unprintable) {
         return text.into();
     }
-    let show = |c: char| if is_unprintable(c) { c.escape_default().to_string() } else { c.into() };
-    text.chars().map(show).collect::<String>().into()
+    let mut escaped = String::with_capacity(text.len());
+    for c in text.chars() {
+        if is_unprintable(c) {
+            escaped.extend(c.escape_default());
+        } else {
+            escaped.push(c);
+        }
+    }
+    escaped.into()
 }
 
 /// The text for an HTML element or a quoted attribute.

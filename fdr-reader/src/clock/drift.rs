@@ -9,6 +9,8 @@
 
 use fdr_core::header::Header;
 
+use super::epoch::length;
+
 /// One second. All times here are nanoseconds.
 const SECOND: f64 = 1e9;
 /// How far apart the two readings of a sound pair may be.
@@ -26,7 +28,7 @@ const WANDER: f64 = 2e-6;
 /// Of the pairs in each stretch this long, only the least late is kept.
 const STRETCH: f64 = SECOND / 10.0;
 /// So many pairs are not all late.
-const WITNESSES: usize = 3;
+const QUORUM: usize = 3;
 /// The most tracks. Pairs that fit none of them are ignored.
 const MAX_TRACKS: usize = 64;
 
@@ -45,11 +47,11 @@ struct Point {
     /// How much more than that `CLOCK_MONOTONIC` has advanced.
     drift: f64,
     /// It is the least late of several.
-    is_witnessed: bool,
+    is_confirmed: bool,
 }
 
 /// The header's pair, which the writer takes with care.
-const START: Point = Point { time: 0.0, drift: 0.0, is_witnessed: true };
+const START: Point = Point { time: 0.0, drift: 0.0, is_confirmed: true };
 
 impl Point {
     fn rate_to(self, other: Point) -> f64 {
@@ -69,7 +71,8 @@ impl Point {
 
     /// Whether this lies below the line through `a` and `b` by more than their errors explain.
     fn is_below(self, a: Point, b: Point) -> bool {
-        let [to_a, to_b] = [a, b].map(|other| (self.time - other.time).abs());
+        let to_a = (self.time - a.time).abs();
+        let to_b = (self.time - b.time).abs();
         let slack = JITTER * (to_a + to_b) / (b.time - a.time) + WANDER * to_a.min(to_b);
         self.drift < a.line_to(b, self.time) - slack
     }
@@ -85,12 +88,14 @@ pub(super) fn corrections(
     if header.clock != Header::CLOCK_TSC {
         return Vec::new();
     }
-    let path = spaced(&path(tracks(&points(header, nominal, pairs))));
+    let points = points(header, nominal, pairs);
+    let path = spaced(&path(tracks(&points)));
     if path.len() < 2 {
         return Vec::new();
     }
-    let (start, epoch_length) = (header.start_ticks.get(), nominal as f64);
-    let before_start = super::length(start & u64::from(u32::MAX), nominal) as f64;
+    let start = header.start_ticks.get();
+    let epoch_length = nominal as f64;
+    let before_start = length(start & u64::from(u32::MAX), nominal) as f64;
     let drift_at = |epoch: u64| {
         let time = epoch as f64 * epoch_length - before_start;
         let next = path.partition_point(|point| point.time <= time).clamp(1, path.len() - 1);
@@ -117,9 +122,9 @@ fn points(header: &Header, nominal: u64, pairs: impl Iterator<Item = Pair>) -> V
     pairs.sort_unstable();
     pairs.dedup();
     let point = |pair: Pair| {
-        let time = super::length(pair.ticks - start, nominal);
+        let time = length(pair.ticks - start, nominal);
         let passed = i128::from(pair.monotonic) - i128::from(header.start_monotonic.get());
-        Point { time: time as f64, drift: (passed - i128::from(time)) as f64, is_witnessed: false }
+        Point { time: time as f64, drift: (passed - i128::from(time)) as f64, is_confirmed: false }
     };
     pairs.into_iter().map(point).collect()
 }
@@ -146,7 +151,7 @@ fn thinned(track: &[Point]) -> Vec<Point> {
     let stretch = |point: &Point| (point.time / STRETCH) as u64;
     let best = |near: &[Point]| {
         let best = near.iter().max_by(|a, b| a.drift.total_cmp(&b.drift))?;
-        Some(Point { is_witnessed: near.len() >= WITNESSES, ..*best })
+        Some(Point { is_confirmed: near.len() >= QUORUM, ..*best })
     };
     track.chunk_by(|a, b| stretch(a) == stretch(b)).filter_map(best).collect()
 }
@@ -157,13 +162,13 @@ fn agreed_rate(track: &[Point]) -> f64 {
     rates.sort_unstable_by(f64::total_cmp);
     let median = rates.get(rates.len() / 2).copied().unwrap_or(0.0);
     let agreeing = rates.iter().filter(|&rate| (rate - median).abs() <= MAX_RATE).count();
-    if agreeing >= WITNESSES && median.abs() <= MAX_AGREED_RATE { median } else { 0.0 }
+    if agreeing >= QUORUM && median.abs() <= MAX_AGREED_RATE { median } else { 0.0 }
 }
 
 /// The sound points that the clock runs through, from [`START`] on.
 fn path(mut tracks: Vec<Vec<Point>>) -> Vec<Point> {
     // The header's own track starts nearest to it. A pair or two may only be very late.
-    let is_slight = |track: &[Point]| track.len() < WITNESSES && !track[0].is_witnessed;
+    let is_slight = |track: &[Point]| track.len() < QUORUM && !track[0].is_confirmed;
     let candidates = tracks.iter().enumerate().filter(|(_, one)| START.reaches(one[0], 0.0, STEP));
     let own = candidates.min_by_key(|(_, track)| (is_slight(track), track[0].drift.abs() as u64));
     let mut path = match own {
@@ -175,14 +180,16 @@ fn path(mut tracks: Vec<Vec<Point>>) -> Vec<Point> {
     let end = path[path.len() - 1];
     let beyond = |track: &Vec<Point>| {
         let rest = &track[track.partition_point(|point| point.time <= end.time + STRETCH)..];
-        let first = rest.iter().take(WITNESSES).enumerate();
+        let first = rest.iter().take(QUORUM).enumerate();
         // The first point is taken on trust, so it should be the least late of a few.
         let (index, first) = first.max_by(|a, b| a.1.drift.total_cmp(&b.1.drift))?;
         Some(sound(*first, &rest[index + 1..]))
     };
     let span = |points: &[Point]| points[points.len() - 1].time - points[0].time;
     let longest = tracks.iter().filter_map(beyond).max_by(|a, b| span(a).total_cmp(&span(b)));
-    if let Some(other) = longest.filter(|other| span(other) >= SECOND) {
+    if let Some(other) = longest
+        && span(&other) >= SECOND
+    {
         let step = other[0].line_to(other[other.len() - 1], end.time) - end.drift;
         path.extend(other.iter().map(|point| Point { drift: point.drift - step, ..*point }));
     }
@@ -191,18 +198,18 @@ fn path(mut tracks: Vec<Vec<Point>>) -> Vec<Point> {
 
 /// `first`, and the points of `track` after it that are neither late nor beyond a step.
 fn sound(first: Point, track: &[Point]) -> Vec<Point> {
-    let (rate, mut kept, mut doubted) = (agreed_rate(track), vec![first], 0);
+    let rate = agreed_rate(track);
+    let mut kept = vec![first];
+    let mut doubted = 0;
     for (index, &point) in track.iter().enumerate() {
         let last = kept[kept.len() - 1];
         // Over a shorter time, a pair's error would outweigh the header's.
-        let baseline = if point.is_witnessed { STRETCH } else { SECOND };
+        let baseline = if point.is_confirmed { STRETCH } else { SECOND };
         let is_plausible = last.reaches(point, 0.0, 0.0) || last.reaches(point, rate, 0.0);
         if point.time - last.time < baseline || !is_plausible {
             continue;
         }
-        if !point.is_witnessed
-            && doubted < WITNESSES
-            && looks_late(point, &kept, &track[index + 1..])
+        if !point.is_confirmed && doubted < QUORUM && looks_late(point, &kept, &track[index + 1..])
         {
             doubted += 1;
             continue;
@@ -217,7 +224,7 @@ fn sound(first: Point, track: &[Point]) -> Vec<Point> {
 /// rate has really changed, it lies below only one of them.
 fn looks_late(point: Point, kept: &[Point], next: &[Point]) -> bool {
     let last = kept[kept.len() - 1];
-    let is_below_way_on = next.iter().take(WITNESSES).any(|&next| point.is_below(last, next));
+    let is_below_way_on = next.iter().take(QUORUM).any(|&next| point.is_below(last, next));
     match kept {
         [.., before, _] => point.is_below(*before, last) && (is_below_way_on || next.is_empty()),
         _ if next.is_empty() => last.rate_to(point) < -HEADER_ERROR,

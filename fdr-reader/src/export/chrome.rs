@@ -8,7 +8,10 @@ use serde_json::json;
 
 use super::depth_limit::DepthLimit;
 use super::timeline::{self, json};
-use crate::{Caveat, Log, Result, Step};
+use crate::error::Result;
+use crate::log::Log;
+use crate::model::Caveat;
+use crate::query::walk::Step;
 
 /// Writes a timeline for `chrome://tracing`, speedscope and Perfetto.
 ///

@@ -2,7 +2,9 @@
 //!
 //! Perfetto drops a slice under 512 others, and then lets its end close the slice above.
 
-use crate::{Caveat, CaveatKind, Step, text};
+use crate::model::{Caveat, CaveatKind};
+use crate::query::walk::Step;
+use crate::text;
 
 /// The most frames in a stack. That leaves one level for instants, which Perfetto stacks like slices.
 const MAX_DEPTH: usize = 511;

@@ -5,7 +5,10 @@ use std::io::{self, Write};
 
 use inferno::flamegraph::{self, Options, TextTruncateDirection};
 
-use crate::{Caveat, Error, Log, Result, text};
+use crate::error::{Error, Result};
+use crate::log::Log;
+use crate::model::Caveat;
+use crate::text;
 
 /// Frames under this share of the whole are not drawn, which bounds the size of the file.
 const LEAST_SHARE: u64 = 20_000;

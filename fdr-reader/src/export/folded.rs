@@ -3,7 +3,11 @@
 use std::collections::BTreeMap;
 use std::io::Write;
 
-use crate::{CallTree, Caveat, Log, Result, text};
+use crate::error::Result;
+use crate::log::Log;
+use crate::model::Caveat;
+use crate::query::tree::CallTree;
+use crate::text;
 
 /// Writes a line `root;child;leaf SELF_NANOSECONDS` for each distinct stack.
 ///

@@ -2,8 +2,11 @@
 
 use std::io::Write;
 
+use crate::error::Result;
+use crate::log::Log;
+use crate::model::Caveat;
+use crate::query::coverage::Coverage;
 use crate::text::{html, number, share};
-use crate::{Caveat, Coverage, Log, Result};
 
 /// Files start unfolded if the page has no more functions than this.
 const UNFOLDED_FUNCTIONS: u64 = 5000;

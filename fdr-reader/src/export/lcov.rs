@@ -3,7 +3,11 @@
 use std::collections::BTreeMap;
 use std::io::Write;
 
-use crate::{Caveat, CaveatKind, Coverage, Log, Result, Status, text};
+use crate::error::Result;
+use crate::log::Log;
+use crate::model::{Caveat, CaveatKind};
+use crate::query::coverage::{Coverage, Status};
+use crate::text;
 
 /// Writes coverage for `genhtml` and the services that read its format.
 ///

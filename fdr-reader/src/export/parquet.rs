@@ -15,7 +15,11 @@ use parquet::file::writer::{SerializedFileWriter, SerializedRowGroupWriter};
 use parquet::schema::parser::parse_message_type;
 
 use super::timeline;
-use crate::{Caveat, Ending, FunctionIndex, Log, Result, Step, Thread, text};
+use crate::error::Result;
+use crate::log::Log;
+use crate::model::{Caveat, Ending, FunctionIndex, Thread};
+use crate::query::walk::Step;
+use crate::text;
 
 /// Times are plain integers, since Spark refuses timestamps in nanoseconds.
 const SCHEMA: &str = "message call {

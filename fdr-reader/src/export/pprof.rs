@@ -9,7 +9,10 @@ use flate2::write::GzEncoder;
 use prost::Message;
 
 use super::timeline;
-use crate::{Caveat, FunctionIndex, Log, Result, text};
+use crate::error::Result;
+use crate::log::Log;
+use crate::model::{Caveat, FunctionIndex};
+use crate::text;
 
 /// The one mapping. It says that names are known, so that pprof looks for no binary.
 const MAPPING: u64 = 1;

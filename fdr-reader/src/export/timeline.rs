@@ -4,7 +4,8 @@ use std::borrow::Cow;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::{Argument, Call, Ending, Event, Frame, Log, Outcome, Thread};
+use crate::log::Log;
+use crate::model::{Argument, Call, Ending, Event, Frame, Outcome, Thread};
 
 /// Linux gives no process or thread an id this high.
 const FIRST_SPARE_ID: u32 = 1 << 22;

@@ -11,10 +11,12 @@ use fdr_core::{Nanos, TickRate, Ticks};
 use rustc_hash::FxHashMap;
 
 use super::timeline::{self, Identity};
-use crate::format::xray::layout;
-use crate::{
-    Argument, Caveat, CaveatKind, Ending, Frame, Function, Log, ObjectKind, Result, Step, text,
-};
+use crate::error::Result;
+use crate::format::START_EVENT;
+use crate::log::Log;
+use crate::model::{Argument, Caveat, CaveatKind, Ending, Frame, Function, ObjectKind};
+use crate::query::walk::Step;
+use crate::text;
 
 /// A buffer is written once it has this many bytes.
 const BUFFER_BYTES: usize = 1 << 20;
@@ -163,7 +165,7 @@ impl Buffers<'_> {
     fn begin_thread(&mut self, identity: &Identity, start: Option<Nanos>) -> io::Result<()> {
         self.flush()?;
         (self.thread, self.number) = (xray::Thread { pid: identity.pid, tid: identity.tid }, 0);
-        start.map_or(Ok(()), |time| self.event(time, None, layout::START_MARK))
+        start.map_or(Ok(()), |time| self.event(time, None, START_EVENT))
     }
 
     /// A buffer with room for a record at `time`, and that time in ticks.

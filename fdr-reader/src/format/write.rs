@@ -5,7 +5,8 @@
 //! use fdr_core::{FunctionId, TickRate, Ticks};
 //! use fdr_reader::write::{self, FunctionEntry, LogWriter, ObjectEntry, ThreadWriter};
 //!
-//! let mut log = LogWriter::new(Vec::new(), write::header([1; 16], TickRate::per_second(1_000_000_000)))?;
+//! let header = write::header([1; 16], TickRate::per_second(1_000_000_000));
+//! let mut log = LogWriter::new(Vec::new(), header)?;
 //! log.object(&ObjectEntry::default(), &[FunctionEntry::named("main")])?;
 //! let mut thread = ThreadWriter::new(Default::default());
 //! thread.call(&mut log, CallKind::Entry, FunctionId(1), Ticks(100), 0)?;
@@ -27,8 +28,8 @@ use fdr_core::table::{self, Span};
 use fdr_core::{FunctionId, TickRate, Ticks};
 use zerocopy::{FromZeros, IntoBytes};
 
-use crate::Argument;
-use crate::format::native::compress::Codec;
+use super::native::Codec;
+use crate::model::Argument;
 
 /// The header of a whole `stream` recording that began at tick 0. Its other fields may be set freely.
 pub fn header(recording_id: [u8; 16], rate: TickRate) -> Header {
@@ -57,8 +58,14 @@ pub struct ObjectEntry<'a> {
 
 impl Default for ObjectEntry<'_> {
     fn default() -> Self {
-        let (first_function, kind) = (FunctionId(1), table::Object::HOOKS);
-        ObjectEntry { first_function, kind, path: b"", build_id: b"", file_size: 0, modified: 0 }
+        ObjectEntry {
+            first_function: FunctionId(1),
+            kind: table::Object::HOOKS,
+            path: b"",
+            build_id: b"",
+            file_size: 0,
+            modified: 0,
+        }
     }
 }
 
@@ -112,7 +119,7 @@ impl<W: Write> LogWriter<W> {
         self.table(BlockKind::PROGRAM, &[program.as_bytes(), path])
     }
 
-    /// Writes a Notice block, which every view shows.
+    /// Writes a Notice block, which becomes a caveat of the log.
     pub fn notice(&mut self, text: &str) -> io::Result<()> {
         let notice = table::Notice { text: span_after::<table::Notice>(text.as_bytes()) };
         self.table(BlockKind::NOTICE, &[notice.as_bytes(), text.as_bytes()])
@@ -131,16 +138,17 @@ impl<W: Write> LogWriter<W> {
         functions: &[FunctionEntry<'_>],
     ) -> io::Result<()> {
         let mut body = vec![0; size_of::<table::Object>()];
-        let entries: Vec<_> = (functions.iter())
-            .map(|function| table::Function {
+        let mut entries = Vec::with_capacity(functions.len());
+        for function in functions {
+            entries.push(table::Function {
                 address: function.address.into(),
                 name: Span::append(&mut body, function.name.as_bytes()),
                 file: Span::append(&mut body, function.file.as_bytes()),
                 arguments: Span::append(&mut body, function.arguments.as_bytes()),
                 line: function.line.into(),
                 flags: function.flags.into(),
-            })
-            .collect();
+            });
+        }
         let front = table::Object {
             first_function: object.first_function.0.into(),
             kind: object.kind.into(),
@@ -185,12 +193,11 @@ pub struct ThreadWriter {
 impl ThreadWriter {
     /// For the thread that `start` describes: its number, first sequence number, ids and name.
     pub fn new(start: NewBuffer) -> Self {
-        let capacity = 64 << 10;
         ThreadWriter {
             start,
             records: Vec::new(),
             events: 0,
-            capacity,
+            capacity: 64 << 10,
             time_high: 0,
             stack_base: 0,
         }
@@ -201,6 +208,12 @@ impl ThreadWriter {
         ThreadWriter { capacity: bytes.clamp(MIN_SLOT_SIZE, MAX_SLOT_SIZE / 2), ..self }
     }
 
+    #[inline]
+    fn push(&mut self, word: Word) {
+        self.records.push(word.bits().to_le());
+    }
+
+    /// Makes room for a record at `ticks`.
     fn begin(&mut self, log: &mut LogWriter<impl Write>, ticks: Ticks) -> io::Result<()> {
         if size_of::<BufferHeader>() + 8 * self.records.len() >= self.capacity {
             self.flush(log)?;
@@ -228,14 +241,13 @@ impl ThreadWriter {
         self.begin(log, ticks)?;
         if ticks.0 >> 32 != self.time_high {
             self.time_high = ticks.0 >> 32;
-            self.records.push(Word::timestamp(ticks).bits().to_le());
+            self.push(Word::timestamp(ticks));
         }
         if stack.wrapping_sub(self.stack_base) >= STACK_WINDOW {
             self.stack_base = record::stack_base_for(stack);
-            self.records.push(Word::stack(self.stack_base).bits().to_le());
+            self.push(Word::stack(self.stack_base));
         }
-        self.records
-            .push(Word::call(kind, function, ticks, stack - self.stack_base).bits().to_le());
+        self.push(Word::call(kind, function, ticks, stack - self.stack_base));
         self.events += 1;
         Ok(())
     }
@@ -243,14 +255,15 @@ impl ThreadWriter {
     /// Adds a metadata record to the buffer of the last call or event. A payload past 16 KiB is cut.
     pub fn metadata(&mut self, kind: MetaKind, value: u64, payload: &[u8]) {
         let payload = &payload[..payload.len().min(MAX_PAYLOAD)];
-        self.records.push(Word::meta(kind, payload.len(), value).bits().to_le());
+        self.push(Word::meta(kind, payload.len(), value));
         let words = payload.chunks(8).map(|chunk| u64::from_ne_bytes(fdr_core::nul_padded(chunk)));
         self.records.extend(words);
     }
 
     /// Adds the first eight arguments of the entry just added.
     pub fn arguments(&mut self, arguments: &[Argument]) {
-        let (mut types, mut payload) = (0, Vec::new());
+        let mut types = 0;
+        let mut payload = Vec::new();
         for (index, argument) in arguments.iter().take(MAX_ARGUMENTS).enumerate() {
             let (kind, bits) = argument.encoded();
             types |= (kind as u64) << (2 * index);
@@ -299,7 +312,9 @@ impl ThreadWriter {
 
     /// Flushes, and frees the buffer's memory.
     pub(crate) fn release(&mut self, log: &mut LogWriter<impl Write>) -> io::Result<()> {
-        self.flush(log).map(|()| self.records.shrink_to_fit())
+        self.flush(log)?;
+        self.records.shrink_to_fit();
+        Ok(())
     }
 
     /// Leaves out sequence numbers, which tells readers that records are missing. Flush first.

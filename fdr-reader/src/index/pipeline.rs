@@ -1,25 +1,30 @@
 //! Work that all cores share and one thread takes in order, with a bounded amount under way.
 
+use std::ops::Range;
 use std::sync::{Mutex, PoisonError};
 
-use crate::format::native::BufferRef;
-use crate::{Progress, Result};
+use crate::error::Result;
+use crate::format::BufferRef;
+use crate::model::Progress;
 
 /// The bytes of buffers that a worker takes at a time.
 const BATCH_BYTES: u64 = 512 << 10;
 /// More workers than this would only hold memory, waiting for the one thread that takes their work.
 const MAX_WORKERS: usize = 16;
 /// Finished batches that may wait for each worker.
-pub(crate) const WAITING: usize = 3;
+pub(super) const WAITING: usize = 3;
 
 /// Splits buffers into ranges of about equal work.
-pub(crate) fn batches(buffers: &[BufferRef]) -> Vec<std::ops::Range<usize>> {
-    let (mut batches, mut start, mut bytes) = (Vec::new(), 0, 0);
+pub(crate) fn batches(buffers: &[BufferRef]) -> Vec<Range<usize>> {
+    let mut batches = Vec::new();
+    let mut start = 0;
+    let mut bytes = 0;
     for (index, buffer) in buffers.iter().enumerate() {
         bytes += u64::from(buffer.size);
         if bytes >= BATCH_BYTES || index + 1 == buffers.len() {
             batches.push(start..index + 1);
-            (start, bytes) = (index + 1, 0);
+            start = index + 1;
+            bytes = 0;
         }
     }
     batches
@@ -37,16 +42,20 @@ pub(crate) fn in_order<Job: Sync, State: Default, Done: Send>(
     let workers = rayon::current_num_threads().min(jobs.len()).min(MAX_WORKERS);
     // These threads block on their channels, which those of rayon's pool must not do.
     std::thread::scope(|scope| {
-        let start = |first| {
-            let ((sender, receiver), work) = (crossbeam::channel::bounded(WAITING), &work);
+        let work = &work;
+        let mut receivers = Vec::new();
+        for first in 0..workers {
+            let (sender, receiver) = crossbeam::channel::bounded(WAITING);
+            receivers.push(receiver);
             scope.spawn(move || {
                 let mut state = State::default();
-                let mut mine = jobs.iter().skip(first).step_by(workers);
-                mine.all(|job| sender.send(work(job, &mut state)).is_ok())
+                for job in jobs.iter().skip(first).step_by(workers) {
+                    if sender.send(work(job, &mut state)).is_err() {
+                        break;
+                    }
+                }
             });
-            receiver
-        };
-        let receivers: Vec<_> = (0..workers).map(start).collect();
+        }
         for (job, receiver) in jobs.iter().zip(receivers.iter().cycle()) {
             // A worker hangs up only by a panic, which the scope passes on.
             let Ok(done) = receiver.recv() else { break };
@@ -68,7 +77,7 @@ fn bytes_in(buffers: &[BufferRef]) -> u64 {
 }
 
 impl<'a> Meter<'a> {
-    pub fn new(progress: Option<&'a Progress>, buffers: &[BufferRef]) -> Self {
+    pub(super) fn new(progress: Option<&'a Progress>, buffers: &[BufferRef]) -> Self {
         Meter { progress, done: Mutex::new(0), total: bytes_in(buffers) }
     }
 

@@ -1,49 +1,122 @@
-//! Runs the stack tracker over the records again, for a view.
+//! The finished index, which replays any of its records for a visitor.
 
 use std::cell::RefCell;
+use std::ops::{Range, RangeInclusive};
 
+use crossbeam_queue::ArrayQueue;
+use fdr_core::Nanos;
 use rayon::prelude::*;
 use thread_local::ThreadLocal;
 
-use crate::format::native::Scratch;
-use crate::index::first_pass::Chunk;
-use crate::index::pipeline::Meter;
-use crate::model::call::{Slice, Visitor};
-use crate::stack::words::FIRST_RECORD;
-use crate::stack::{Context, Tracker};
-use crate::{Call, Event, Frame, Function, Log, Result, Task, Thread};
+use super::chunk::Chunk;
+use super::exitless::Exitless;
+use super::first_pass::FirstPass;
+use super::pipeline::{self, Meter};
+use super::recordings::Recordings;
+use super::threads::Threads;
+use crate::error::Result;
+use crate::format::words::FIRST_RECORD;
+use crate::format::{Files, Scratch};
+use crate::model::{Progress, Thread};
+use crate::stack::{Context, Tracker, Visitor};
 
-impl Log {
-    pub(crate) fn thread_of(&self, run: &Chunk) -> &Thread {
-        &self.threads.all[self.threads.sequences[run.sequence].thread]
+pub(crate) struct Index {
+    pub files: Files,
+    pub recordings: Recordings,
+    pub threads: Threads,
+    /// In the order of the buffers.
+    chunks: Vec<Chunk>,
+    exitless: Exitless,
+    progress: Option<Progress>,
+}
+
+impl Index {
+    /// From the last of the first passes, which was given `exitless`.
+    pub fn new(
+        files: Files,
+        recordings: Recordings,
+        FirstPass { threads, chunks, .. }: FirstPass,
+        exitless: Exitless,
+        progress: Option<Progress>,
+    ) -> Self {
+        Index { files, recordings, threads, chunks, exitless, progress }
     }
 
-    pub(crate) fn context(&self, sequence: usize) -> Context<'_> {
-        let thread = &self.threads.all[self.threads.sequences[sequence].thread];
-        self.recordings[thread.recording].context(thread.pid, self.exitless.of(sequence))
+    pub fn thread_of(&self, sequence: usize) -> &Thread {
+        &self.threads.all[self.threads.sequences[sequence].thread]
     }
 
-    /// Replays consecutive runs of one sequence.
-    pub(crate) fn replay(
+    /// The chunks of a sequence. Each sequence has one or more.
+    pub fn chunks_of(&self, sequence: usize) -> &[Chunk] {
+        let start = self.chunks.partition_point(|chunk| chunk.sequence < sequence);
+        let end = self.chunks.partition_point(|chunk| chunk.sequence <= sequence);
+        &self.chunks[start..end]
+    }
+
+    /// The chunks of a sequence that hold its events during `times`.
+    pub fn chunks_during(&self, sequence: usize, times: RangeInclusive<u64>) -> &[Chunk] {
+        let start = |chunk: &Chunk| match &chunk.checkpoint {
+            Some(checkpoint) => checkpoint.tracker.now(),
+            None => self.threads.sequences[sequence].start,
+        };
+        let chunks = self.chunks_of(sequence);
+        let first = chunks.partition_point(|chunk| start(chunk) < *times.start()).saturating_sub(1);
+        let end = chunks.partition_point(|chunk| start(chunk) <= *times.end());
+        &chunks[first..end.max(first)]
+    }
+
+    /// The entries, exits and custom events inside the windows.
+    pub fn events(&self) -> u64 {
+        self.threads.all.iter().map(|thread| thread.events).sum()
+    }
+
+    /// The time from the first of them to the last.
+    pub fn span(&self) -> Option<RangeInclusive<Nanos>> {
+        if self.events() == 0 {
+            return None;
+        }
+        let mut start = u64::MAX;
+        let mut end = 0;
+        for thread in self.threads.all.iter().filter(|thread| thread.events > 0) {
+            let windows = self.recordings.contexts[thread.recording].boundaries.span();
+            start = start.min(thread.start.0.max(*windows.start()));
+            end = end.max(thread.end.0.min(*windows.end()));
+        }
+        Some(Nanos(start)..=Nanos(end.max(start)))
+    }
+
+    /// A meter for a pass over all buffers.
+    pub fn meter(&self) -> Meter<'_> {
+        Meter::new(self.progress.as_ref(), &self.threads.buffers)
+    }
+
+    fn context(&self, sequence: usize) -> Context<'_> {
+        let thread = self.thread_of(sequence);
+        self.recordings.contexts[thread.recording].thread(thread.pid, self.exitless.of(sequence))
+    }
+
+    /// Replays consecutive chunks of one sequence.
+    pub fn replay(
         &self,
-        runs: &[Chunk],
-        space: &mut Scratch,
+        chunks: &[Chunk],
+        scratch: &mut Scratch,
         visitor: &mut impl Visitor,
     ) -> Result<()> {
-        let (Some(first), Some(last)) = (runs.first(), runs.last()) else { return Ok(()) };
+        let (Some(first), Some(last)) = (chunks.first(), chunks.last()) else { return Ok(()) };
         let sequence = &self.threads.sequences[first.sequence];
         let context = self.context(first.sequence);
-        let mut tracker = match &first.saved {
+        let mut tracker = match &first.checkpoint {
             None => Tracker::start(context, sequence.start, &sequence.ancestors, visitor),
-            Some((saved, ended)) => {
-                let mut tracker = saved.clone();
-                tracker.underlay(&sequence.ancestors[*ended..]);
+            Some(checkpoint) => {
+                let mut tracker = checkpoint.tracker.clone();
+                tracker.insert_ancestors(&sequence.ancestors[checkpoint.ended_ancestors..]);
                 visitor.restore(tracker.visible());
                 tracker
             }
         };
         for buffer in &self.threads.buffers[first.buffers.start..last.buffers.end] {
-            tracker.feed(context, &self.files.reload(buffer, space)?[FIRST_RECORD..], visitor);
+            let words = self.files.load(buffer, scratch)?;
+            tracker.feed(context, &words[FIRST_RECORD..], visitor);
         }
         if last.buffers.end == sequence.buffers.end {
             tracker.finish(context, sequence.end, sequence.ending, visitor);
@@ -53,123 +126,77 @@ impl Log {
         Ok(())
     }
 
-    /// Replays every run on all cores, in any order, and gives each worker's visitor.
-    ///
-    /// `begin` tells a visitor the place of the run that it gets next.
-    pub(crate) fn fold<S: Visitor + Send>(
+    /// Replays every chunk on all cores, in any order, and gives each worker's visitor.
+    pub fn replay_all<V: Visitor + Send>(&self, new: impl Fn() -> V + Sync) -> Result<Vec<V>> {
+        self.replay_all_with(new, |_, _| {})
+    }
+
+    /// As [`Index::replay_all`], where `begin` tells a visitor which chunk it gets next.
+    pub fn replay_all_with<V: Visitor + Send>(
         &self,
-        new: impl Fn() -> S + Sync,
-        begin: impl Fn(&mut S, usize) + Sync,
-    ) -> Result<Vec<S>> {
-        let meter = Meter::new(self.options.progress.as_ref(), &self.threads.buffers);
+        new: impl Fn() -> V + Sync,
+        begin: impl Fn(&mut V, &Chunk) + Sync,
+    ) -> Result<Vec<V>> {
+        let meter = self.meter();
         let workers = ThreadLocal::new();
-        let one = |(index, run): (usize, &Chunk)| {
+        self.chunks.par_iter().with_max_len(4).try_for_each(|chunk| {
             let worker = workers.get_or(|| RefCell::new((new(), Scratch::default())));
-            let (visitor, space) = &mut *worker.borrow_mut();
-            begin(visitor, index);
-            meter.add(&self.threads.buffers[run.buffers.clone()]);
-            self.replay(std::slice::from_ref(run), space, visitor)
-        };
-        self.runs.par_iter().enumerate().with_max_len(4).try_for_each(one)?;
+            let (visitor, scratch) = &mut *worker.borrow_mut();
+            begin(visitor, chunk);
+            meter.add(&self.threads.buffers[chunk.buffers.clone()]);
+            self.replay(std::slice::from_ref(chunk), scratch, visitor)
+        })?;
         Ok(workers.into_iter().map(|worker| worker.into_inner().0).collect())
     }
 
-    /// Raises each count to the calls that have records, for a log whose counters are missing.
-    pub(crate) fn count_records(&mut self) -> Result<()> {
-        struct Entries(Vec<u64>);
-        impl Visitor for Entries {
-            fn call(&mut self, call: &Call<'_>) {
-                self.0[call.frame.function.get()] += u64::from(call.frame.is_counted());
+    /// Replays every thread in turn for one visitor, while other cores read ahead.
+    ///
+    /// `begin` tells the visitor whose records come next, and `check` may end the pass now and then.
+    pub fn replay_in_order<'a, V: Visitor>(
+        &'a self,
+        visitor: &mut V,
+        begin: impl Fn(&mut V, &'a Thread),
+        check: impl Fn(&mut V) -> Result<()>,
+    ) -> Result<()> {
+        let buffers = &self.threads.buffers;
+        let spares = ArrayQueue::new((pipeline::WAITING + 2) * rayon::current_num_threads());
+        let read = |batch: &Range<usize>, scratch: &mut Scratch| {
+            let mut records: Vec<u64> = spares.pop().unwrap_or_default();
+            records.clear();
+            let mut ranges = Vec::with_capacity(batch.len());
+            for buffer in &buffers[batch.clone()] {
+                let start = records.len();
+                records.extend_from_slice(&self.files.load(buffer, scratch)?[FIRST_RECORD..]);
+                ranges.push(start..records.len());
             }
-        }
-        let workers = self.fold(|| Entries(vec![0; self.functions.len()]), |_, _| {})?;
-        for (index, function) in self.functions.iter_mut().enumerate() {
-            function.calls = function.calls.max(workers.iter().map(|one| one.0[index]).sum());
-        }
-        Ok(())
-    }
-}
-
-/// Passes on the calls of selected functions and all that they call, with the first as the root.
-pub(crate) struct FunctionFilter<'a, S> {
-    pub visitor: S,
-    functions: &'a [Function],
-    /// Where the outermost selected frame is. Without a filter, always 0.
-    root: Option<usize>,
-    filtering: bool,
-}
-
-impl<'a, S: Visitor> FunctionFilter<'a, S> {
-    pub fn new(log: &'a Log, visitor: S) -> Self {
-        let filtering = !log.options.functions.is_empty();
-        FunctionFilter {
-            visitor,
-            functions: &log.functions,
-            root: (!filtering).then_some(0),
-            filtering,
-        }
-    }
-
-    fn selects(&self, frame: &Frame) -> bool {
-        self.functions[frame.function.get()].selected
-    }
-
-    #[inline]
-    fn inside<'s>(&self, stack: &'s [Frame]) -> Option<&'s [Frame]> {
-        stack.get(self.root?..)
-    }
-}
-
-impl<S: Visitor> Visitor for FunctionFilter<'_, S> {
-    fn restore(&mut self, stack: &[Frame]) {
-        if self.filtering {
-            self.root = stack.iter().position(|frame| self.selects(frame));
-        }
-        self.visitor.restore(self.inside(stack).unwrap_or_default());
-    }
-
-    fn release(&mut self, stack: &[Frame]) {
-        self.visitor.release(self.inside(stack).unwrap_or_default());
-        self.root.take_if(|_| self.filtering);
-    }
-
-    #[inline]
-    fn push(&mut self, stack: &[Frame]) {
-        if self.root.is_none() && stack.last().is_some_and(|frame| self.selects(frame)) {
-            self.root = Some(stack.len() - 1);
-        }
-        self.inside(stack).into_iter().for_each(|stack| self.visitor.push(stack));
-    }
-
-    #[inline]
-    fn pop(&mut self, stack: &[Frame], slice: Slice) {
-        self.inside(stack).into_iter().for_each(|stack| self.visitor.pop(stack, slice));
-        self.root.take_if(|root| self.filtering && *root + 1 == stack.len());
-    }
-
-    #[inline]
-    fn call(&mut self, call: &Call<'_>) {
-        // A call that ended while suspended has callers that are not on the stack.
-        let on_stack = !self.filtering || !call.is_suspended;
-        let root = if on_stack {
-            self.root
-        } else {
-            call.callers.iter().chain([call.frame]).position(|frame| self.selects(frame))
+            Ok((records, ranges))
         };
-        if let Some(callers) = root.and_then(|root| call.callers.get(root..)) {
-            self.visitor.call(&Call { callers, ..*call });
-        }
-    }
-
-    fn event(&mut self, event: &Event<'_>) {
-        if let Some(callers) = self.inside(event.callers) {
-            self.visitor.event(&Event { callers, ..*event });
-        }
-    }
-
-    fn task(&mut self, task: &Task) {
-        if self.root.is_some() || self.functions[task.function.get()].selected {
-            self.visitor.task(task);
-        }
+        let meter = self.meter();
+        let mut number = 0;
+        let mut current = None;
+        pipeline::in_order(&pipeline::batches(buffers), read, |batch, (records, ranges)| {
+            for (index, range) in batch.clone().zip(ranges) {
+                let sequence = &self.threads.sequences[number];
+                let context = self.context(number);
+                let tracker = match &mut current {
+                    Some(tracker) => tracker,
+                    None => {
+                        begin(visitor, self.thread_of(number));
+                        let ancestors = &sequence.ancestors;
+                        current.insert(Tracker::start(context, sequence.start, ancestors, visitor))
+                    }
+                };
+                tracker.feed(context, &records[range], visitor);
+                if index + 1 == sequence.buffers.end {
+                    tracker.finish(context, sequence.end, sequence.ending, visitor);
+                    current = None;
+                    number += 1;
+                }
+            }
+            meter.add(&buffers[batch.clone()]);
+            // A full queue only means that this memory is freed.
+            drop(spares.push(records));
+            check(visitor)
+        })
     }
 }

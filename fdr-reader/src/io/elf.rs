@@ -1,4 +1,4 @@
-//! ELF files, read by position. A mapped one would raise SIGBUS if it were overwritten meanwhile.
+//! ELF files and their symbols. Only the parts that are asked for are read.
 
 use std::fs::File;
 
@@ -24,12 +24,15 @@ fn functions_of<Elf: FileHeader>(file: &Binary, table: SectionType) -> Option<Ve
     // `ReadCache` would make a system call for each name, and refuse those longer than 4 KiB.
     let names = sections.section(symbols.string_section()).ok()?.data(endian, file).ok()?;
     let names = StringTable::new(names, 0, names.len() as u64);
-    let is_function = |symbol: &&Elf::Sym| {
-        matches!(symbol.st_type(), STT_FUNC | STT_GNU_IFUNC) && !symbol.is_undefined(endian)
-    };
-    let named = |symbol: &Elf::Sym| {
-        let name = str::from_utf8(symbol.name(endian, names).ok()?).ok()?;
-        Some((symbol.st_value(endian).into(), name))
-    };
-    Some(symbols.iter().filter(is_function).filter_map(named).collect())
+    let mut functions = Vec::new();
+    for symbol in symbols.iter() {
+        if matches!(symbol.st_type(), STT_FUNC | STT_GNU_IFUNC)
+            && !symbol.is_undefined(endian)
+            && let Ok(name) = symbol.name(endian, names)
+            && let Ok(name) = str::from_utf8(name)
+        {
+            functions.push((symbol.st_value(endian).into(), name));
+        }
+    }
+    Some(functions)
 }

@@ -1,37 +1,52 @@
-//! The bytes of a log, read by position so that they never stay resident.
-//!
-//! No file is mapped: if another program truncated it, the next access would raise SIGBUS.
+//! The bytes of one file, read by position so that they never stay resident.
 
-use std::fs::File;
+use std::fs::{File, Metadata, TryLockError};
 use std::io::{self, Write};
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::PathBuf;
 
 use zerocopy::{FromBytes, IntoBytes};
 
-use crate::{Error, Result};
+use crate::error::{Error, Result};
 
-pub(crate) enum Bytes {
+enum Bytes {
     File(File),
     /// One of very many files, opened for each read to spare descriptors.
     Reopened,
     Memory(Vec<u8>),
 }
 
+/// A file, or bytes that stand for one.
 pub(crate) struct Input {
     /// The path that the user knows it by.
     pub path: PathBuf,
-    pub bytes: Bytes,
+    /// Its length when it was last measured.
     pub len: u64,
+    bytes: Bytes,
 }
 
 impl Input {
     pub fn file(path: PathBuf, file: File) -> Result<Self> {
-        let mut input = Input { path, bytes: Bytes::File(file), len: 0 };
-        input.measure().map(|()| input)
+        let mut input = Input { path, len: 0, bytes: Bytes::File(file) };
+        input.measure()?;
+        Ok(input)
     }
 
-    /// Takes the length anew, since a live log grows. Its writers never shorten it.
+    pub fn memory(path: PathBuf, bytes: Vec<u8>) -> Self {
+        Input { path, len: bytes.len() as u64, bytes: Bytes::Memory(bytes) }
+    }
+
+    /// An input of what `fill` writes, kept in a temporary file without a name.
+    pub fn spooled(path: PathBuf, fill: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<Self> {
+        let mut file = tempfile::tempfile().map_err(Error::temporary)?;
+        match fill(&mut file) {
+            Ok(()) => Self::file(path, file),
+            Err(Error::Write(cause)) => Err(Error::temporary(cause)),
+            Err(other) => Err(other),
+        }
+    }
+
+    /// Takes the length anew. A file may grow, but one that has shrunk is an error.
     pub fn measure(&mut self) -> Result<()> {
         if let Bytes::File(file) = &self.bytes {
             let len = file.metadata().map_err(Error::reading(&self.path))?.len();
@@ -43,30 +58,34 @@ impl Input {
         Ok(())
     }
 
-    pub fn memory(path: PathBuf, bytes: Vec<u8>) -> Self {
-        Input { path, len: bytes.len() as u64, bytes: Bytes::Memory(bytes) }
+    /// Whether another process holds a lock on the file, or locks do not work there.
+    pub fn may_be_locked(&self) -> bool {
+        let Bytes::File(file) = &self.bytes else { return false };
+        file.try_lock().and_then(|()| file.unlock().map_err(TryLockError::Error)).is_err()
     }
 
-    /// A input of what `fill` writes, kept in a temporary file without a name.
-    pub fn spooled(path: PathBuf, fill: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<Self> {
-        let mut file = tempfile::tempfile().map_err(Error::temporary)?;
-        fill(&mut file).map_err(|error| match error {
-            Error::Write(cause) => Error::temporary(cause),
-            other => other,
-        })?;
-        Self::file(path, file)
+    /// Gives up the descriptor, if the path leads to the same file.
+    pub fn close_between_reads(&mut self) {
+        let Bytes::File(file) = &self.bytes else { return };
+        let identity = |found: Metadata| (found.dev(), found.ino());
+        if file.metadata().map(identity).ok() == self.path.metadata().map(identity).ok() {
+            self.bytes = Bytes::Reopened;
+        }
     }
 
     pub fn read(&self, offset: u64, into: &mut [u8]) -> Result<()> {
+        self.read_exact(offset, into).map_err(Error::reading(&self.path))
+    }
+
+    fn read_exact(&self, offset: u64, into: &mut [u8]) -> io::Result<()> {
         match &self.bytes {
             Bytes::File(file) => file.read_exact_at(into, offset),
-            Bytes::Reopened => File::open(&self.path).and_then(|f| f.read_exact_at(into, offset)),
+            Bytes::Reopened => File::open(&self.path)?.read_exact_at(into, offset),
             Bytes::Memory(bytes) => {
                 let mut rest = bytes.get(offset as usize..).unwrap_or_default();
                 io::Read::read_exact(&mut rest, into)
             }
         }
-        .map_err(Error::reading(&self.path))
     }
 
     /// The `T` at `offset`, with zeros for what lies past the end.

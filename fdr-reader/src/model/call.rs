@@ -1,11 +1,11 @@
-//! What the stack tracker finds in a thread: calls, custom events and async tasks.
+//! What a thread did: calls, custom events and async tasks.
 //!
 //! Times are nanoseconds since [`Log::start_time`](crate::Log::start_time).
 
 use fdr_core::Nanos;
 
-use crate::stack::Entry;
-use crate::{Frame, FunctionIndex};
+use super::frame::Frame;
+use super::function::FunctionIndex;
 
 /// How a call ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -97,8 +97,12 @@ pub struct Call<'a> {
 impl<'a> Call<'a> {
     #[inline]
     pub(crate) fn of(frame: &'a Frame, callers: &'a [Frame], last: Slice, ending: Ending) -> Self {
-        let (total, own) = frame.earlier().map_or((0, 0), |earlier| (earlier.total, earlier.own));
-        let (total, self_time) = (Nanos(last.total.0 + total), Nanos(last.self_time.0 + own));
+        let mut total = last.total;
+        let mut self_time = last.self_time;
+        if let Some(earlier) = frame.earlier() {
+            total.0 += earlier.total;
+            self_time.0 += earlier.own;
+        }
         Call { frame, callers, end: last.end, total, self_time, ending, is_suspended: false }
     }
 
@@ -159,27 +163,4 @@ pub enum Outcome {
     Dropped,
     /// A poll panicked.
     Panicked,
-}
-
-/// Takes what a tracker finds. In each `stack`, the last frame is the one meant.
-pub(crate) trait Visitor {
-    /// Whether the next two methods may stand in for the others where a call is ordinary.
-    const TAKES_FAST_PATH: bool = false;
-    /// In place of `push`.
-    fn fast_entry(&mut self, _function: FunctionIndex) {}
-    /// In place of `call` and `pop`.
-    fn fast_exit(&mut self, _function: FunctionIndex, _total: u64, _own: u64) {}
-
-    /// A run of buffers begins with these frames open. An earlier run pushed them.
-    fn restore(&mut self, _stack: &[Frame]) {}
-    /// A run of buffers ends with these frames open. A later run pops them.
-    fn release(&mut self, _stack: &[Frame]) {}
-    fn push(&mut self, _stack: &[Frame]) {}
-    fn pop(&mut self, _stack: &[Frame], _slice: Slice) {}
-    /// Comes once for each call, before its last pop unless it ended while suspended.
-    fn call(&mut self, _call: &Call<'_>) {}
-    fn event(&mut self, _event: &Event<'_>) {}
-    fn task(&mut self, _task: &Task) {}
-    /// A call that has taken time may have returned without a record. Comes outside windows too.
-    fn exitless(&mut self, _entry: Entry) {}
 }

@@ -1,17 +1,17 @@
 //! One open call, and what is known about it beyond its function and its times.
 
 use fdr_core::Nanos;
-use fdr_core::record::{ArgumentType, MAX_ARGUMENTS, MetaKind};
+use fdr_core::metadata::Trailer;
+use fdr_core::record::ArgumentType;
 
-use crate::FunctionIndex;
-use crate::stack::Entry;
-use crate::stack::words::Meta;
+use super::function::FunctionIndex;
 
 /// A call on a thread's stack.
 #[derive(Clone, Debug)]
 pub struct Frame {
     pub(crate) function: FunctionIndex,
     pub(crate) flags: u32,
+    /// The stack pointer of its entry.
     pub(crate) sp: u64,
     /// When it was last pushed.
     pub(crate) since: u64,
@@ -25,7 +25,7 @@ pub struct Frame {
 pub(crate) struct Detail {
     arguments: Vec<Argument>,
     poll: Option<Poll>,
-    pub(crate) earlier: Option<Earlier>,
+    earlier: Option<Earlier>,
     /// The time of its entry, where a window has moved its start.
     entered: Option<u64>,
 }
@@ -38,13 +38,21 @@ pub(crate) struct Earlier {
     pub own: u64,
 }
 
+/// Names an entry record among those of its thread. Entries sort by time.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Entry {
+    pub time: u64,
+    pub sp: u64,
+    pub function: FunctionIndex,
+}
+
 impl Frame {
     /// Its function may lose an entry or an exit to a switch.
     pub(crate) const INEXACT: u32 = 1;
     /// Its entry is not in the log, or lies before the window.
     pub(crate) const INFERRED: u32 = 2;
     /// Only an exit without an entry ends it; its stack pointer is not known.
-    pub(crate) const FLOOR: u32 = 4;
+    pub(crate) const ANCESTOR: u32 = 4;
     /// It lies far from its caller, so it may be the first frame of another stack.
     pub(crate) const ROOT: u32 = 8;
     /// On the first frame of a stack: the thread has left that stack and come back.
@@ -65,6 +73,10 @@ impl Frame {
         self.detail.as_ref()?.earlier
     }
 
+    pub(crate) fn set_earlier(&mut self, earlier: Earlier) {
+        self.detail.get_or_insert_default().earlier = Some(earlier);
+    }
+
     /// The record that began it. Only the frames of inexact functions keep this across a window.
     pub(crate) fn entry(&self) -> Entry {
         let entered = self.detail.as_ref().and_then(|detail| detail.entered);
@@ -80,26 +92,19 @@ impl Frame {
         if let Some(detail) = &mut self.detail {
             detail.earlier = None;
         }
-        (self.since, self.children) = (time, 0);
+        self.since = time;
+        self.children = 0;
         self.flags |= Self::INFERRED;
     }
 
-    /// Takes in the Arguments and Poll records at the start of `words`.
-    #[cold]
-    pub(crate) fn annotate(&mut self, words: &[u64]) {
-        for meta in Meta::leading(words) {
-            if meta.kind == MetaKind::POLL {
-                let poll = Poll { task: meta.value >> 1, first: meta.value & 1 == 1 };
-                self.detail.get_or_insert_default().poll = Some(poll);
-            } else if meta.kind == MetaKind::ARGUMENTS {
-                let values = meta.payload.as_chunks().0.iter().take(MAX_ARGUMENTS).enumerate();
-                self.detail.get_or_insert_default().arguments = values
-                    .map(|(index, bytes)| {
-                        let kind = ArgumentType::of(meta.value, index);
-                        Argument::new(kind, u64::from_le_bytes(*bytes))
-                    })
-                    .collect();
-            }
+    /// Takes in what followed its entry record.
+    pub(crate) fn annotate(&mut self, trailer: &Trailer<'_>) {
+        if let Some((task, first)) = trailer.poll {
+            self.detail.get_or_insert_default().poll = Some(Poll { task, first });
+        }
+        let arguments = trailer.arguments().map(|(kind, bits)| Argument::new(kind, bits));
+        if arguments.len() > 0 {
+            self.detail.get_or_insert_default().arguments = arguments.collect();
         }
     }
 
@@ -175,8 +180,10 @@ impl Argument {
             ArgumentType::Unsigned => Self::Unsigned(bits),
             ArgumentType::Signed => Self::Signed(bits.cast_signed()),
             ArgumentType::Bool => Self::Bool(bits != 0),
-            ArgumentType::Char => (u32::try_from(bits).ok().and_then(char::from_u32))
-                .map_or(Self::Unsigned(bits), Self::Char),
+            ArgumentType::Char => match u32::try_from(bits).ok().and_then(char::from_u32) {
+                Some(character) => Self::Char(character),
+                None => Self::Unsigned(bits),
+            },
         }
     }
 

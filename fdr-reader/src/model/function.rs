@@ -5,7 +5,6 @@ use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 
 use fdr_core::Reason;
-use rustc_hash::FxHashMap;
 
 /// A function's place in [`Log::functions`](crate::Log::functions).
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -33,7 +32,7 @@ pub enum ObjectKind {
 }
 
 impl ObjectKind {
-    /// The name that views use.
+    /// The name that the command prints.
     pub fn name(self) -> &'static str {
         match self {
             Self::Sleds => "sleds",
@@ -84,7 +83,7 @@ impl Hash for Object {
     }
 }
 
-/// A place in the source.
+/// A line of a source file.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[non_exhaustive]
 pub struct Location {
@@ -195,45 +194,5 @@ impl Function {
     /// Whether [`Options::functions`](crate::Options::functions) keeps it.
     pub fn is_selected(&self) -> bool {
         self.selected
-    }
-}
-
-/// Gathers the functions of all recordings.
-#[derive(Default)]
-pub(crate) struct Catalog {
-    pub functions: Vec<Function>,
-    objects: FxHashMap<Arc<Object>, usize>,
-    /// By object and ordinal.
-    known: FxHashMap<(usize, u32), FunctionIndex>,
-}
-
-impl Catalog {
-    /// The shared copy of `object`, and its number.
-    pub fn object(&mut self, object: Object) -> (Arc<Object>, usize) {
-        let next = self.objects.len();
-        let entry = self.objects.entry(Arc::new(object));
-        (entry.key().clone(), *entry.or_insert(next))
-    }
-
-    /// Adds `function` of the object with this number, unless it is there.
-    pub fn add(&mut self, object: usize, function: Function) -> FunctionIndex {
-        let key = (object, function.ordinal);
-        let same = |known: &&FunctionIndex| {
-            let known = &self.functions[known.get()];
-            known.address == function.address
-                && (known.symbol == function.symbol || known.address != 0)
-        };
-        if let Some(&index) = self.known.get(&key).filter(same) {
-            // One build may run stripped on one host and whole on another.
-            let known = &mut self.functions[index.get()];
-            if known.symbol.is_empty() {
-                known.symbol = function.symbol;
-            }
-            return index;
-        }
-        let index = FunctionIndex(self.functions.len() as u32);
-        self.functions.push(Function { index, ..function });
-        self.known.insert(key, index);
-        index
     }
 }

@@ -1,7 +1,20 @@
-pub mod call;
-pub mod caveat;
-pub mod frame;
-pub mod function;
-pub mod options;
-pub mod recording;
-pub mod thread;
+//! What a log says, as plain data: recordings, threads, functions, frames and calls.
+//!
+//! Most of these types are public. None of them reads a file or decodes a buffer.
+
+mod call;
+mod caveat;
+mod frame;
+mod function;
+mod options;
+mod recording;
+mod thread;
+
+pub use call::{Call, Ending, Event, Outcome, Slice, Task};
+pub use caveat::{Caveat, CaveatKind};
+pub use frame::{Argument, Frame, Poll};
+pub(crate) use frame::{Earlier, Entry};
+pub use function::{Function, FunctionIndex, Location, Object, ObjectKind};
+pub use options::{Options, Progress};
+pub use recording::{Missing, Recording, Switch, SwitchCause, Trigger, TriggerCause};
+pub use thread::Thread;

@@ -1,11 +1,11 @@
-//! Which part of a log to look at. Filters are fixed when it is opened, so that all views agree.
+//! Which part of a log to look at. Filters are fixed when it is opened, so that all queries agree.
 
 use std::sync::Arc;
 
 use fdr_core::Nanos;
 use fdr_core::names::Glob;
 
-use crate::Thread;
+use super::thread::Thread;
 
 /// Told how many bytes of how many a pass over the log has done. Any thread may call it.
 pub type Progress = Arc<dyn Fn(u64, u64) + Send + Sync>;
@@ -46,7 +46,10 @@ impl Options {
     }
 
     pub(crate) fn narrows_records(&self) -> bool {
-        !self.threads.is_empty() || !self.processes.is_empty() || self.from.or(self.until).is_some()
+        !self.threads.is_empty()
+            || !self.processes.is_empty()
+            || self.from.is_some()
+            || self.until.is_some()
     }
 }
 

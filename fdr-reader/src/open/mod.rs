@@ -1,2 +1,17 @@
-pub mod counters;
-pub mod tables;
+//! From paths to [`Contents`]: finds the files, joins the logs of each recording, reads their tables
+//! and builds the index.
+//!
+//! Damage inside a log is no error here. What is sound is kept, and a caveat says what is not.
+
+mod catalog;
+mod caveats;
+mod contents;
+mod counters;
+mod paths;
+mod read;
+mod recording;
+mod tables;
+
+pub(crate) use contents::Contents;
+pub(crate) use paths::add_path;
+pub(crate) use read::read;

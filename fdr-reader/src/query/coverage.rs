@@ -2,15 +2,18 @@
 
 use std::sync::Arc;
 
+use fdr_core::names::{Glob, is_rust};
 use rustc_hash::FxHashMap;
 
-use crate::{Function, FunctionIndex, Log};
+use crate::model::{Function, FunctionIndex, Location};
+use crate::symbols::Locations;
+use crate::text::{count, number, share};
 
 /// Which of the selected functions ran, by source file.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Coverage {
-    /// By path, with the functions of unknown source last.
+    /// By path, with the functions of an unknown source file last.
     pub files: Vec<FileCoverage>,
 }
 
@@ -18,13 +21,13 @@ pub struct Coverage {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct FileCoverage {
-    /// The path, or `None` for the functions whose source is unknown.
+    /// The path, or `None` for the functions whose source file is unknown.
     pub path: Option<Arc<str>>,
     /// By line.
     pub functions: Vec<FunctionCoverage>,
 }
 
-/// One function in the source, however many binaries it was built into.
+/// One function as it was written, however many binaries it was built into.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct FunctionCoverage {
@@ -52,9 +55,13 @@ pub enum Status {
 }
 
 impl Status {
-    /// The words that views use.
+    /// The words that the command prints.
     pub fn name(self) -> &'static str {
-        ["ran", "never ran", "not traced"][self as usize]
+        match self {
+            Self::Ran => "ran",
+            Self::NeverRan => "never ran",
+            Self::NotTraced => "not traced",
+        }
     }
 }
 
@@ -83,11 +90,16 @@ pub struct CoverageTotals {
 
 impl CoverageTotals {
     fn of<'a>(functions: impl Iterator<Item = &'a FunctionCoverage>) -> Self {
-        functions.map(FunctionCoverage::status).fold(Self::default(), |sum, status| Self {
-            covered: sum.covered + u64::from(status == Status::Ran),
-            not_traced: sum.not_traced + u64::from(status == Status::NotTraced),
-            total: sum.total + 1,
-        })
+        let mut totals = Self::default();
+        for function in functions {
+            totals.total += 1;
+            match function.status() {
+                Status::Ran => totals.covered += 1,
+                Status::NotTraced => totals.not_traced += 1,
+                Status::NeverRan => {}
+            }
+        }
+        totals
     }
 
     /// The share that is known to have run, from 0 to 100. Of no functions it is 0.
@@ -99,8 +111,8 @@ impl CoverageTotals {
 /// Reads as `3 of 4 functions ran (75.0%)`. The share is rounded down, so 100.0% means all.
 impl std::fmt::Display for CoverageTotals {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        use crate::text::{count, number, share};
-        let (covered, total) = (number(self.covered), count(self.total, "function"));
+        let covered = number(self.covered);
+        let total = count(self.total, "function");
         write!(f, "{covered} of {total} ran ({})", share(self.covered, self.total))?;
         match self.not_traced {
             0 => Ok(()),
@@ -118,7 +130,7 @@ impl FileCoverage {
 
 impl Coverage {
     /// Keeps the files where a glob matches the path, or its end from some directory on.
-    pub fn retain_files(&mut self, globs: &[crate::Glob]) {
+    pub fn retain_files(&mut self, globs: &[Glob]) {
         self.files.retain(|file| {
             let Some(path) = file.path.as_deref() else { return false };
             let mut ends = path.match_indices('/').map(|(at, _)| &path[at + 1..]).chain([path]);
@@ -132,48 +144,66 @@ impl Coverage {
     }
 }
 
-impl Log {
-    /// Finds which functions ran. This reads the binaries' DWARF, and no record.
-    ///
-    /// Functions with one name, file and line count as one, so that a library that is built into
-    /// several test programs is covered by all of them together. Instances of the generics of
-    /// Rust's standard library are left out.
-    pub fn coverage(&self) -> Coverage {
-        let locations = self.locations();
-        // Copies of a Rust function are one even where a binary is gone, as a doctest's is, or has no
-        // DWARF, as long as the path leads to one place.
-        let is_rust = |function: &Function| fdr_core::names::is_rust(&function.symbol);
-        let mut known = FxHashMap::default();
-        for function in self.functions.iter().filter(|function| is_rust(function)) {
-            if let Some(at) = locations.get(function.index) {
-                let only = known.entry(function.name()).or_insert(Some(at));
-                *only = only.filter(|&other| other == at);
+/// One copy of a function.
+struct Located<'a> {
+    at: Option<&'a Location>,
+    function: &'a Function,
+}
+
+impl Located<'_> {
+    fn file(&self) -> Option<&Arc<str>> {
+        self.at.map(|at| &at.file)
+    }
+
+    /// Without a location, only Rust's names are unique enough to go by.
+    fn is_copy_of(&self, other: &Self) -> bool {
+        (self.at.is_some() || is_rust(&self.function.symbol))
+            && self.at == other.at
+            && self.function.name() == other.function.name()
+    }
+}
+
+pub(crate) fn coverage(functions: &[Function], locations: &Locations) -> Coverage {
+    let by_name = rust_locations(functions, locations);
+    let mut all = Vec::new();
+    for function in functions.iter().filter(|function| function.selected) {
+        let at = locations.get(function.index).or_else(|| *by_name.get(function.name())?);
+        if !at.is_some_and(|at| at.file.starts_with("/rustc/")) {
+            all.push(Located { at, function });
+        }
+    }
+    all.sort_by_key(|one| (one.at.is_none(), one.at, one.function.name()));
+    let mut files = Vec::new();
+    for own in all.chunk_by(|a, b| a.file() == b.file()) {
+        let functions = own.chunk_by(Located::is_copy_of).map(sum_up).collect();
+        files.push(FileCoverage { path: own[0].file().cloned(), functions });
+    }
+    Coverage { files }
+}
+
+/// Where each Rust function's name leads, or `None` if to several locations. This joins copies even
+/// where a binary is gone, as a doctest's is, or has no DWARF.
+fn rust_locations<'a>(
+    functions: &'a [Function],
+    locations: &'a Locations,
+) -> FxHashMap<&'a str, Option<&'a Location>> {
+    let mut by_name = FxHashMap::default();
+    for function in functions.iter().filter(|function| is_rust(&function.symbol)) {
+        if let Some(at) = locations.get(function.index) {
+            let only = by_name.entry(function.name()).or_insert(Some(at));
+            if *only != Some(at) {
+                *only = None;
             }
         }
-        let locate = |function: &Function| {
-            locations.get(function.index).or_else(|| *known.get(function.name())?)
-        };
-        let mut all: Vec<_> = (self.functions.iter().filter(|function| function.selected))
-            .map(|function| (locate(function), function))
-            .filter(|(at, _)| !at.is_some_and(|at| at.file.starts_with("/rustc/")))
-            .collect();
-        all.sort_by_key(|&(at, function)| (at.is_none(), at, function.name()));
-        let same_file = |a: Option<&crate::Location>, b: Option<&crate::Location>| {
-            a.map(|at| &at.file) == b.map(|at| &at.file)
-        };
-        let files = all.chunk_by(|a, b| same_file(a.0, b.0)).map(|own| FileCoverage {
-            path: own[0].0.map(|at| at.file.clone()),
-            functions: (own.chunk_by(|a, b| {
-                (a.0.is_some() || is_rust(a.1)) && a.0 == b.0 && a.1.name() == b.1.name()
-            }))
-            .map(|copies| FunctionCoverage {
-                function: copies[0].1.index,
-                line: copies[0].0.map(|at| at.line).filter(|&line| line != 0),
-                calls: copies.iter().map(|copy| copy.1.calls).fold(0, u64::saturating_add),
-                exact: copies.iter().all(|copy| copy.1.exact),
-            })
-            .collect(),
-        });
-        Coverage { files: files.collect() }
+    }
+    by_name
+}
+
+fn sum_up(copies: &[Located<'_>]) -> FunctionCoverage {
+    FunctionCoverage {
+        function: copies[0].function.index,
+        line: copies[0].at.map(|at| at.line).filter(|&line| line != 0),
+        calls: copies.iter().map(|copy| copy.function.calls).fold(0, u64::saturating_add),
+        exact: copies.iter().all(|copy| copy.function.exact),
     }
 }

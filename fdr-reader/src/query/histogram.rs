@@ -11,14 +11,14 @@ const BITS: u32 = 6;
 const BUCKETS: usize = 1 << BITS;
 const OCTAVES: usize = 64 - BITS as usize + 2;
 
-/// One function's pages, by power of two: each a place in [`Pages`] plus one, or zero.
+/// One function's pages, by power of two: each an index in [`Pages`] plus one, or zero.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(transparent)]
-pub(crate) struct Histogram([[u32; OCTAVES / 2]; 2]);
+pub(super) struct Histogram([[u32; OCTAVES / 2]; 2]);
 
 /// The buckets of one worker's histograms.
 #[derive(Default)]
-pub(crate) struct Pages {
+pub(super) struct Pages {
     pages: Vec<[u32; BUCKETS]>,
     /// The page and the bucket, for each time that a bucket wrapped.
     carries: Vec<(u32, usize)>,
@@ -53,33 +53,53 @@ impl Pages {
 
     /// Adds a histogram's counts to `into`, under the middle of each bucket.
     pub fn spill(&self, histogram: &Histogram, into: &mut Distribution) {
-        let used = histogram.0.as_flattened().iter().enumerate().filter(|(_, page)| **page != 0);
-        for (octave, &page) in used {
-            let counts = self.pages[page as usize - 1].iter().map(|&count| u64::from(count));
-            let carries = self.carries.iter().filter(|at| at.0 == page).map(|at| (at.1, 1 << 32));
-            for (bucket, count) in counts.enumerate().chain(carries).filter(|at| at.1 > 0) {
-                let middle = match octave.checked_sub(1) {
-                    None => bucket as u64,
-                    Some(shift) => (((BUCKETS + bucket) as u64) << shift) + (1 << shift) / 2,
-                };
-                *into.0.entry(middle).or_default() += count;
+        for (octave, &page) in histogram.0.as_flattened().iter().enumerate() {
+            if page == 0 {
+                continue;
+            }
+            for (bucket, &count) in self.pages[page as usize - 1].iter().enumerate() {
+                into.add(middle(octave, bucket), count.into());
+            }
+            for &(carried, bucket) in &self.carries {
+                if carried == page {
+                    into.add(middle(octave, bucket), 1 << 32);
+                }
             }
         }
     }
 }
 
+/// The value that stands for a bucket.
+fn middle(octave: usize, bucket: usize) -> u64 {
+    match octave.checked_sub(1) {
+        None => bucket as u64,
+        Some(shift) => (((BUCKETS + bucket) as u64) << shift) + (1 << shift) / 2,
+    }
+}
+
 /// How often each duration occurred.
 #[derive(Default)]
-pub(crate) struct Distribution(BTreeMap<u64, u64>);
+pub(super) struct Distribution(BTreeMap<u64, u64>);
 
 impl Distribution {
+    #[inline]
+    fn add(&mut self, value: u64, count: u64) {
+        if count > 0 {
+            *self.0.entry(value).or_default() += count;
+        }
+    }
+
     /// Of `n` sorted durations, the one at index `n * percent / 100`, as `llvm-xray account` picks it.
     pub fn percentile(&self, percent: u64) -> Option<u64> {
-        let (rank, mut seen) = (self.0.values().sum::<u64>() * percent / 100, 0);
-        self.0.iter().find_map(|(value, count)| {
+        let rank = self.0.values().sum::<u64>() * percent / 100;
+        let mut seen = 0;
+        for (&value, count) in &self.0 {
             seen += count;
-            (seen > rank).then_some(*value)
-        })
+            if seen > rank {
+                return Some(value);
+            }
+        }
+        None
     }
 }
 
@@ -91,7 +111,8 @@ mod tests {
     fn every_size_of_value_comes_back_within_one_percent() {
         let edges = (0..63).flat_map(|bit| [(1 << bit) - 1, 1 << bit, 3 << bit >> 1]);
         for value in edges.chain(0..300) {
-            let (mut pages, mut histogram) = (Pages::default(), Histogram::zeroed());
+            let mut pages = Pages::default();
+            let mut histogram = Histogram::zeroed();
             let mut distribution = Distribution::default();
             pages.record(&mut histogram, value);
             pages.spill(&histogram, &mut distribution);

@@ -3,15 +3,15 @@
 use std::io::Write;
 use std::ops::Range;
 
-use fdr_core::block::BlockKind;
+use fdr_core::copy::{self, Treatment};
 
-use crate::format::native::compress::Codec;
-use crate::format::native::{BufferRef, RawLog, Scratch};
+use crate::error::Result;
 use crate::format::write::LogWriter;
-use crate::index::pipeline::{self, Meter};
-use crate::{CaveatKind, Log, Result};
+use crate::format::{Codec, Files, RawLog, Scratch};
+use crate::index::{self, Index};
+use crate::model::CaveatKind;
 
-/// How [`Log::save`] stores buffers.
+/// How [`Log::save`](crate::Log::save) stores buffers.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Compression {
@@ -22,46 +22,49 @@ pub enum Compression {
     Zstd,
 }
 
-impl Log {
-    /// Writes everything as one closed log, which reads as this one does.
-    ///
-    /// Filters of threads and processes apply; those of functions and time do not. Buffers that are
-    /// left out no longer correct the clock, so times may then move by parts in a million.
-    pub fn save(&self, compression: Compression, out: &mut dyn Write) -> Result<()> {
-        let mut by_part = vec![Vec::new(); self.files.parts.len()];
-        self.threads.buffers.iter().for_each(|buffer| by_part[buffer.part as usize].push(*buffer));
-        let meter = Meter::new(self.options.progress.as_ref(), &self.threads.buffers);
-        for (part, buffers) in self.files.parts.iter().zip(&by_part) {
-            let mut writer = LogWriter::new(&mut *out, part.header.clone())?;
-            self.save_tables(part, &mut writer)?;
-            let seal = |batch: &Range<usize>, (space, codec): &mut (Scratch, Codec)| {
-                let mut blocks = Vec::new();
-                for buffer in &buffers[batch.clone()] {
-                    let words = self.files.reload(buffer, space)?;
-                    codec.seal(words, compression == Compression::Zstd, &mut blocks)?;
-                }
-                Ok(blocks)
-            };
-            pipeline::in_order(&pipeline::batches(buffers), seal, |batch, blocks| {
-                let done: &[BufferRef] = &buffers[batch.clone()];
-                meter.add(done);
-                Ok(writer.buffers(&blocks, done.len())?)
-            })?;
-            // Claiming a buffer that is not there keeps the next reader from trusting threads' ends.
-            writer.buffers(&[], usize::from(part.lost_buffers))?;
-            writer.finish()?;
-        }
-        Ok(())
+pub(crate) fn save(index: &Index, compression: Compression, out: &mut dyn Write) -> Result<()> {
+    let files = &index.files;
+    let mut by_log = vec![Vec::new(); files.logs.len()];
+    for buffer in &index.threads.buffers {
+        by_log[buffer.log as usize].push(*buffer);
     }
-
-    fn save_tables(&self, part: &RawLog, writer: &mut LogWriter<impl Write>) -> Result<()> {
-        for &(kind, place) in &part.tables {
-            // In a sound file, what is left of a cut log's counters would pass for exact.
-            if !(part.lost_tables && [BlockKind::COUNTERS, BlockKind::BASELINE].contains(&kind)) {
-                writer.table(kind, &[&self.files.body(place)?])?;
+    let meter = index.meter();
+    for (log, buffers) in files.logs.iter().zip(&by_log) {
+        let mut writer = LogWriter::new(&mut *out, log.header.clone())?;
+        save_tables(files, log, &mut writer)?;
+        let seal = |batch: &Range<usize>, (scratch, codec): &mut (Scratch, Codec)| {
+            let mut blocks = Vec::new();
+            for buffer in &buffers[batch.clone()] {
+                let words = files.load(buffer, scratch)?;
+                codec.seal(words, compression == Compression::Zstd, &mut blocks)?;
             }
+            Ok(blocks)
+        };
+        index::in_order(&index::batches(buffers), seal, |batch, blocks| {
+            meter.add(&buffers[batch.clone()]);
+            Ok(writer.buffers(&blocks, batch.len())?)
+        })?;
+        if log.lost_buffers {
+            // Claiming a buffer that is not there keeps the next reader from trusting threads' ends.
+            writer.buffers(&[], 1)?;
         }
-        let mut faults = part.caveats.iter().filter(|caveat| caveat.kind != CaveatKind::Live);
-        Ok(faults.try_for_each(|caveat| writer.notice(&caveat.message))?)
+        writer.finish()?;
     }
+    Ok(())
+}
+
+fn save_tables(files: &Files, log: &RawLog, writer: &mut LogWriter<impl Write>) -> Result<()> {
+    for &(kind, block) in &log.tables {
+        // In a sound file, what is left of a cut log's counters would pass for exact.
+        if log.lost_tables && copy::treatment(kind) == Treatment::Sum {
+            continue;
+        }
+        writer.table(kind, &[&files.body(block)?])?;
+    }
+    for caveat in &log.caveats {
+        if caveat.kind != CaveatKind::Live {
+            writer.notice(&caveat.message)?;
+        }
+    }
+    Ok(())
 }

@@ -1,10 +1,18 @@
-pub mod coverage;
-pub mod histogram;
-pub mod merge;
-pub mod neighbours;
-pub mod outline;
-pub mod profile;
-pub mod slowest;
-pub mod tail;
-pub mod tree;
-pub mod walk;
+//! The questions that a log answers, a file for each.
+//!
+//! A query is a function of an open log's contents, and most are a visitor of the index's replay. Its
+//! memory does not grow with the number of events. It prints nothing.
+
+mod best;
+pub(crate) mod coverage;
+mod filter;
+mod histogram;
+pub(crate) mod merge;
+pub(crate) mod neighbours;
+pub(crate) mod outline;
+pub(crate) mod profile;
+pub(crate) mod slowest;
+pub(crate) mod subtree;
+pub(crate) mod tail;
+pub(crate) mod tree;
+pub(crate) mod walk;

@@ -1,12 +1,15 @@
 //! The callers and callees of the selected functions, at any depth.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use fdr_core::Nanos;
 use rustc_hash::FxHashMap;
 
-use crate::model::call::{Slice, Visitor};
-use crate::{Frame, Function, FunctionIndex, Log, Result};
+use crate::error::Result;
+use crate::model::{Frame, Function, FunctionIndex, Slice};
+use crate::open::Contents;
+use crate::stack::Visitor;
 
 /// Who calls one function, and what it calls.
 #[derive(Clone, Debug)]
@@ -45,6 +48,7 @@ enum Key {
 
 #[derive(Clone, Copy, Default)]
 struct Tally {
+    /// Its frames on the stack now.
     active: u64,
     calls: u64,
     total: u64,
@@ -74,11 +78,15 @@ impl Worker<'_> {
 
 impl Visitor for Worker<'_> {
     fn restore(&mut self, stack: &[Frame]) {
-        (1..=stack.len()).for_each(|len| self.update(&stack[..len], |tally| tally.active += 1));
+        for len in 1..=stack.len() {
+            self.update(&stack[..len], |tally| tally.active += 1);
+        }
     }
 
     fn release(&mut self, stack: &[Frame]) {
-        (1..=stack.len()).for_each(|len| self.update(&stack[..len], |tally| tally.active -= 1));
+        for len in 1..=stack.len() {
+            self.update(&stack[..len], |tally| tally.active -= 1);
+        }
     }
 
     fn push(&mut self, stack: &[Frame]) {
@@ -93,50 +101,55 @@ impl Visitor for Worker<'_> {
         self.update(stack, |tally| {
             tally.active -= 1;
             tally.own = tally.own.saturating_add(slice.self_time.0);
-            tally.total = tally.total.saturating_add(slice.total.0 * u64::from(tally.active == 0));
+            if tally.active == 0 {
+                tally.total = tally.total.saturating_add(slice.total.0);
+            }
         });
     }
 }
 
-impl Log {
-    /// The callers and callees of each selected function that has records, the highest total first.
-    pub fn neighbours(&self) -> Result<Vec<Neighbours>> {
-        self.need_times()?;
-        let new = || Worker { functions: &self.functions, tallies: FxHashMap::default() };
-        let mut sums = BTreeMap::<Key, Tally>::new();
-        for (key, tally) in self.fold(new, |_, _| {})?.into_iter().flat_map(|one| one.tallies) {
+pub(crate) fn neighbours(contents: &Contents) -> Result<Vec<Neighbours>> {
+    contents.need_times()?;
+    let new = || Worker { functions: &contents.functions, tallies: FxHashMap::default() };
+    let mut sums = BTreeMap::<Key, Tally>::new();
+    for worker in contents.index.replay_all(new)? {
+        for (key, tally) in worker.tallies {
             let sum = sums.entry(key).or_default();
             sum.calls += tally.calls;
-            (sum.total, sum.own) =
-                (sum.total.saturating_add(tally.total), sum.own.saturating_add(tally.own));
+            sum.total = sum.total.saturating_add(tally.total);
+            sum.own = sum.own.saturating_add(tally.own);
         }
-        let mut all = BTreeMap::new();
-        // Functions sort before edges.
-        for (key, Tally { calls, total, own, .. }) in sums {
-            let (total, self_time) = (Nanos(total), Nanos(own));
-            match key {
-                Key::Function(function) => {
-                    let (callers, callees) = Default::default();
-                    all.insert(
-                        function,
-                        Neighbours { function, total, self_time, callers, callees },
-                    );
+    }
+    let mut all = BTreeMap::new();
+    // Functions sort before edges.
+    for (key, Tally { calls, total, own, .. }) in sums {
+        let total = Nanos(total);
+        match key {
+            Key::Function(function) => {
+                let one = Neighbours {
+                    function,
+                    total,
+                    self_time: Nanos(own),
+                    callers: Vec::new(),
+                    callees: Vec::new(),
+                };
+                all.insert(function, one);
+            }
+            Key::Edge(caller, callee) => {
+                if let Some(one) = all.get_mut(&callee) {
+                    one.callers.push(Edge { function: caller, calls, total });
                 }
-                Key::Edge(caller, callee) => {
-                    if let Some(one) = all.get_mut(&callee) {
-                        one.callers.push(Edge { function: caller, calls, total });
-                    }
-                    if let Some(one) = caller.and_then(|caller| all.get_mut(&caller)) {
-                        one.callees.push(Edge { function: Some(callee), calls, total });
-                    }
+                if let Some(one) = caller.and_then(|caller| all.get_mut(&caller)) {
+                    one.callees.push(Edge { function: Some(callee), calls, total });
                 }
             }
         }
-        let mut all: Vec<_> = all.into_values().collect();
-        for edges in all.iter_mut().flat_map(|one| [&mut one.callers, &mut one.callees]) {
-            edges.sort_by_key(|edge| std::cmp::Reverse(edge.total));
-        }
-        all.sort_by_key(|one| std::cmp::Reverse(one.total));
-        Ok(all)
     }
+    let mut all: Vec<_> = all.into_values().collect();
+    for one in &mut all {
+        one.callers.sort_by_key(|edge| Reverse(edge.total));
+        one.callees.sort_by_key(|edge| Reverse(edge.total));
+    }
+    all.sort_by_key(|one| Reverse(one.total));
+    Ok(all)
 }

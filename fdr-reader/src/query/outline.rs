@@ -2,8 +2,7 @@
 
 use fdr_core::Nanos;
 
-use crate::model::call::Slice;
-use crate::{Argument, Call, Ending, Event, Frame, FunctionIndex, Poll};
+use crate::model::{Argument, Call, Ending, Event, Frame, FunctionIndex, Poll, Slice};
 
 /// One line of an outline. Lines are in depth-first order.
 #[derive(Clone, Debug)]
@@ -63,19 +62,28 @@ pub enum Item {
 
 /// Makes lines, and numbers them in depth-first order although a call's line is made at its end.
 #[derive(Default)]
-pub(crate) struct Outliner {
+pub(super) struct Outliner {
     pub thread: usize,
     next: u64,
     /// The numbers of the open frames.
-    pub open: Vec<u64>,
+    open: Vec<u64>,
     /// How the frame that is popped next has ended.
     ending: Option<Ending>,
 }
 
 impl Outliner {
+    pub fn new(thread: usize) -> Self {
+        Outliner { thread, ..Outliner::default() }
+    }
+
     fn number(&mut self) -> u64 {
         self.next += 1;
         self.next
+    }
+
+    /// The number of the innermost open frame.
+    pub fn innermost(&self) -> Option<u64> {
+        self.open.last().copied()
     }
 
     pub fn push(&mut self) {
@@ -98,10 +106,8 @@ impl Outliner {
             arguments: frame.arguments().to_vec(),
             poll: frame.poll(),
         };
-        (
-            number,
-            self.line(Some(slice.start), Nanos(slice.end.0.saturating_sub(slice.start.0)), item),
-        )
+        let duration = Nanos(slice.end.0.saturating_sub(slice.start.0));
+        (number, self.line(Some(slice.start), duration, item))
     }
 
     pub fn event(&mut self, event: &Event<'_>) -> (u64, Line) {

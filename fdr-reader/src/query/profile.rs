@@ -1,12 +1,16 @@
 //! The flat profile: each function's calls, time and percentiles.
 
+use std::cmp::Reverse;
+
 use bytemuck::{Pod, Zeroable};
 use fdr_core::Nanos;
 use rustc_hash::FxHashMap;
 
-use crate::model::call::{Slice, Visitor};
-use crate::query::histogram::{Distribution, Histogram, Pages};
-use crate::{Call, Ending, Frame, FunctionIndex, Log, Outcome, Result, Task};
+use super::histogram::{Distribution, Histogram, Pages};
+use crate::error::Result;
+use crate::model::{Call, Ending, Frame, Function, FunctionIndex, Outcome, Recording, Slice, Task};
+use crate::open::Contents;
+use crate::stack::Visitor;
 
 /// What each function cost.
 #[derive(Clone, Debug, Default)]
@@ -119,7 +123,8 @@ impl Tally {
     fn measure(&mut self, pages: &mut Pages, duration: u64) {
         if duration < !self.not_min || duration > self.max {
             std::hint::cold_path();
-            (self.not_min, self.max) = (self.not_min.max(!duration), self.max.max(duration));
+            self.not_min = self.not_min.max(!duration);
+            self.max = self.max.max(duration);
         }
         pages.record(&mut self.histogram, duration);
     }
@@ -152,16 +157,22 @@ impl Visitor for Worker {
     }
 
     fn restore(&mut self, stack: &[Frame]) {
-        stack.iter().for_each(|frame| self.fast_entry(frame.function));
+        for frame in stack {
+            self.fast_entry(frame.function);
+        }
     }
 
     fn release(&mut self, stack: &[Frame]) {
-        stack.iter().for_each(|frame| self.tallies[frame.function.get()].active -= 1);
+        for frame in stack {
+            self.tallies[frame.function.get()].active -= 1;
+        }
     }
 
     #[inline]
     fn push(&mut self, stack: &[Frame]) {
-        stack.last().into_iter().for_each(|frame| self.fast_entry(frame.function));
+        if let Some(frame) = stack.last() {
+            self.fast_entry(frame.function);
+        }
     }
 
     #[inline]
@@ -173,7 +184,8 @@ impl Visitor for Worker {
 
     #[inline]
     fn call(&mut self, call: &Call<'_>) {
-        let (frame, tally) = (call.frame, &mut self.tallies[call.frame.function.get()]);
+        let frame = call.frame;
+        let tally = &mut self.tallies[frame.function.get()];
         tally.recorded += u64::from(frame.is_counted());
         tally.inferred += u64::from(frame.is_inferred());
         match call.ending {
@@ -188,70 +200,76 @@ impl Visitor for Worker {
     }
 
     fn task(&mut self, task: &Task) {
-        let (wall, dropped) = (Nanos(task.end.0 - task.start.0), task.outcome == Outcome::Dropped);
-        let one =
-            Tasks { ended: 1, dropped: dropped.into(), wall, busy: task.busy, polls: task.polls };
+        let wall = Nanos(task.end.0 - task.start.0);
+        let dropped = u64::from(task.outcome == Outcome::Dropped);
+        let one = Tasks { ended: 1, dropped, wall, busy: task.busy, polls: task.polls };
         self.tasks.entry(task.function).or_default().add(&one);
         self.tallies[task.function.get()].measure(&mut self.pages, wall.0);
     }
 }
 
-fn combine(workers: &[Worker], function: &crate::Function, filtered: bool) -> FunctionProfile {
-    let tallies = || workers.iter().map(|worker| &worker.tallies[function.index.get()]);
-    let sum = |field: fn(&Tally) -> u64| tallies().map(field).fold(0, u64::saturating_add);
-    let most = |field: fn(&Tally) -> u64| tallies().map(field).max().unwrap_or(0);
-    let (min, max) = (!most(|tally| tally.not_min), most(|tally| tally.max));
-    let (mut distribution, mut tasks) = (Distribution::default(), None);
-    for (worker, tally) in workers.iter().zip(tallies()) {
-        worker.pages.spill(&tally.histogram, &mut distribution);
+/// One function's row. `is_filtered` says whether any calls were taken back.
+fn combine(workers: &[Worker], function: &Function, is_filtered: bool) -> FunctionProfile {
+    let tallies = workers.iter().map(|worker| &worker.tallies[function.index.get()]);
+    let sum = |field: fn(&Tally) -> u64| tallies.clone().map(field).fold(0, u64::saturating_add);
+    let mut tasks = function.is_async.then(Tasks::default);
+    for worker in workers {
         if let Some(own) = worker.tasks.get(&function.index) {
-            Tasks::add(tasks.get_or_insert_default(), own);
+            tasks.get_or_insert_default().add(own);
         }
     }
-    let at = |percent| Some(Nanos(distribution.percentile(percent)?.clamp(min, max)));
-    let (min, max) = (Nanos(min), Nanos(max));
-    let durations = || Some(Durations { min, p50: at(50)?, p90: at(90)?, p99: at(99)?, max });
     let recorded_calls = sum(|tally| tally.recorded);
+    let may_lack_calls = recorded_calls < function.calls || !function.exact;
     FunctionProfile {
         function: function.index,
         recorded_calls,
-        lacks_short_calls: filtered
-            && !function.is_async
-            && (recorded_calls < function.calls || !function.exact),
+        lacks_short_calls: is_filtered && !function.is_async && may_lack_calls,
         total: Nanos(sum(|tally| tally.total)),
         self_time: Nanos(sum(|tally| tally.own)),
-        durations: durations(),
+        durations: durations(workers, function.index),
         inferred_calls: sum(|tally| tally.inferred),
         open_calls: sum(|tally| tally.open),
         unwound_calls: sum(|tally| tally.unwound),
         switched_off_calls: sum(|tally| tally.switched_off),
-        tasks: tasks.or(function.is_async.then(Tasks::default)),
+        tasks,
     }
 }
 
-impl Log {
-    /// Adds up every function's calls, on all cores.
-    pub fn profile(&self) -> Result<Profile> {
-        let new = || Worker {
-            tallies: bytemuck::zeroed_vec(self.functions.len()),
-            pages: Pages::default(),
-            tasks: FxHashMap::default(),
-        };
-        let (workers, mut profile) = (self.fold(new, |_, _| {})?, Profile::default());
-        // Under a filter of threads or time, a function that only has a count is beside the point.
-        let counts_suffice = !self.options.narrows_records() || !self.has_times();
-        let filtered = self.recordings.iter().any(crate::Recording::lacks_short_calls);
-        for function in &self.functions {
-            let row = combine(&workers, function, filtered);
-            profile.total.0 = profile.total.0.saturating_add(row.self_time.0);
-            let seen = row.recorded_calls + row.inferred_calls + row.total.0.min(1) > 0;
-            let shown = seen || row.durations.is_some() || counts_suffice && function.calls > 0;
-            if shown && function.selected {
-                profile.functions.push(row);
-            }
-        }
-        let calls = |row: &FunctionProfile| self.function(row.function).calls;
-        profile.functions.sort_by_key(|row| std::cmp::Reverse((row.total, calls(row))));
-        Ok(profile)
+fn durations(workers: &[Worker], function: FunctionIndex) -> Option<Durations> {
+    let mut distribution = Distribution::default();
+    let mut min = u64::MAX;
+    let mut max = 0;
+    for worker in workers {
+        let tally = &worker.tallies[function.get()];
+        worker.pages.spill(&tally.histogram, &mut distribution);
+        min = min.min(!tally.not_min);
+        max = max.max(tally.max);
     }
+    let at = |percent| Some(Nanos(distribution.percentile(percent)?.clamp(min, max)));
+    Some(Durations { min: Nanos(min), p50: at(50)?, p90: at(90)?, p99: at(99)?, max: Nanos(max) })
+}
+
+pub(crate) fn profile(contents: &Contents) -> Result<Profile> {
+    let workers = contents.index.replay_all(|| Worker {
+        tallies: bytemuck::zeroed_vec(contents.functions.len()),
+        pages: Pages::default(),
+        tasks: FxHashMap::default(),
+    })?;
+    // Under a filter of threads or time, a function that only has a count is beside the point.
+    let counts_suffice = !contents.options.narrows_records() || !contents.has_times();
+    let is_filtered = contents.recordings().iter().any(Recording::lacks_short_calls);
+    let mut profile = Profile::default();
+    for function in &contents.functions {
+        let row = combine(&workers, function, is_filtered);
+        profile.total.0 = profile.total.0.saturating_add(row.self_time.0);
+        let has_frames = row.recorded_calls > 0 || row.inferred_calls > 0 || row.total.0 > 0;
+        let has_records = has_frames || row.durations.is_some();
+        if function.selected && (has_records || counts_suffice && function.calls > 0) {
+            profile.functions.push(row);
+        }
+    }
+    profile
+        .functions
+        .sort_by_key(|row| Reverse((row.total, contents.function(row.function).calls)));
+    Ok(profile)
 }

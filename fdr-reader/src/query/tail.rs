@@ -4,11 +4,14 @@ use std::collections::VecDeque;
 
 use fdr_core::Nanos;
 
-use crate::format::native::Scratch;
-use crate::index::replay::FunctionFilter;
-use crate::model::call::{Slice, Visitor};
-use crate::query::outline::Outliner;
-use crate::{Call, Ending, Event, Frame, Item, Line, Log, Result, Thread};
+use super::filter::FunctionFilter;
+use super::outline::{Item, Line, Outliner};
+use crate::error::Result;
+use crate::format::Scratch;
+use crate::index::Chunk;
+use crate::model::{Call, Ending, Event, Frame, Slice, Thread};
+use crate::open::Contents;
+use crate::stack::Visitor;
 
 /// The end of one thread.
 #[derive(Clone, Debug, Default)]
@@ -22,6 +25,7 @@ pub struct Tail {
     pub may_lack_callers: bool,
 }
 
+/// Keeps the last lines, each with its number.
 struct Recent {
     outliner: Outliner,
     limit: usize,
@@ -45,7 +49,7 @@ impl Recent {
     }
 
     /// What was open at the end of an earlier window is not the thread's open stack.
-    fn go_on(&mut self) {
+    fn forget_earlier_window(&mut self) {
         if !self.open.is_empty() {
             self.dropped = self.open.last().map(|(_, line)| end_of(line));
             self.open.clear();
@@ -56,20 +60,22 @@ impl Recent {
 
 impl Visitor for Recent {
     fn restore(&mut self, stack: &[Frame]) {
-        stack.iter().for_each(|_| self.outliner.push());
+        for _ in stack {
+            self.outliner.push();
+        }
     }
 
     fn push(&mut self, _: &[Frame]) {
-        self.go_on();
+        self.forget_earlier_window();
         self.outliner.push();
     }
 
     fn pop(&mut self, stack: &[Frame], slice: Slice) {
         let Some(frame) = stack.last() else { return };
-        let line = self.outliner.pop(frame, slice);
-        match line.1.item {
-            Item::Call { ending: Some(Ending::Open), .. } => self.open.push(line),
-            _ => self.keep(line),
+        let (number, line) = self.outliner.pop(frame, slice);
+        match line.item {
+            Item::Call { ending: Some(Ending::Open), .. } => self.open.push((number, line)),
+            _ => self.keep((number, line)),
         }
     }
 
@@ -78,51 +84,62 @@ impl Visitor for Recent {
     }
 
     fn event(&mut self, event: &Event<'_>) {
-        self.go_on();
+        self.forget_earlier_window();
         let line = self.outliner.event(event);
         self.keep(line);
     }
 }
 
-impl Log {
-    /// A thread's open stack, and at most `calls` of its last calls and events. With `last`, only
-    /// those that ended within that time of the thread's last event.
-    pub fn tail(&self, thread: &Thread, last: Option<Nanos>, calls: usize) -> Result<Tail> {
-        self.need_times()?;
-        let of_sequence = |sequence: usize| {
-            let first = self.runs.partition_point(|run| run.sequence < sequence);
-            &self.runs[first..self.runs.partition_point(|run| run.sequence <= sequence)]
-        };
-        let mut sequences = thread.sequences.clone().rev().map(of_sequence);
-        let busy = sequences.clone().find(|runs| runs.iter().any(|run| run.events > 0));
-        let Some(runs) = busy.or(sequences.next()).filter(|runs| !runs.is_empty()) else {
-            return Ok(Tail::default());
-        };
-        // Two events make a call, but for the entries of the calls that stay open.
-        let (mut first, mut events) = (runs.len() - 1, 0);
-        while first > 0 && (events / 2 <= calls as u64 || !self.options.functions.is_empty()) {
-            first -= 1;
-            events += runs[first].events;
-        }
-        let mut outliner = Outliner::default();
-        outliner.thread = thread.index;
-        let (ended, open) = Default::default();
-        let mut focus = FunctionFilter::new(
-            self,
-            Recent { outliner, limit: calls, ended, open, dropped: None },
-        );
-        self.replay(&runs[first..], &mut Scratch::default(), &mut focus)?;
-
-        let Recent { ended, mut open, dropped, .. } = focus.visitor;
-        let starts = open.iter().filter_map(|(_, line)| Some(line.start?.0));
-        let latest = ended.iter().map(|(_, line)| end_of(line)).chain(starts).max().unwrap_or(0);
-        let since = last.map_or(0, |last| latest.saturating_sub(last.0));
-        open.extend(ended.into_iter().filter(|(_, line)| end_of(line) >= since));
-        open.sort_by_key(|(number, _)| *number);
-        Ok(Tail {
-            lines: open.into_iter().map(|(_, line)| line).collect(),
-            is_cut: dropped.is_some_and(|end| end >= since),
-            may_lack_callers: self.threads.buffers[runs[0].buffers.start].sequence != 0,
-        })
+pub(crate) fn tail(
+    contents: &Contents,
+    thread: &Thread,
+    last: Option<Nanos>,
+    calls: usize,
+) -> Result<Tail> {
+    contents.need_times()?;
+    let index = &contents.index;
+    let sequences = index.threads.sequences_of(thread);
+    let has_events = |&one: &usize| index.chunks_of(one).iter().any(|chunk| chunk.events > 0);
+    let Some(sequence) = sequences.clone().rfind(has_events).or(sequences.last()) else {
+        return Ok(Tail::default());
+    };
+    let mut chunks = index.chunks_of(sequence);
+    // Under a filter of functions, the last calls that pass it may be anywhere.
+    if contents.options.functions.is_empty() {
+        chunks = last_chunks(chunks, calls);
     }
+    let recent = Recent {
+        outliner: Outliner::new(thread.index),
+        limit: calls,
+        ended: VecDeque::new(),
+        open: Vec::new(),
+        dropped: None,
+    };
+    let mut filter = FunctionFilter::new(contents, recent);
+    index.replay(chunks, &mut Scratch::default(), &mut filter)?;
+
+    let Recent { ended, open, dropped, .. } = filter.visitor;
+    let starts = open.iter().filter_map(|(_, line)| Some(line.start?.0));
+    let latest = ended.iter().map(|(_, line)| end_of(line)).chain(starts).max().unwrap_or(0);
+    let since = last.map_or(0, |last| latest.saturating_sub(last.0));
+    let mut lines = open;
+    lines.extend(ended.into_iter().filter(|(_, line)| end_of(line) >= since));
+    lines.sort_by_key(|(number, _)| *number);
+    Ok(Tail {
+        lines: lines.into_iter().map(|(_, line)| line).collect(),
+        is_cut: dropped.is_some_and(|end| end >= since),
+        may_lack_callers: index.threads.sequences[sequence].follows_gap,
+    })
+}
+
+/// Enough of the last chunks to hold more than `calls` ended calls.
+fn last_chunks(chunks: &[Chunk], calls: usize) -> &[Chunk] {
+    let mut first = chunks.len() - 1;
+    let mut events = 0;
+    // Two events make a call, but for the entries of the calls that stay open.
+    while first > 0 && events / 2 <= calls as u64 {
+        first -= 1;
+        events += chunks[first].events;
+    }
+    &chunks[first..]
 }

@@ -1,11 +1,16 @@
 //! The call tree: time and calls for each distinct stack, summed over threads.
 
+use std::cmp::Reverse;
+
 use fdr_core::Nanos;
 use rustc_hash::FxHashMap;
 
-use crate::index::replay::FunctionFilter;
-use crate::model::call::{Slice, Visitor};
-use crate::{Frame, FunctionIndex, Log, Result};
+use super::filter::FunctionFilter;
+use crate::error::Result;
+use crate::model::{Caveat, CaveatKind, Frame, FunctionIndex, Slice};
+use crate::open::Contents;
+use crate::stack::Visitor;
+use crate::text;
 
 /// Time and calls for each distinct stack.
 #[derive(Clone, Debug, Default)]
@@ -51,11 +56,17 @@ impl CallTree {
     }
 
     /// A sentence for the user, if calls were folded.
-    pub fn caveat(&self) -> Option<crate::Caveat> {
-        let (depth, nodes) = (Self::MAX_DEPTH, crate::text::number(Self::MAX_NODES as u64));
-        let limits = format!("calls beyond {depth} frames or {nodes} distinct stacks");
-        let message = format!("{limits} are folded into the self time of their callers");
-        self.is_folded.then(|| crate::Caveat::new(crate::CaveatKind::Filtered, message))
+    pub fn caveat(&self) -> Option<Caveat> {
+        if !self.is_folded {
+            return None;
+        }
+        let message = format!(
+            "calls beyond {} frames or {} distinct stacks are folded into the self time of their \
+             callers",
+            Self::MAX_DEPTH,
+            text::number(Self::MAX_NODES as u64),
+        );
+        Some(Caveat::new(CaveatKind::Filtered, message))
     }
 }
 
@@ -74,6 +85,7 @@ struct Branch {
 /// A tree in the making. A parent always comes before its children.
 struct Builder {
     branches: Vec<Branch>,
+    /// By parent, in the high half, and function.
     children: FxHashMap<u64, u32>,
     /// The node of the top frame, or of the last frame that has one.
     current: u32,
@@ -95,62 +107,80 @@ impl Builder {
         if let Some(&child) = self.children.get(&key) {
             return Some(child);
         }
-        let child = may_add.then_some(self.branches.len() as u32)?;
+        if !may_add {
+            return None;
+        }
+        let child = self.branches.len() as u32;
         self.branches.push(Branch { parent, function, calls: 0, inferred: 0, own: 0 });
         self.children.insert(key, child);
         Some(child)
     }
 
+    /// Goes to the node of a frame with `depth` callers, if it can have one.
     #[inline]
     fn descend(&mut self, frame: &Frame, depth: usize) -> Option<&mut Branch> {
-        let room = self.branches.len() <= CallTree::MAX_NODES || depth == 0;
-        let fits = self.beyond == 0 && depth < CallTree::MAX_DEPTH;
-        let Some(child) = fits.then(|| self.child(self.current, frame.function, room)).flatten()
-        else {
-            (self.beyond, self.is_folded) = (self.beyond + 1, true);
-            return None;
-        };
-        self.current = child;
-        self.branches.get_mut(child as usize)
+        let has_room = self.branches.len() <= CallTree::MAX_NODES || depth == 0;
+        if self.beyond == 0
+            && depth < CallTree::MAX_DEPTH
+            && let Some(child) = self.child(self.current, frame.function, has_room)
+        {
+            self.current = child;
+            return self.branches.get_mut(child as usize);
+        }
+        self.beyond += 1;
+        self.is_folded = true;
+        None
     }
 
     fn absorb(mut self, other: Builder) -> Self {
-        let mut places = vec![TOP];
+        // Our node for each of the other's.
+        let mut own = vec![TOP];
         for from in &other.branches[1..] {
-            let place =
-                self.child(places[from.parent as usize], from.function, true).unwrap_or(TOP);
-            let to = &mut self.branches[place as usize];
+            let node = self.child(own[from.parent as usize], from.function, true).unwrap_or(TOP);
+            let to = &mut self.branches[node as usize];
             to.calls += from.calls;
             to.inferred += from.inferred;
             to.own = to.own.saturating_add(from.own);
-            places.push(place);
+            own.push(node);
         }
-        Builder { is_folded: self.is_folded || other.is_folded, ..self }
+        self.is_folded |= other.is_folded;
+        self
     }
 
     fn finish(self) -> CallTree {
-        let (branches, is_folded) = (&self.branches, self.is_folded);
+        let branches = &self.branches;
         let mut totals: Vec<u64> = branches.iter().map(|branch| branch.own).collect();
         for (index, branch) in branches.iter().enumerate().skip(1).rev() {
             let parent = branch.parent as usize;
             totals[parent] = totals[parent].saturating_add(totals[index]);
         }
+        // Siblings come together, and in reverse, since they go on a stack.
         let mut order: Vec<usize> = (1..branches.len()).collect();
-        order.sort_unstable_by_key(|&i| (branches[i].parent, totals[i], !branches[i].function.0));
-        let children = |parent: usize| {
-            let first = order.partition_point(|&i| (branches[i].parent as usize) < parent);
-            let same = move |&&i: &&usize| branches[i].parent as usize == parent;
-            order[first..].iter().take_while(same)
+        order.sort_unstable_by_key(|&index| {
+            (branches[index].parent, totals[index], Reverse(branches[index].function))
+        });
+        let children = |parent: u32| {
+            let first = order.partition_point(|&index| branches[index].parent < parent);
+            order[first..].iter().take_while(move |&&index| branches[index].parent == parent)
         };
         let mut nodes = Vec::with_capacity(order.len());
-        let mut pending: Vec<_> = children(TOP as usize).map(|&index| (index, None, 0)).collect();
+        let mut pending: Vec<_> = children(TOP).map(|&index| (index, None, 0)).collect();
         while let Some((index, parent, depth)) = pending.pop() {
-            let Branch { function, calls, inferred, own, .. } = branches[index];
-            pending.extend(children(index).map(|&child| (child, Some(nodes.len()), depth + 1)));
-            let (total, self_time, inferred_calls) = (Nanos(totals[index]), Nanos(own), inferred);
-            nodes.push(Node { function, parent, depth, calls, inferred_calls, total, self_time });
+            for &child in children(index as u32) {
+                pending.push((child, Some(nodes.len()), depth + 1));
+            }
+            let branch = branches[index];
+            nodes.push(Node {
+                function: branch.function,
+                parent,
+                depth,
+                calls: branch.calls,
+                inferred_calls: branch.inferred,
+                total: Nanos(totals[index]),
+                self_time: Nanos(branch.own),
+            });
         }
-        CallTree { nodes, is_folded }
+        CallTree { nodes, is_folded: self.is_folded }
     }
 }
 
@@ -162,7 +192,8 @@ impl Visitor for Builder {
     }
 
     fn release(&mut self, _: &[Frame]) {
-        (self.current, self.beyond) = (TOP, 0);
+        self.current = TOP;
+        self.beyond = 0;
     }
 
     #[inline]
@@ -187,12 +218,9 @@ impl Visitor for Builder {
     }
 }
 
-impl Log {
-    /// Builds the call tree, on all cores. A log without times is an error.
-    pub fn call_tree(&self) -> Result<CallTree> {
-        self.need_times()?;
-        let workers = self.fold(|| FunctionFilter::new(self, Builder::new()), |_, _| {})?;
-        let merged = workers.into_iter().map(|focus| focus.visitor).reduce(Builder::absorb);
-        Ok(merged.map(Builder::finish).unwrap_or_default())
-    }
+pub(crate) fn call_tree(contents: &Contents) -> Result<CallTree> {
+    contents.need_times()?;
+    let workers = contents.index.replay_all(|| FunctionFilter::new(contents, Builder::new()))?;
+    let merged = workers.into_iter().map(|filter| filter.visitor).reduce(Builder::absorb);
+    Ok(merged.map(Builder::finish).unwrap_or_default())
 }

@@ -1,16 +1,12 @@
-//! Streams everything in a log to one visitor, in order and in bounded memory.
+//! Streams everything in a log to one closure, in order and in bounded memory.
 
-use std::ops::Range;
+use fdr_core::Nanos;
 
-use crossbeam_queue::ArrayQueue;
-
-use crate::format::native::Scratch;
-use crate::index::pipeline::{self, Meter};
-use crate::index::replay::FunctionFilter;
-use crate::model::call::{Slice, Visitor};
-use crate::stack::Tracker;
-use crate::stack::words::FIRST_RECORD;
-use crate::{Call, Event, Frame, Log, Result, Task, Thread};
+use super::filter::FunctionFilter;
+use crate::error::Result;
+use crate::model::{Call, Event, Frame, Slice, Task, Thread};
+use crate::open::Contents;
+use crate::stack::Visitor;
 
 /// One thing that a thread did.
 ///
@@ -27,7 +23,7 @@ pub enum Step<'a> {
         /// The frames under it, outermost first.
         callers: &'a [Frame],
         /// When.
-        time: fdr_core::Nanos,
+        time: Nanos,
     },
     /// The top frame leaves the stack: it has ended or is suspended.
     #[non_exhaustive]
@@ -48,13 +44,14 @@ pub enum Step<'a> {
     Task(Task),
 }
 
-struct Visiting<'a, F> {
+/// Calls `visit` until that fails.
+struct Walker<'a, F> {
     thread: &'a Thread,
     visit: F,
     result: Result<()>,
 }
 
-impl<F: FnMut(&Thread, Step<'_>) -> Result<()>> Visiting<'_, F> {
+impl<F: FnMut(&Thread, Step<'_>) -> Result<()>> Walker<'_, F> {
     #[inline]
     fn give(&mut self, step: Step<'_>) {
         if self.result.is_ok() {
@@ -63,10 +60,10 @@ impl<F: FnMut(&Thread, Step<'_>) -> Result<()>> Visiting<'_, F> {
     }
 }
 
-impl<F: FnMut(&Thread, Step<'_>) -> Result<()>> Visitor for Visiting<'_, F> {
+impl<F: FnMut(&Thread, Step<'_>) -> Result<()>> Visitor for Walker<'_, F> {
     fn push(&mut self, stack: &[Frame]) {
         if let [callers @ .., frame] = stack {
-            self.give(Step::Push { frame, callers, time: fdr_core::Nanos(frame.since) });
+            self.give(Step::Push { frame, callers, time: Nanos(frame.since) });
         }
     }
 
@@ -89,45 +86,16 @@ impl<F: FnMut(&Thread, Step<'_>) -> Result<()>> Visitor for Visiting<'_, F> {
     }
 }
 
-impl Log {
-    /// Gives `visit` every step of every thread, thread by thread, and stops at its first error.
-    ///
-    /// Other cores read ahead meanwhile. A log without times is an error.
-    pub fn walk(&self, visit: impl FnMut(&Thread, Step<'_>) -> Result<()>) -> Result<()> {
-        self.need_times()?;
-        let (sequences, buffers) = (&self.threads.sequences, &self.threads.buffers);
-        let Some(thread) = self.threads().first() else { return Ok(()) };
-        let spares = ArrayQueue::new((pipeline::WAITING + 2) * rayon::current_num_threads());
-        let read = |batch: &Range<usize>, space: &mut Scratch| {
-            let (mut block, mut ends): (Vec<u64>, _) = (spares.pop().unwrap_or_default(), vec![0]);
-            block.clear();
-            for buffer in &buffers[batch.clone()] {
-                block.extend_from_slice(&self.files.reload(buffer, space)?[FIRST_RECORD..]);
-                ends.push(block.len());
-            }
-            Ok((block, ends))
-        };
-        let meter = Meter::new(self.options.progress.as_ref(), buffers);
-        let mut focus = FunctionFilter::new(self, Visiting { thread, visit, result: Ok(()) });
-        let (mut number, mut current) = (0, None);
-        pipeline::in_order(&pipeline::batches(buffers), read, |batch, (block, ends)| {
-            for (index, bounds) in batch.clone().zip(ends.windows(2)) {
-                let sequence = &sequences[number];
-                focus.visitor.thread = &self.threads()[sequence.thread];
-                let context = self.context(number);
-                let start =
-                    || Tracker::start(context, sequence.start, &sequence.ancestors, &mut focus);
-                let tracker = current.get_or_insert_with(start);
-                tracker.feed(context, &block[bounds[0]..bounds[1]], &mut focus);
-                if index + 1 == sequence.buffers.end {
-                    tracker.finish(context, sequence.end, sequence.ending, &mut focus);
-                    (number, current) = (number + 1, None);
-                }
-            }
-            meter.add(&buffers[batch.clone()]);
-            // A full queue only means that this block is freed.
-            drop(spares.push(block));
-            std::mem::replace(&mut focus.visitor.result, Ok(()))
-        })
-    }
+pub(crate) fn walk(
+    contents: &Contents,
+    visit: impl FnMut(&Thread, Step<'_>) -> Result<()>,
+) -> Result<()> {
+    contents.need_times()?;
+    let Some(thread) = contents.threads().first() else { return Ok(()) };
+    let mut filter = FunctionFilter::new(contents, Walker { thread, visit, result: Ok(()) });
+    contents.index.replay_in_order(
+        &mut filter,
+        |filter, thread| filter.visitor.thread = thread,
+        |filter| std::mem::replace(&mut filter.visitor.result, Ok(())),
+    )
 }

@@ -1,155 +1,112 @@
-//! What happens to a stack between events: a window opens or closes, or functions are switched.
+//! The moments at which stacks change without an event: a window opens or closes, or functions are
+//! switched.
 
-use super::switches::note_exitless;
-use super::{Context, Frame, Tracker};
-use crate::FunctionIndex;
+use std::ops::RangeInclusive;
+
 use crate::clock::NEVER;
-use crate::model::call::{Call, Ending, Slice, Visitor};
+use crate::model::Switch;
 
-/// A moment in a recording. Marks are sorted by time, and apply before the events of that time.
-#[derive(Clone, Debug)]
-pub(crate) struct Boundary {
+/// One such moment. It applies before the events of its time.
+pub(super) struct Boundary {
     pub time: u64,
     pub kind: BoundaryKind,
     /// Whether a window is open after it.
-    pub inside: bool,
+    in_window: bool,
 }
 
-#[derive(Clone, Debug)]
-pub(crate) enum BoundaryKind {
+pub(super) enum BoundaryKind {
     Open,
     /// The window ended one nanosecond earlier.
     Close,
-    /// One process turned these functions, which are sorted, on or off.
-    Switch {
-        pid: u32,
-        on: bool,
-        functions: Vec<FunctionIndex>,
-    },
+    Switch(Switch),
 }
 
-impl Boundary {
-    /// Whether any mark applies between events at these two times.
-    pub fn any_between(marks: &[Boundary], first: u64, last: u64) -> bool {
-        let next = marks.partition_point(|mark| mark.time <= first);
-        marks.get(next).is_some_and(|mark| mark.time <= last)
+/// The boundaries of one recording, in order of time.
+pub(crate) struct Boundaries(Vec<Boundary>);
+
+impl Boundaries {
+    /// From windows that are in order and do not overlap. Nothing outside them reaches a visitor.
+    pub fn new(windows: &[RangeInclusive<u64>], switches: &[Switch]) -> Self {
+        let mut moments = Vec::new();
+        for window in windows {
+            moments.push((*window.start(), BoundaryKind::Open));
+            moments.push((window.end() + 1, BoundaryKind::Close));
+        }
+        for switch in switches {
+            moments.push((switch.time.0, BoundaryKind::Switch(switch.clone())));
+        }
+        moments.sort_by_key(|(time, _)| *time);
+
+        let mut boundaries = Vec::new();
+        let mut in_window = false;
+        for (time, kind) in moments {
+            match kind {
+                BoundaryKind::Open => in_window = true,
+                BoundaryKind::Close => in_window = false,
+                BoundaryKind::Switch(_) => {}
+            }
+            boundaries.push(Boundary { time, kind, in_window });
+        }
+        Boundaries(boundaries)
+    }
+
+    /// How many apply before an event at `time`.
+    fn passed(&self, time: u64) -> usize {
+        self.0.partition_point(|boundary| boundary.time <= time)
+    }
+
+    /// Whether any applies between events at these two times.
+    pub fn any_between(&self, first: u64, last: u64) -> bool {
+        self.0.get(self.passed(first)).is_some_and(|boundary| boundary.time <= last)
     }
 
     /// Whether `time` lies in a window.
-    pub fn covers(marks: &[Boundary], time: u64) -> bool {
-        marks[..marks.partition_point(|mark| mark.time <= time)].last().is_some_and(|at| at.inside)
+    pub fn in_window(&self, time: u64) -> bool {
+        self.0[..self.passed(time)].last().is_some_and(|boundary| boundary.in_window)
+    }
+
+    /// From the start of the first window to the end of the last.
+    pub fn span(&self) -> RangeInclusive<u64> {
+        let first = self.0.iter().find(|boundary| boundary.in_window);
+        let last = self.0.iter().rposition(|boundary| boundary.in_window);
+        let close = last.and_then(|last| self.0.get(last + 1));
+        let start = first.map_or(0, |open| open.time);
+        let end = close.map_or(u64::MAX, |close| close.time.saturating_sub(1));
+        start..=end
     }
 }
 
-impl Tracker {
-    /// Skips the marks before a new tracker's start.
-    pub(super) fn seek_marks(&mut self, context: Context<'_>, visitor: &mut impl Visitor) {
-        self.aim(context, context.marks.partition_point(|mark| mark.time <= self.now));
-        if Boundary::covers(context.marks, self.now) {
-            self.open_window(visitor);
-        }
+/// How far one thread has come among the boundaries.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct BoundaryCursor {
+    next: usize,
+    next_time: u64,
+}
+
+impl BoundaryCursor {
+    /// A cursor that has passed all that apply before an event at `time`.
+    pub fn after(boundaries: &Boundaries, time: u64) -> Self {
+        Self::at(boundaries, boundaries.passed(time))
     }
 
-    fn aim(&mut self, context: Context<'_>, next: usize) {
-        self.next_mark = next;
-        self.next_mark_time = context.marks.get(next).map_or(NEVER, |mark| mark.time);
+    fn at(boundaries: &Boundaries, next: usize) -> Self {
+        let next_time = boundaries.0.get(next).map_or(NEVER, |boundary| boundary.time);
+        BoundaryCursor { next, next_time }
     }
 
-    #[cold]
-    pub fn pass_marks(&mut self, context: Context<'_>, time: u64, visitor: &mut impl Visitor) {
-        while let Some(mark) = context.marks.get(self.next_mark).filter(|mark| mark.time <= time) {
-            self.aim(context, self.next_mark + 1);
-            match &mark.kind {
-                BoundaryKind::Open => {
-                    self.now = self.now.max(mark.time);
-                    self.open_window(visitor);
-                }
-                BoundaryKind::Close => {
-                    self.close_window(self.now.max(mark.time - 1), Ending::Open, visitor);
-                }
-                BoundaryKind::Switch { pid, on, functions } if *pid == context.pid => {
-                    let is_switched =
-                        |frame: &Frame| functions.binary_search(&frame.function).is_ok();
-                    if *on {
-                        self.note_late_entries(is_switched, visitor);
-                    }
-                    self.switch_off(is_switched, visitor);
-                }
-                BoundaryKind::Switch { .. } => {}
-            }
-        }
+    /// The time of the next boundary, or [`NEVER`].
+    #[inline]
+    pub fn next_time(&self) -> u64 {
+        self.next_time
     }
 
-    /// Forgets the times of all that is open, and shows it to the visitor as inferred.
-    fn open_window(&mut self, visitor: &mut impl Visitor) {
-        (self.live, self.origin) = (true, self.now);
-        self.parked.values_mut().for_each(|parked| parked.unseen = true);
-        let parked = self.parked.values_mut().flat_map(|parked| &mut parked.frames);
-        for frame in self.frames.iter_mut().chain(parked) {
-            frame.restart(self.now);
+    /// Passes the next boundary, if it applies before an event at `time`.
+    pub fn pass<'a>(&mut self, boundaries: &'a Boundaries, time: u64) -> Option<&'a Boundary> {
+        let boundary = boundaries.0.get(self.next)?;
+        if boundary.time > time {
+            return None;
         }
-        (2..=self.frames.len()).for_each(|len| visitor.push(&self.frames[1..len]));
-    }
-
-    /// Ends every call for the visitor, but keeps the frames for a later window.
-    fn close_window(&mut self, end: u64, ending: Ending, visitor: &mut impl Visitor) {
-        if !std::mem::take(&mut self.live) {
-            return;
-        }
-        let (mut stack, mut inner) = (&self.frames[1..], 0);
-        while let Some((frame, callers)) = stack.split_last() {
-            let slice = Slice::of(frame, end, frame.children.saturating_add(inner));
-            visitor.call(&Call::of(frame, callers, slice, ending));
-            visitor.pop(stack, slice);
-            (stack, inner) = (callers, slice.total.0);
-        }
-        self.parked.values().for_each(|parked| parked.report(parked.ending(ending), visitor));
-    }
-
-    /// Ends what is still open after the last record, at `end` or when the window closes.
-    pub fn finish(
-        &mut self,
-        context: Context<'_>,
-        end: u64,
-        ending: Ending,
-        visitor: &mut impl Visitor,
-    ) {
-        let end = self.advance(context, end, visitor);
-        self.close_window(end, ending, visitor);
-    }
-
-    /// A frame that is open when its function is turned on was entered after that was turned off. The
-    /// next exit at its place may be of a later call, whose entry is not recorded.
-    fn note_late_entries(&self, is_turned_on: impl Fn(&Frame) -> bool, visitor: &mut impl Visitor) {
-        let parked = self.parked.values().flat_map(|parked| &parked.frames);
-        for frame in self.frames[self.floor..].iter().chain(parked) {
-            if is_turned_on(frame) {
-                note_exitless(frame, self.now, visitor);
-            }
-        }
-    }
-
-    /// Takes out the frames whose exits may never be recorded, and keeps those above them.
-    fn switch_off(&mut self, is_off: impl Fn(&Frame) -> bool, visitor: &mut impl Visitor) {
-        for parked in self.parked.values_mut() {
-            let frames = parked.frames.extract_if(.., |frame| is_off(frame)).collect();
-            if self.live {
-                super::stacks::Suspended { frames, ..*parked }.report(Ending::SwitchedOff, visitor);
-            }
-        }
-        self.parked.retain(|_, parked| !parked.frames.is_empty());
-        let Some(lowest) = self.frames[self.floor..].iter().position(&is_off) else { return };
-        let mut kept: Vec<Frame> = Vec::new();
-        while self.frames.len() > self.floor + lowest {
-            let top = &self.frames[self.frames.len() - 1];
-            if is_off(top) {
-                let inherited = top.flags & (Frame::ROOT | Frame::COROUTINE);
-                kept.last_mut().into_iter().for_each(|callee| callee.flags |= inherited);
-                self.end_frame(self.now, Ending::SwitchedOff, visitor);
-            } else {
-                kept.extend(self.suspend_top(visitor));
-            }
-        }
-        kept.into_iter().rev().for_each(|frame| self.resume_frame(frame, self.now, visitor));
+        *self = Self::at(boundaries, self.next + 1);
+        Some(boundary)
     }
 }

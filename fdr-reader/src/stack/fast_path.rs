@@ -1,90 +1,98 @@
-//! The tracker's fastest path, for visitors that need no frames: calls that plainly nest and return.
+//! The fast path, for visitors that need no frames: calls that plainly nest and return.
 //!
-//! It does what [`Tracker::step`] would, on a small stack of its own, and stops at the first record that
+//! It does what [`Stacks`] would, on a small stack of its own, and stops at the first record that
 //! needs anything more. `benches/reader.sh` measures it.
 
-use fdr_core::record::Word;
+use fdr_core::nesting::{self, NEAR};
 
-use super::words::{self, Bases};
-use super::{Context, Frame, IdInfo, NEAR, Tracker};
-use crate::model::call::Visitor;
+use super::bases::Bases;
+use super::ids::IdInfo;
+use super::stacks::Stacks;
+use super::visitor::Visitor;
+use crate::format::words;
+use crate::model::Frame;
 
+/// A power of two, so that indices need no check.
 const DEPTH: usize = 64;
 
 #[derive(Clone, Copy, Default)]
-struct Open {
+struct OpenCall {
     sp: u64,
     since: u64,
     children: u64,
-    /// The high half of its entry record, which its exit repeats.
+    /// The tag of its entry, which its exit repeats.
     tag: u32,
-    slot: IdInfo,
+    id: IdInfo,
 }
 
-/// The first place stands for the tracker's top frame.
-pub(super) struct PlainStack([Open; DEPTH]);
+/// Room for the calls that are open. It holds nothing between two runs.
+pub(super) struct FastPath([OpenCall; DEPTH]);
 
-impl Default for PlainStack {
-    fn default() -> Self {
-        PlainStack([Open::default(); DEPTH])
+impl FastPath {
+    pub fn new() -> Self {
+        FastPath([OpenCall::default(); DEPTH])
     }
-}
 
-impl Tracker {
-    /// Takes the plain records at the start of `words`, and gives the rest.
+    /// Takes the plain records before the time `until` at the start of `words`, and gives the rest.
     #[inline(never)]
-    pub(super) fn run_plain<'a>(
+    pub fn run<'a>(
         &mut self,
-        context: &Context<'_>,
+        stacks: &mut Stacks,
+        ids: &[IdInfo],
         bases: Bases,
+        until: u64,
         words: &'a [u64],
-        PlainStack(stack): &mut PlainStack,
         visitor: &mut impl Visitor,
     ) -> &'a [u64] {
-        let Some(clock) = bases.epoch.narrow().filter(|_| self.live) else {
+        let Some(clock) = bases.epoch.narrow() else { return words };
+        if !stacks.frames.in_window() {
             return words;
-        };
-        let rootless = self.frames.len() == self.floor && self.parked.is_empty();
-        stack[0] = Open { sp: self.frames[self.frames.len() - 1].sp, ..Open::default() };
-        let (slots, mark) =
-            (context.slots, self.next_mark_time.min(context.next_exitless(self.now)));
-        let (mut now, mut depth, mut rest) = (self.now, 0, words);
+        }
+        let open = &mut self.0;
+        // The first call stands for the top frame.
+        open[0] = OpenCall { sp: stacks.frames.top().sp, ..OpenCall::default() };
+        let was_empty = stacks.is_empty();
+        let mut now = stacks.now();
+        let mut depth = 0;
+        let mut rest = words;
         while let [word, next, ..] = *rest {
-            let (word, time) = (u64::from_le(word), clock.at(u64::from_le(word)));
-            if u64::from_le(next) & 3 == Word::META || time < now || time >= mark {
+            let word = u64::from_le(word);
+            let time = clock.at(word);
+            if words::is_meta(u64::from_le(next)) || time < now || time >= until {
                 break;
             }
-            let (top, tag) = (&stack[depth % DEPTH], (word >> 32) as u32);
-            if word & 1 == 1 {
+            let top = &open[depth % DEPTH];
+            let tag = words::tag(word);
+            if words::is_exit(word) {
                 if top.tag != tag || depth == 0 {
                     break;
                 }
                 let total = time - top.since;
-                visitor.fast_exit(top.slot.function(), total, total - top.children);
+                visitor.fast_exit(top.id.function(), total, total - top.children);
                 depth -= 1;
-                stack[depth % DEPTH].children += total;
+                open[depth % DEPTH].children += total;
             } else {
                 let sp = bases.stack_pointer(word);
-                let nests = top.sp.wrapping_sub(sp).wrapping_sub(8) < 2 * NEAR - 8;
-                let Some(&slot) = slots.get(words::function_id(word)) else { break };
-                if !(nests || sp == 0 || depth == 0 && rootless)
-                    || word & 3 == Word::META
-                    || !slot.has(IdInfo::SHOWN)
-                    || depth == DEPTH - 1
-                {
+                let is_under_top = nesting::nests_by_any_rule(top.sp, sp, 2 * NEAR);
+                let Some(&id) = ids.get(words::function_id(word)) else { break };
+                let nests = is_under_top || sp == 0 || depth == 0 && was_empty;
+                if !nests || words::is_meta(word) || !id.is_shown() || depth == DEPTH - 1 {
                     break;
                 }
                 depth += 1;
-                stack[depth % DEPTH] = Open { sp, since: time, children: 0, tag, slot };
-                visitor.fast_entry(slot.function());
+                open[depth % DEPTH] = OpenCall { sp, since: time, children: 0, tag, id };
+                visitor.fast_entry(id.function());
             }
-            (now, rest) = (time, &rest[1..]);
+            now = time;
+            rest = &rest[1..];
         }
-        self.skip(stack[0].children, now);
-        self.frames.extend(stack[1..=depth].iter().map(|open| Frame {
-            children: open.children,
-            ..Frame::new(open.slot.function(), open.slot.0 & IdInfo::INEXACT, open.sp, open.since)
-        }));
+        stacks.skip(open[0].children, now);
+        stacks.frames.extend(
+            open[1..=depth].iter().map(|call| Frame {
+                children: call.children,
+                ..call.id.frame(call.sp, call.since)
+            }),
+        );
         rest
     }
 }

@@ -14,7 +14,12 @@ use rustc_hash::FxHashMap;
 use serde_json::json;
 
 use super::timeline::{self, json};
-use crate::{CallTree, Caveat, CaveatKind, FunctionIndex, Log, Result, Step, Thread, text};
+use crate::error::{Error, Result};
+use crate::log::Log;
+use crate::model::{Caveat, CaveatKind, FunctionIndex, Thread};
+use crate::query::tree::CallTree;
+use crate::query::walk::Step;
+use crate::text;
 
 /// Past about this many samples, neighbouring ones are summed by stack.
 const MAX_SAMPLES: u64 = 1_000_000;
@@ -44,7 +49,7 @@ pub fn firefox(log: &Log, out: &mut dyn Write) -> Result<Vec<Caveat>> {
         Ok(())
     })?;
     // The profiler refuses a profile without a thread.
-    write(current.ok_or(crate::Error::NoCalls)?)?;
+    write(current.ok_or(Error::NoCalls)?)?;
     out.write_all(b"]}\n")?;
     Ok(limits.caveats())
 }

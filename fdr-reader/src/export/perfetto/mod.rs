@@ -18,7 +18,10 @@ use schema::{
 
 use super::depth_limit::DepthLimit;
 use super::timeline::{self, Identity};
-use crate::{Argument, Caveat, FunctionIndex, Log, Outcome, Result, Step, Task};
+use crate::error::Result;
+use crate::log::Log;
+use crate::model::{Argument, Caveat, FunctionIndex, Outcome, Task};
+use crate::query::walk::Step;
 
 /// The most async tracks that are kept for reuse.
 const MAX_LANES: usize = 1 << 16;

@@ -10,9 +10,8 @@ use fdr_core::buffer::{BufferHeader, MAX_SLOT_SIZE};
 use fdr_core::record::Word;
 use zerocopy::{FromBytes, IntoBytes};
 
-use crate::stack::words::Meta;
+use crate::format::words::{self, HEADER_WORDS};
 
-const HEADER_WORDS: usize = size_of::<BufferHeader>() / 8;
 /// The expanded length, then the packed length of each stream.
 const SIZES: usize = 4 * 5;
 const LEVEL: i32 = 3;
@@ -23,11 +22,14 @@ const RAW: u8 = Word::META as u8;
 const MATCHED: u8 = 4;
 const TIME_MASK: u32 = (1 << 30) - 1;
 
+/// Compresses and expands buffers, in memory that it reuses.
 #[derive(Default)]
 pub(crate) struct Codec {
     /// Codes, tags, time steps and raw words.
     streams: [Vec<u8>; 4],
+    /// The tags of the open entries.
     open: Vec<u32>,
+    /// The last buffer that was expanded.
     words: Vec<u64>,
     compressor: Option<zstd::bulk::Compressor<'static>>,
     decompressor: Option<zstd::bulk::Decompressor<'static>>,
@@ -41,10 +43,11 @@ fn outer_stack(open: &[u32]) -> u32 {
 impl Codec {
     /// Appends the sealed block for `buffer` to `out`, compressed if that is wanted and makes it smaller.
     pub fn seal(&mut self, buffer: &[u64], compress: bool, out: &mut Vec<u8>) -> io::Result<()> {
-        let (start, bytes): (_, &[u8]) = (out.len(), bytemuck::cast_slice(buffer));
-        let packed = if compress { self.pack(buffer)? } else { Vec::new() };
-        let smaller = compress && size_of::<BufferHeader>() + packed.len() < bytes.len();
+        let bytes: &[u8] = bytemuck::cast_slice(buffer);
         let (front, records) = bytes.split_at(size_of::<BufferHeader>());
+        let packed = if compress { self.pack(buffer)? } else { Vec::new() };
+        let smaller = compress && packed.len() < records.len();
+        let start = out.len();
         out.extend_from_slice(front);
         out.extend_from_slice(if smaller { &packed } else { records });
         let block = &mut out[start..];
@@ -64,7 +67,9 @@ impl Codec {
             Some(compressor) => compressor,
             empty => empty.insert(zstd::bulk::Compressor::new(LEVEL)?),
         };
-        let (mut sizes, mut packed) = ([8 * buffer.len() as u32; 5], vec![0; SIZES]);
+        let mut sizes = [0; 5];
+        sizes[0] = size_of_val(buffer) as u32;
+        let mut packed = vec![0; SIZES];
         for (stream, size) in self.streams.iter().zip(&mut sizes[1..]) {
             let frame = compressor.compress(stream)?;
             *size = frame.len() as u32;
@@ -75,22 +80,26 @@ impl Codec {
         Ok(packed)
     }
 
-    fn split(&mut self, mut words: &[u64]) {
-        self.streams.iter_mut().for_each(Vec::clear);
+    fn split(&mut self, mut rest: &[u64]) {
+        for stream in &mut self.streams {
+            stream.clear();
+        }
         self.open.clear();
-        let ([codes, tags, steps, raw], mut time) = (&mut self.streams, 0);
-        while let [word, rest @ ..] = words {
+        let [codes, tags, steps, raw] = &mut self.streams;
+        let mut time = 0;
+        while let [word, after @ ..] = rest {
             let word = u64::from_le(*word);
-            let (mut code, tag) = (word as u8 & 3, (word >> 32) as u32);
+            let mut code = word as u8 & 3;
             if code == RAW {
-                let (record, rest) =
-                    words.split_at(Meta::first(words).map_or(1, |meta| meta.words));
-                codes.extend(record.iter().map(|_| RAW));
+                let after = words::split_meta(rest).map_or(after, |(_, after)| after);
+                let record = &rest[..rest.len() - after.len()];
+                codes.resize(codes.len() + record.len(), RAW);
                 raw.extend_from_slice(record.as_bytes());
-                words = rest;
+                rest = after;
                 continue;
             }
-            words = rest;
+            rest = after;
+            let tag = words::tag(word);
             if code != 0 && self.open.last() == Some(&tag) {
                 code += MATCHED;
             } else {
@@ -138,8 +147,10 @@ impl Codec {
     fn join(&mut self) -> Option<()> {
         self.open.clear();
         let [codes, tags, steps, raw] = &self.streams;
-        let (mut tags, mut raw) = (tags.as_chunks().0.iter(), raw.as_chunks().0.iter());
-        let (mut steps, mut time) = (steps.iter(), 0u32);
+        let mut tags = tags.as_chunks().0.iter();
+        let mut steps = steps.iter();
+        let mut raw = raw.as_chunks().0.iter();
+        let mut time = 0u32;
         for (&code, word) in codes.iter().zip(&mut self.words[HEADER_WORDS..]) {
             let tag = if code & MATCHED != 0 {
                 self.open.pop()?

@@ -9,17 +9,16 @@ use std::io::Write;
 use std::sync::atomic::{Ordering, fence};
 
 use fdr_core::block::{BlockHeader, BlockKind};
-use fdr_core::buffer::{BufferHeader, MAX_SLOT_SIZE, MIN_SLOT_SIZE};
+use fdr_core::buffer::{MAX_SLOT_SIZE, MIN_SLOT_SIZE};
 use fdr_core::header::Header;
-use fdr_core::record::{MetaKind, Word};
+use fdr_core::record::MetaKind;
 use fdr_core::slot::GENERATION_WORD;
 use zerocopy::{FromBytes, IntoBytes};
 
-use super::Input;
-use crate::Result;
-use crate::stack::words::{FIRST_RECORD, Meta};
+use crate::error::Result;
+use crate::format::words::{self, FIRST_RECORD, HEADER_WORDS};
+use crate::io::Input;
 
-const HEADER_WORDS: usize = size_of::<BufferHeader>() / 8;
 /// A slot that was recycled during its copy holds the newest records of all, so it is tried again.
 const ATTEMPTS: usize = 3;
 
@@ -32,7 +31,8 @@ pub(super) struct Ring {
 
 impl Ring {
     pub fn of(input: &Input, header: &Header) -> Self {
-        let (offset, size) = (header.ring_offset.get(), header.slot_size.get() as usize);
+        let offset = header.ring_offset.get();
+        let size = header.slot_size.get() as usize;
         let sound = (MIN_SLOT_SIZE..=MAX_SLOT_SIZE).contains(&size)
             && size.is_multiple_of(8)
             && offset.is_multiple_of(8);
@@ -101,7 +101,10 @@ impl Copier {
 
         let mut generation = [0];
         read(GENERATION_WORD, &mut generation)?;
-        Ok((generation[0] == front[GENERATION_WORD]).then(|| self.settled()))
+        if generation[0] != front[GENERATION_WORD] {
+            return Ok(None);
+        }
+        Ok(Some(self.settled()))
     }
 
     /// Cuts the second copy to what the first confirms, and gives its buffers their own headers.
@@ -143,8 +146,8 @@ fn buffers(slot: &[u64]) -> impl Iterator<Item = (usize, BlockHeader)> {
     let at = |start: usize| {
         let (header, _) = BlockHeader::read_from_prefix(slot[start..].as_bytes()).ok()?;
         let fits = (HEADER_WORDS..=slot.len() - start).contains(&committed_words(&slot[start..]));
-        (fits && header.is_plausible() && header.kind == BlockKind::BUFFER)
-            .then_some((start, header))
+        let is_buffer = header.is_plausible() && header.kind == BlockKind::BUFFER;
+        (fits && is_buffer).then_some((start, header))
     };
     std::iter::successors(at(0), move |&(start, header)| {
         let is_continued = header.flags & BlockHeader::CONTINUED != 0;
@@ -159,16 +162,20 @@ fn common_words(a: &[u64], b: &[u64]) -> usize {
 
 /// The header of a buffer that ends with the last whole record in `buffer`.
 fn header_of_whole_records(buffer: &[u64]) -> BlockHeader {
-    let (mut len, mut events) = (HEADER_WORDS, 0);
-    while let Some(&word) = buffer.get(len) {
-        if u64::from_le(word) & 3 != Word::META {
-            (len, events) = (len + 1, events + 1);
-        } else if let Some(meta) = Meta::first(&buffer[len..]) {
-            (len, events) = (len + meta.words, events + usize::from(meta.kind == MetaKind::EVENT));
+    let mut rest = &buffer[HEADER_WORDS..];
+    let mut events = 0;
+    while !rest.is_empty() {
+        if !words::starts_with_meta(rest) {
+            events += 1;
+            rest = &rest[1..];
+        } else if let Some((meta, after)) = words::split_meta(rest) {
+            events += usize::from(meta.kind == MetaKind::EVENT);
+            rest = after;
         } else {
             break;
         }
     }
+    let len = buffer.len() - rest.len();
     let mut header = BlockHeader::new(BlockKind::BUFFER, 8 * len as u32);
     header.overhead.set(8 * (len - events) as u32);
     header
@@ -176,6 +183,8 @@ fn header_of_whole_records(buffer: &[u64]) -> BlockHeader {
 
 #[cfg(test)]
 mod tests {
+    use fdr_core::record::Word;
+
     use super::*;
 
     /// The reads of one copy, in order.
@@ -188,7 +197,8 @@ mod tests {
     fn buffer(flags: u8, records: &[u64]) -> Vec<u64> {
         let mut words = [&[0; HEADER_WORDS], records].concat();
         let mut header = BlockHeader::new(BlockKind::BUFFER, size_of_val(&words[..]) as u32);
-        (header.flags, header.overhead) = (flags, (8 * HEADER_WORDS as u32).into());
+        header.flags = flags;
+        header.overhead.set(8 * HEADER_WORDS as u32);
         words.as_mut_bytes()[..size_of::<BlockHeader>()].copy_from_slice(header.as_bytes());
         words
     }

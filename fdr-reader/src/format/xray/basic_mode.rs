@@ -5,11 +5,12 @@
 //! | 0 | action @3, `i32` id @4, `u64` time @8, `u32` thread @16, `u32` process @20 |
 //! | 1 | an argument: `i32` id @4, `u32` thread @8, `u32` process @12, `u64` value @16 |
 
-use super::layout::FileHeader;
+use super::cursor::Cursor;
+use super::layout::{FileHeader, call_kind, field};
+use super::record::{Record, ThreadKey};
 use super::rewrite::Rewriter;
-use super::{Cursor, Record, ThreadKey, call_kind, field};
-use crate::format::native::Input;
-use crate::{Options, Result};
+use crate::error::Result;
+use crate::io::Input;
 
 const RECORD_LEN: usize = 32;
 const READ_AHEAD: usize = 256 << 10;
@@ -18,10 +19,11 @@ const READ_AHEAD: usize = 256 << 10;
 pub(super) fn read<'a>(
     input: &Input,
     header: &FileHeader,
-    options: &Options,
+    progress: impl Fn(u64),
     begin: impl FnOnce(u64) -> Result<Rewriter<'a>>,
 ) -> Result<Rewriter<'a>> {
-    let (mut cursor, mut origin) = (Cursor::new(input, READ_AHEAD), None::<u64>);
+    let mut cursor = Cursor::new(input, READ_AHEAD);
+    let mut origin = None::<u64>;
     while let Some(bytes) = cursor.take()? {
         if let Some((_, Record::Call { time, .. })) = parse(&bytes, header) {
             origin = Some(origin.map_or(time, |earliest| earliest.min(time)));
@@ -39,10 +41,9 @@ pub(super) fn read<'a>(
             out.gap()?;
         }
         if cursor.offset.is_multiple_of(READ_AHEAD as u64) {
-            options.progress.iter().for_each(|progress| progress(cursor.offset, input.len));
+            progress(cursor.offset);
         }
     }
-    options.progress.iter().for_each(|progress| progress(input.len, input.len));
     Ok(out)
 }
 
@@ -50,13 +51,16 @@ pub(super) fn read<'a>(
 fn parse(bytes: &[u8; RECORD_LEN], header: &FileHeader) -> Option<(ThreadKey, Record<'static>)> {
     let thread = |at| {
         let pid = if header.version.get() >= 3 { field(bytes, at + 4, 4) } else { 0 };
-        (pid as u32, field(bytes, at, 4) as u32)
+        ThreadKey { pid: pid as u32, tid: field(bytes, at, 4) as u32 }
     };
-    let id = Some(field(bytes, 4, 4) as u32).filter(|&id| id != 0)?;
+    let id = field(bytes, 4, 4) as u32;
+    if id == 0 {
+        return None;
+    }
     match field(bytes, 0, 2) {
         0 => {
-            let (time, kind) = (field(bytes, 8, 8), call_kind(bytes[3])?);
-            Some((thread(16), Record::Call { time, id, kind }))
+            let kind = call_kind(bytes[3])?;
+            Some((thread(16), Record::Call { time: field(bytes, 8, 8), id, kind }))
         }
         1 => Some((thread(8), Record::Argument(field(bytes, 16, 8)))),
         _ => None,

@@ -1,21 +1,20 @@
 //! XRay's FDR logs, versions 1 to 5: buffers of one thread each, in the order of a ring.
 //!
 //! A first pass finds the buffers and reads only their starts. The second takes each thread's buffers
-//! in order of time, and marks a gap wherever records may be missing, so that no exit is paired with
+//! in order of time, and notes a gap wherever records may be missing, so that no exit is paired with
 //! another call's entry.
 
 use std::ops::Range;
 
-use fdr_core::record::MAX_PAYLOAD;
+use fdr_core::xray::WRITTEN_BY_FDR;
 
-use super::layout::{self, FileHeader, METADATA_LEN};
-use super::rewrite::{Faults, Rewriter};
-use super::{Cursor, Record, ThreadKey, call_kind, field};
-use crate::format::native::Input;
-use crate::{Options, Result};
-
-/// The most bytes of an event that fit beside its time in a record of an fdr log.
-pub(super) const MAX_EVENT: usize = MAX_PAYLOAD - 8;
+use super::cursor::Cursor;
+use super::faults::Faults;
+use super::layout::{self, FileHeader, METADATA_LEN, call_kind, field};
+use super::record::{MAX_EVENT, Record, ThreadKey};
+use super::rewrite::Rewriter;
+use crate::error::Result;
+use crate::io::Input;
 
 struct Buffer {
     thread: ThreadKey,
@@ -24,22 +23,28 @@ struct Buffer {
     bytes: Range<u64>,
 }
 
+impl Buffer {
+    fn len(&self) -> u64 {
+        self.bytes.end - self.bytes.start
+    }
+}
+
 /// Decodes the log into the rewriter that `begin` makes for the earliest time in it.
 pub(super) fn read<'a>(
     input: &Input,
     header: &FileHeader,
-    options: &Options,
+    progress: impl Fn(u64),
     begin: impl FnOnce(u64) -> Result<Rewriter<'a>>,
 ) -> Result<Rewriter<'a>> {
     let mut faults = Faults::default();
     let mut buffers = find_buffers(input, header, &mut faults)?;
-    let identity = |one: &Buffer| (one.thread, one.time, one.bytes.end - one.bytes.start);
     buffers.sort_by_key(|buffer| (buffer.thread, buffer.time));
     // XRay's queue holds a buffer twice if threads gave theirs back out of turn.
-    buffers.dedup_by(|a, b| identity(a) == identity(b));
+    buffers.dedup_by_key(|buffer| (buffer.thread, buffer.time, buffer.len()));
     let mut out = begin(buffers.iter().map(|buffer| buffer.time).min().unwrap_or(0))?;
     out.faults = faults;
-    let (mut decoder, mut done) = (Decoder::new(input, header, 256 << 10), 0);
+    let mut decoder = Decoder::new(input, header, 256 << 10);
+    let mut done = 0;
     for own in buffers.chunk_by(|a, b| a.thread == b.thread) {
         out.select(own[0].thread)?;
         for (index, buffer) in own.iter().enumerate() {
@@ -47,30 +52,30 @@ pub(super) fn read<'a>(
             while let Some(record) = decoder.next()? {
                 out.record(record)?;
             }
-            let is_short =
-                decoder.has_typed_event && header.writer != fdr_core::xray::WRITTEN_BY_FDR;
+            let is_short = decoder.has_typed_event && header.writer != WRITTEN_BY_FDR;
             let is_cut = out.faults.is_cut && buffer.bytes.end == input.len;
             let unread = decoder.cursor.left();
-            out.faults.short_buffers += u64::from(is_short);
-            out.faults.skipped_bytes += if is_short || is_cut { 0 } else { unread };
+            if is_short {
+                out.faults.short_buffers += 1;
+            } else if !is_cut {
+                out.faults.skipped_bytes += unread;
+            }
             // In a ring that has wrapped, what a cut takes off the file lies mid-way in time.
             let next = own.get(index + 1).map_or(buffer.bytes.end, |next| next.bytes.start);
             let spans_cut = out.faults.is_cut && next < buffer.bytes.start;
-            let holes = &out.faults.holes;
-            let hole = holes.get(holes.partition_point(|&at| at < buffer.bytes.end));
-            if is_short || unread > 0 || spans_cut || hole.is_some_and(|&at| at < next) {
+            if is_short || unread > 0 || spans_cut || out.faults.has_hole(buffer.bytes.end, next) {
                 out.gap()?;
             }
-            done += buffer.bytes.end - buffer.bytes.start;
-            options.progress.iter().for_each(|progress| progress(done, input.len));
+            done += buffer.len();
+            progress(done);
         }
     }
-    options.progress.iter().for_each(|progress| progress(input.len, input.len));
     Ok(out)
 }
 
 fn find_buffers(input: &Input, header: &FileHeader, faults: &mut Faults) -> Result<Vec<Buffer>> {
-    let (mut cursor, mut decoder) = (Cursor::new(input, 512), Decoder::new(input, header, 256));
+    let mut cursor = Cursor::new(input, 512);
+    let mut decoder = Decoder::new(input, header, 256);
     let mut buffers = Vec::new();
     while let Some(len) = next_buffer(&mut cursor, header, faults)? {
         faults.is_cut |= len > cursor.left();
@@ -102,8 +107,12 @@ fn next_buffer(
         let enough = cursor.left().min(2 * METADATA_LEN as u64 + 1) as usize;
         let front = cursor.peek(enough)?.unwrap_or_default();
         if front.len() < METADATA_LEN {
-            faults.is_cut |= !front.is_empty() && cursor.offset == from;
-            faults.skip(from, if cursor.offset == from { 0 } else { cursor.end - from });
+            let has_bytes = !front.is_empty();
+            if cursor.offset > from {
+                faults.skip(from, cursor.end - from);
+            } else if has_bytes {
+                faults.is_cut = true;
+            }
             return Ok(None);
         }
         let len = field(front, 1, 8);
@@ -135,13 +144,21 @@ struct Decoder<'a> {
 
 impl<'a> Decoder<'a> {
     fn new(input: &'a Input, header: &FileHeader, read_ahead: usize) -> Self {
-        let (cursor, version) = (Cursor::new(input, read_ahead), header.version.get());
-        Decoder { cursor, version, thread: (0, 0), time: None, has_typed_event: false }
+        Decoder {
+            cursor: Cursor::new(input, read_ahead),
+            version: header.version.get(),
+            thread: ThreadKey::default(),
+            time: None,
+            has_typed_event: false,
+        }
     }
 
     fn begin(&mut self, bytes: Range<u64>) {
-        (self.cursor.offset, self.cursor.end) = (bytes.start, bytes.end);
-        (self.thread, self.time, self.has_typed_event) = ((0, 0), None, false);
+        self.cursor.offset = bytes.start;
+        self.cursor.end = bytes.end;
+        self.thread = ThreadKey::default();
+        self.time = None;
+        self.has_typed_event = false;
     }
 
     #[inline]
@@ -149,12 +166,15 @@ impl<'a> Decoder<'a> {
         loop {
             let Some(front) = self.cursor.peek(8)? else { return Ok(None) };
             if front[0] & 1 == 0 {
-                let (word, delta) = (field(front, 0, 4) as u32, field(front, 4, 4));
-                let known = call_kind(front[0] >> 1 & 7).zip(self.time);
-                let id = word >> layout::ID_SHIFT;
+                let Some(kind) = call_kind(front[0] >> 1 & 7) else { return Ok(None) };
+                let Some(before) = self.time else { return Ok(None) };
+                let id = field(front, 0, 4) as u32 >> layout::ID_SHIFT;
                 // No function has id 0, and a run of zeros is what a failed write leaves.
-                let Some((kind, time)) = known.filter(|_| id != 0) else { return Ok(None) };
-                let time = *self.time.insert(time.wrapping_add(delta));
+                if id == 0 {
+                    return Ok(None);
+                }
+                let time = before.wrapping_add(field(front, 4, 4));
+                self.time = Some(time);
                 self.cursor.offset += 8;
                 return Ok(Some(Record::Call { time, id, kind }));
             }
@@ -162,9 +182,9 @@ impl<'a> Decoder<'a> {
             let Some(record) = self.cursor.take::<METADATA_LEN>()? else { return Ok(None) };
             match record[0] {
                 layout::NEW_BUFFER if self.time.is_none() => {
-                    self.thread.1 = field(&record, 1, 4) as u32;
+                    self.thread.tid = field(&record, 1, 4) as u32;
                 }
-                layout::PID => self.thread.0 = field(&record, 1, 4) as u32,
+                layout::PID => self.thread.pid = field(&record, 1, 4) as u32,
                 layout::NEW_CPU => self.time = Some(field(&record, 3, 8)),
                 layout::TSC_WRAP => self.time = Some(field(&record, 1, 8)),
                 layout::WALL_TIME => {}
@@ -183,22 +203,23 @@ impl<'a> Decoder<'a> {
     }
 
     fn event(&mut self, record: &[u8; METADATA_LEN]) -> Result<Option<Record<'_>>> {
-        let (size, is_typed) = (field(record, 1, 4), record[0] == layout::TYPED_EVENT);
-        let Some(before) = self.time.filter(|_| size <= self.cursor.left()) else {
+        let size = field(record, 1, 4);
+        let is_typed = record[0] == layout::TYPED_EVENT;
+        let Some(before) = self.time else { return Ok(self.reject()) };
+        if size > self.cursor.left() {
             return Ok(self.reject());
-        };
+        }
         let time = if is_typed || self.version >= 5 {
             let delta = (field(record, 5, 4) as u32).cast_signed();
-            *self.time.insert(before.wrapping_add_signed(delta.into()))
+            let time = before.wrapping_add_signed(delta.into());
+            self.time = Some(time);
+            time
         } else {
             field(record, 5, 8)
         };
-        let (kind, kept) =
-            (is_typed.then(|| field(record, 9, 2) as u32), MAX_EVENT.min(size as usize));
-        self.cursor.peek(kept)?;
-        let at = (self.cursor.offset - self.cursor.window_start) as usize;
-        self.cursor.offset += size;
-        let bytes = &self.cursor.window[at..at + kept];
+        let kind = is_typed.then(|| field(record, 9, 2) as u32);
+        let kept = MAX_EVENT.min(size as usize);
+        let bytes = self.cursor.read_and_skip(kept, size)?.unwrap_or_default();
         Ok(Some(Record::Event { time, kind, bytes, is_cut: size > kept as u64 }))
     }
 }

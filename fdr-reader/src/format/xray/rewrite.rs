@@ -8,17 +8,18 @@ use std::path::PathBuf;
 
 use fdr_core::buffer::NewBuffer;
 use fdr_core::record::{CallKind, MAX_ARGUMENTS};
+use fdr_core::sled_map::Kind;
 use fdr_core::{TickRate, Ticks};
 use rustc_hash::FxHashMap;
 
-use super::fdr_mode::MAX_EVENT;
+use super::faults::Faults;
+use super::ids::Ids;
 use super::layout::{self, FileHeader};
-use super::map::{Functions, Sled};
-use super::{Record, ThreadKey};
-use crate::format::native::Input;
+use super::record::{Record, ThreadKey};
+use crate::error::{Error, Result};
 use crate::format::write::{self, LogWriter, ThreadWriter};
-use crate::text::count;
-use crate::{Argument, Caveat, CaveatKind, Error, Result};
+use crate::io::Input;
+use crate::model::{Argument, Caveat};
 
 const TICK_SCALE: u64 = 4;
 const NANOS_PER_SECOND: u64 = 1_000_000_000;
@@ -27,26 +28,6 @@ const MAX_BUSY_THREADS: usize = 128;
 /// The most threads in a log. Random bytes would otherwise make one for each record.
 const MAX_THREADS: usize = 1 << 20;
 
-/// What was wrong with the file.
-#[derive(Default)]
-pub(super) struct Faults {
-    pub is_cut: bool,
-    pub skipped_bytes: u64,
-    /// Where whole buffers may have been skipped, in order.
-    pub holes: Vec<u64>,
-    /// Buffers whose end XRay's runtime dropped.
-    pub short_buffers: u64,
-    cut_events: u64,
-    has_orphans: bool,
-}
-
-impl Faults {
-    pub fn skip(&mut self, offset: u64, len: u64) {
-        self.holes.extend((len > 0).then_some(offset));
-        self.skipped_bytes += len;
-    }
-}
-
 struct Thread {
     writer: ThreadWriter,
     /// Its entries less its exits.
@@ -54,10 +35,23 @@ struct Thread {
     /// XRay's id of its last record, if that is an entry, and the arguments that followed it.
     entry: Option<u32>,
     arguments: Vec<Argument>,
+    /// It may have records that wait in memory.
     is_busy: bool,
 }
 
 impl Thread {
+    fn new(number: usize, key: ThreadKey) -> Thread {
+        let start = NewBuffer {
+            thread: (number as u32).into(),
+            pid: key.pid.into(),
+            tid: key.tid.into(),
+            ..NewBuffer::default()
+        };
+        let writer = ThreadWriter::new(start);
+        Thread { writer, depth: 0, entry: None, arguments: Vec::new(), is_busy: false }
+    }
+
+    /// Writes the arguments of the last entry, since no more can follow.
     #[inline]
     fn end_entry(&mut self) {
         if self.entry.take().is_some() && !self.arguments.is_empty() {
@@ -71,7 +65,7 @@ pub(super) struct Rewriter<'a> {
     pub faults: Faults,
     path: PathBuf,
     log: LogWriter<&'a mut dyn Write>,
-    functions: Functions,
+    ids: Ids,
     origin: u64,
     has_rate: bool,
     threads: Vec<Thread>,
@@ -85,7 +79,7 @@ impl<'a> Rewriter<'a> {
     pub fn new(
         input: &Input,
         header: &FileHeader,
-        functions: Functions,
+        ids: Ids,
         origin: u64,
         out: &'a mut dyn Write,
     ) -> Result<Self> {
@@ -101,37 +95,33 @@ impl<'a> Rewriter<'a> {
         if stated == NANOS_PER_SECOND && years_2001_to_2096.contains(&origin) {
             own.start_realtime.set(origin);
         }
-        let (faults, threads, numbers, current, busy) = Default::default();
-        let (path, log) = (input.path.clone(), LogWriter::new(out, own)?);
         Ok(Rewriter {
-            faults,
-            path,
-            log,
-            functions,
+            faults: Faults::default(),
+            path: input.path.clone(),
+            log: LogWriter::new(out, own)?,
+            ids,
             origin,
             has_rate,
-            threads,
-            numbers,
-            current,
-            busy,
+            threads: Vec::new(),
+            numbers: FxHashMap::default(),
+            current: None,
+            busy: Vec::new(),
         })
     }
 
     /// Says whose records come next.
     #[inline]
     pub fn select(&mut self, key: ThreadKey) -> Result<()> {
-        if self.current.is_some_and(|current| current.0 == key) {
+        if self.current.is_some_and(|(current, _)| current == key) {
             return Ok(());
         }
         let number = *self.numbers.entry(key).or_insert(self.threads.len());
         if number == MAX_THREADS {
             let found = "it starts as an XRay log, but has over a million threads";
             return Err(Error::NotALog { path: self.path.clone(), found });
-        } else if number == self.threads.len() {
-            let (thread, pid, tid) = ((number as u32).into(), key.0.into(), key.1.into());
-            let writer = ThreadWriter::new(NewBuffer { thread, pid, tid, ..NewBuffer::default() });
-            let (depth, entry, arguments, is_busy) = Default::default();
-            self.threads.push(Thread { writer, depth, entry, arguments, is_busy });
+        }
+        if number == self.threads.len() {
+            self.threads.push(Thread::new(number, key));
         }
         if !self.threads[number].is_busy {
             if self.busy.len() == MAX_BUSY_THREADS {
@@ -172,20 +162,22 @@ impl<'a> Rewriter<'a> {
         match record {
             Record::Call { time, id, kind } => {
                 thread.end_entry();
-                let sled = (kind == CallKind::Tail).then_some(Sled::TailExit);
-                let function = self.functions.resolve(id, sled, &self.path)?;
+                let sled = (kind == CallKind::Tail).then_some(Kind::Tail);
+                let function = self.ids.resolve(id, sled, &self.path)?;
                 thread.writer.call(&mut self.log, kind, function, ticks(time), 0)?;
                 thread.entry = (kind == CallKind::Entry).then_some(id);
                 thread.depth += if kind == CallKind::Entry { 1 } else { -1 };
-                self.faults.has_orphans |= thread.depth < 0;
+                self.faults.has_exits_without_entries |= thread.depth < 0;
             }
             Record::Argument(value) => {
-                if let Some(id) = thread.entry.filter(|_| thread.arguments.len() < MAX_ARGUMENTS) {
-                    self.functions.resolve(id, Some(Sled::EnterWithArgument), &self.path)?;
+                if let Some(id) = thread.entry
+                    && thread.arguments.len() < MAX_ARGUMENTS
+                {
+                    self.ids.resolve(id, Some(Kind::EntryWithArgument), &self.path)?;
                     thread.arguments.push(Argument::Unsigned(value));
                 }
             }
-            Record::Event { kind: None, bytes: layout::START_MARK, .. } => {}
+            Record::Event { kind: None, bytes: layout::START_EVENT, .. } => {}
             Record::Event { time, kind, bytes, is_cut } => {
                 thread.end_entry();
                 thread.writer.event(&mut self.log, ticks(time), kind, bytes)?;
@@ -202,36 +194,15 @@ impl<'a> Rewriter<'a> {
             return Err(Error::NotALog { path: self.path, found });
         }
         self.flush()?;
-        self.functions.write(&mut self.log)?;
-        let caveats = self.caveats();
+        self.ids.write(&mut self.log)?;
         self.log.finish()?;
+        self.faults.lacks_map = !self.ids.has_map();
+        self.faults.has_foreign_ids = self.ids.has_foreign_ids();
+        self.faults.lacks_rate = !self.has_rate;
+        let mut caveats = Vec::new();
+        for (kind, phrase) in self.faults.describe() {
+            caveats.push(Caveat::new(kind, format!("{} {phrase}", self.path.display())));
+        }
         Ok(caveats)
-    }
-
-    fn caveats(&self) -> Vec<Caveat> {
-        use CaveatKind::*;
-        let (faults, mut caveats) = (&self.faults, Vec::new());
-        let mut say = |when: bool, kind, what: &str| {
-            caveats
-                .extend(when.then(|| Caveat::new(kind, format!("{} {what}", self.path.display()))));
-        };
-        let cure = "--instr-map names the binary or its YAML map";
-        say(!self.functions.has_map(), Symbols, &format!("is an XRay log, without names; {cure}"));
-        let effect = "which its map does not cover; they show as #ID";
-        let foreign = self.functions.has_foreign_ids();
-        say(foreign, Symbols, &format!("has calls in shared libraries, {effect}"));
-        say(!self.has_rate, Notice, "does not say how fast its clock ran; a tick shows as 1 ns");
-        say(faults.is_cut, Cut, "is cut short; its whole records were read");
-        let skipped = count(faults.skipped_bytes, "byte");
-        say(faults.skipped_bytes > 0, Damaged, &format!("is damaged; {skipped} were skipped"));
-        let (short, cause) =
-            (count(faults.short_buffers, "buffer"), "XRay drops 16 bytes for each");
-        let message = format!("lacks the end of {short} with typed events, since {cause}");
-        say(faults.short_buffers > 0, Lost, &message);
-        let message = format!("has {} cut to {MAX_EVENT} bytes", count(faults.cut_events, "event"));
-        say(faults.cut_events > 0, Lost, &message);
-        let cause = "its ring wrapped, records are missing, or tracing began inside those calls";
-        say(faults.has_orphans, Overwritten, &format!("has exits without entries: {cause}"));
-        caveats
     }
 }

@@ -2,17 +2,20 @@
 
 use std::borrow::Cow;
 
+use fdr_core::sled_map::Kind;
 use saphyr_parser::{Event, Parser};
 
-use super::map::{Entries, Sled};
+use super::map::Map;
 
 pub(super) const NOT_A_MAP: &str = "it is neither an ELF binary nor a YAML list of sleds";
 
 /// Reads a map. An error says what is wrong, and where.
-pub(super) fn parse(bytes: &[u8]) -> Result<Entries, String> {
+pub(super) fn parse(bytes: &[u8]) -> Result<Map, String> {
     let text = decode(bytes);
-    let (mut entries, mut sled) = (Entries::new(), Fields::default());
-    let (mut depth, mut key) = (0, None);
+    let mut map = Map::new();
+    let mut sled = Fields::default();
+    let mut depth = 0;
+    let mut key: Option<Cow<'_, str>> = None;
     for event in Parser::new_from_str(&text) {
         let (event, span) = event.map_err(|cause| format!("it is not valid YAML: {cause}"))?;
         let here = |why: String| format!("line {}: {why}", span.start.line());
@@ -20,11 +23,11 @@ pub(super) fn parse(bytes: &[u8]) -> Result<Entries, String> {
             (Event::SequenceStart(..), 0) | (Event::MappingStart(..), 1) => depth += 1,
             (Event::SequenceEnd, 1) => depth = 0,
             (Event::MappingEnd, 2) => {
-                std::mem::take(&mut sled).add_to(&mut entries).map_err(here)?;
+                std::mem::take(&mut sled).add_to(&mut map).map_err(here)?;
                 depth = 1;
             }
             (Event::Scalar(text, ..), 2) => match key.take() {
-                Some::<Cow<'_, str>>(key) => sled.set(&key, &text).map_err(here)?,
+                Some(key) => sled.set(&key, &text).map_err(here)?,
                 None => key = Some(text),
             },
             (Event::StreamStart | Event::StreamEnd, _) => {}
@@ -33,13 +36,14 @@ pub(super) fn parse(bytes: &[u8]) -> Result<Entries, String> {
             _ => return Err(here("a sled must be a mapping of plain keys and values".into())),
         }
     }
-    if entries.is_empty() { Err("it lists no sled".into()) } else { Ok(entries) }
+    if map.is_empty() { Err("it lists no sled".into()) } else { Ok(map) }
 }
 
 /// The text in the encoding that its byte-order mark names, or else in UTF-8.
 fn decode(bytes: &[u8]) -> Cow<'_, str> {
     let utf16 = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
-        String::from_utf16_lossy(&rest.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>())
+        let units: Vec<_> = rest.as_chunks().0.iter().copied().map(unit).collect();
+        String::from_utf16_lossy(&units)
     };
     match bytes {
         [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes).into(),
@@ -53,7 +57,7 @@ fn decode(bytes: &[u8]) -> Cow<'_, str> {
 struct Fields {
     id: Option<u32>,
     function: Option<u64>,
-    sleds: Option<u32>,
+    kind: Option<Kind>,
     name: String,
 }
 
@@ -72,10 +76,13 @@ impl Fields {
             "function" => self.function = Some(number().ok_or_else(wrong)?),
             "function-name" => self.name = value.into(),
             "kind" => {
-                self.sleds = Some(match value {
-                    "tail-exit" => 1 << Sled::TailExit as u32,
-                    "log-args-enter" => 1 << Sled::EnterWithArgument as u32,
-                    "function-enter" | "function-exit" | "custom-event" | "typed-event" => 0,
+                self.kind = Some(match value {
+                    "function-enter" => Kind::Entry,
+                    "function-exit" => Kind::Exit,
+                    "tail-exit" => Kind::Tail,
+                    "log-args-enter" => Kind::EntryWithArgument,
+                    "custom-event" => Kind::CustomEvent,
+                    "typed-event" => Kind::TypedEvent,
                     _ => return Err(wrong()),
                 });
             }
@@ -84,16 +91,17 @@ impl Fields {
         Ok(())
     }
 
-    fn add_to(self, entries: &mut Entries) -> Result<(), String> {
-        let (Some(id), Some(address), Some(sleds)) = (self.id, self.function, self.sleds) else {
+    fn add_to(self, map: &mut Map) -> Result<(), String> {
+        let (Some(id), Some(address), Some(kind)) = (self.id, self.function, self.kind) else {
             return Err("a sled needs `id`, `function` and `kind`".into());
         };
-        let is_new = !entries.contains_key(&id);
-        let function = entries.entry(id).or_default();
+        let is_new = !map.contains_key(&id);
+        let function = map.entry(id).or_default();
         if !is_new && function.address != address {
             return Err(format!("id {id} stands for two functions"));
         }
-        (function.address, function.sleds) = (address, function.sleds | sleds);
+        function.address = address;
+        function.add_sled(kind);
         // llvm-xray writes `@(ADDRESS)` where it found no symbol.
         if !self.name.is_empty() && !self.name.starts_with("@(") {
             function.name = self.name;

@@ -1,0 +1,177 @@
+//! Words the caveats that follow from a log's totals, windows and filters.
+
+use fdr_core::Nanos;
+use fdr_core::header::Mode;
+
+use super::contents::Contents;
+use crate::model::{Caveat, CaveatKind, Recording};
+use crate::text::{count, duration, time};
+
+pub(super) fn describe(contents: &Contents) -> Vec<Caveat> {
+    let mut caveats = Caveats { contents, all: Vec::new() };
+    caveats.about_times();
+    caveats.about_losses();
+    caveats.about_untraced_calls();
+    caveats.about_filters();
+    caveats.all
+}
+
+struct Caveats<'a> {
+    contents: &'a Contents,
+    all: Vec<Caveat>,
+}
+
+impl Caveats<'_> {
+    fn say(&mut self, kind: CaveatKind, message: impl Into<String>) {
+        self.all.push(Caveat::new(kind, message));
+    }
+
+    fn about_times(&mut self) {
+        let contents = self.contents;
+        let recordings = contents.recordings();
+        if recordings.iter().any(|recording| recording.mode == Mode::Count) {
+            let message = "--mode count recorded no times; --mode ring or stream does";
+            self.say(CaveatKind::NoTimes, message);
+        }
+        let overwritten = contents.missing().overwritten_events;
+        if overwritten > 0 {
+            let lost = count(overwritten, "earlier event");
+            let mut scope = format!("times cover {}", covered(contents));
+            if let Some(start) = late_start(contents) {
+                scope += &format!(" with gaps before {}", time(start));
+            }
+            let cure = "record with --mode stream or a larger --size for the whole run";
+            let message = format!("the ring overwrote {lost}: {scope}, counts cover all; {cure}");
+            self.say(CaveatKind::Overwritten, message);
+        }
+        let windows: usize = recordings.iter().map(|recording| recording.windows.len()).sum();
+        if windows > 0 {
+            let mut scope = covered(contents);
+            if windows > 1 {
+                scope = format!("{windows} windows within {scope}");
+            }
+            let logs = &contents.index.files.logs;
+            let what = if logs.iter().all(|log| log.header.window_start.get() == 0) {
+                "this log holds the run until it was saved"
+            } else {
+                "this is a snapshot or a round"
+            };
+            let counts = "counts run from the start or the last clearing";
+            self.say(CaveatKind::Window, format!("{what}: times cover {scope}; {counts}"));
+        }
+    }
+
+    fn about_losses(&mut self) {
+        let contents = self.contents;
+        let missing = contents.missing();
+        if missing.lost_events > 0 {
+            let events = count(missing.lost_events, "event");
+            self.say(CaveatKind::Lost, format!("{events} could not be recorded"));
+        }
+        if missing.uncounted_calls > 0 {
+            let calls = count(missing.uncounted_calls, "call");
+            let message = format!("{calls} reached no counter, so all counts are lower bounds");
+            self.say(CaveatKind::Lost, message);
+        }
+        let mut recordings = contents.recordings().iter().zip(&contents.index.recordings.contexts);
+        if recordings.any(|(one, context)| !one.has_counters && !context.ids.is_empty()) {
+            let message = "counters may be missing, so counts are lower bounds: \
+                           each is the greater of its records and any counter that is left";
+            self.say(CaveatKind::Lost, message);
+        }
+        if missing.skipped_triggers > 0 {
+            let triggers = count(missing.skipped_triggers, "trigger");
+            self.say(CaveatKind::Lost, format!("{triggers} got no snapshot"));
+        }
+        let threads = &contents.index.threads;
+        let broken = threads.all.iter().filter(|one| threads.sequences_of(one).len() > 1).count();
+        if broken > 0 && !contents.recordings().iter().any(explains_gaps) {
+            let threads = count(broken as u64, "thread");
+            self.say(CaveatKind::Lost, format!("records are missing inside {threads}"));
+        }
+    }
+
+    fn about_untraced_calls(&mut self) {
+        let recordings = self.contents.recordings();
+        let functions = &self.contents.functions;
+        let filtered = self.contents.missing().filtered_events;
+        if filtered > 0 {
+            let events = count(filtered, "event");
+            let limit = recordings.iter().map(|recording| recording.min_duration).max();
+            let limit = duration(limit.unwrap_or_default());
+            let message = format!(
+                "{events} of calls under {limit} were filtered; \
+                 they are counted, their time goes to their callers, and percentiles omit them"
+            );
+            self.say(CaveatKind::Filtered, message);
+        }
+        let unpatched = functions.iter().filter(|function| function.unpatched.is_some()).count();
+        if unpatched > 0 {
+            let functions = count(unpatched as u64, "function");
+            let message = format!(
+                "the recorder left {functions} alone: such calls are not counted, \
+                 and their time goes to the callers; `fdr info` says why"
+            );
+            self.say(CaveatKind::Unpatched, message);
+        }
+        let off = functions.iter().filter(|one| !one.exact && one.unpatched.is_none()).count();
+        if off > 0 && recordings.iter().all(|one| one.has_all_counts && one.has_counters) {
+            let functions = count(off as u64, "function");
+            let message = format!(
+                "tracing was off at some time for {functions}, or had not yet begun: \
+                 such counts are lower bounds, and the time goes to the callers"
+            );
+            self.say(CaveatKind::Filtered, message);
+        }
+        if recordings.iter().any(|one| !one.has_all_switches && one.mode != Mode::Count) {
+            let message = "functions were switched more often than the log could note: \
+                           one call of a function that was off at some time may stand for several";
+            self.say(CaveatKind::Lost, message);
+        }
+    }
+
+    fn about_filters(&mut self) {
+        let contents = self.contents;
+        if contents.options.narrows_records() {
+            let events = count(contents.index.events(), "event");
+            let threads = count(contents.threads().len() as u64, "thread");
+            let message = format!(
+                "the filters keep {events} on {threads}; `calls` still counts the whole run"
+            );
+            self.say(CaveatKind::Filtered, message);
+        }
+        for glob in &contents.options.functions {
+            if !contents.functions.iter().any(|function| glob.matches(function.name())) {
+                let message =
+                    format!("no function matches `{glob}`; `fdr coverage` lists them all");
+                self.say(CaveatKind::Filtered, message);
+            }
+        }
+    }
+}
+
+/// The time that the records cover, in words.
+fn covered(contents: &Contents) -> String {
+    let Some(span) = contents.index.span() else { return "no event".into() };
+    let (start, end) = span.into_inner();
+    format!("{} (from {} to {})", duration(Nanos(end.0 - start.0)), time(start), time(end))
+}
+
+/// From when on all threads are whole, if that is well after the first record. A busy thread loses its
+/// history sooner than a quiet one, whose old records widen the span.
+fn late_start(contents: &Contents) -> Option<Nanos> {
+    let (start, end) = contents.index.span()?.into_inner();
+    let threads = &contents.index.threads;
+    let broken = threads.all.iter().filter(|thread| !thread.is_whole);
+    let last_sequences =
+        broken.map(|thread| &threads.sequences[threads.sequences_of(thread).end - 1]);
+    let whole_from = last_sequences.map(|sequence| sequence.start).max()?;
+    (whole_from > start.0 + (end.0 - start.0) / 10).then_some(Nanos(whole_from))
+}
+
+/// Whether something else that is reported explains a gap in a thread's buffers.
+fn explains_gaps(recording: &Recording) -> bool {
+    !recording.has_all_ends
+        || recording.missing.overwritten_events > 0
+        || !recording.windows.is_empty()
+}

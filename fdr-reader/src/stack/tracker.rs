@@ -1,0 +1,296 @@
+//! Decodes a thread's buffers, and gives its [`Stacks`] each record and each boundary in order of time.
+
+use fdr_core::Nanos;
+use fdr_core::metadata::{Standalone, Trailer};
+use fdr_core::record::{CallKind, Meta, TaskEnd};
+
+use super::bases::Bases;
+use super::boundary::{BoundaryCursor, BoundaryKind};
+use super::context::Context;
+use super::fast_path::FastPath;
+use super::ids::CallEvent;
+use super::stacks::Stacks;
+use super::switches::ProcessSwitches;
+use super::visitor::Visitor;
+use crate::format::words;
+use crate::model::{Ending, Entry, Event, Frame, FunctionIndex, Outcome, Task};
+
+/// Follows one thread through buffers that have no gap between them.
+///
+/// Each call must be given the same [`Context`].
+#[derive(Clone, Debug)]
+pub(crate) struct Tracker {
+    stacks: Stacks,
+    boundaries: BoundaryCursor,
+}
+
+impl Tracker {
+    /// A tracker at `start`, inside the calls of `ancestors`, which are innermost first.
+    pub fn start(
+        context: Context<'_>,
+        start: u64,
+        ancestors: &[FunctionIndex],
+        visitor: &mut impl Visitor,
+    ) -> Self {
+        let mut stacks = Stacks::new(start, ProcessSwitches::new(context.switches, context.pid));
+        stacks.frames.insert_ancestors(ancestors);
+        if context.boundaries.in_window(start) {
+            stacks.open_window(visitor);
+        }
+        Tracker { stacks, boundaries: BoundaryCursor::after(context.boundaries, start) }
+    }
+
+    /// Puts `ancestors` under the frames of a tracker that was started without them.
+    pub fn insert_ancestors(&mut self, ancestors: &[FunctionIndex]) {
+        self.stacks.frames.insert_ancestors(ancestors);
+    }
+
+    /// The functions of the exits without entries since the last call, innermost first.
+    pub fn take_ended_ancestors(&mut self) -> Vec<FunctionIndex> {
+        self.stacks.take_ended_ancestors()
+    }
+
+    /// The time of the latest event.
+    pub fn now(&self) -> u64 {
+        self.stacks.now()
+    }
+
+    /// The frames that the visitor has been told of.
+    pub fn visible(&self) -> &[Frame] {
+        self.stacks.frames.visible()
+    }
+
+    pub fn depth(&self) -> usize {
+        self.stacks.frames.end() - 1
+    }
+
+    /// About how many bytes a clone takes.
+    pub fn size(&self) -> usize {
+        size_of::<Self>() + self.stacks.heap_size()
+    }
+
+    /// Takes one buffer's records.
+    pub fn feed(&mut self, context: Context<'_>, records: &[u64], visitor: &mut impl Visitor) {
+        self.feed_from(context, Bases::new(context.clock), records, visitor);
+    }
+
+    /// Takes the last `len` words of a buffer's records.
+    pub fn feed_rest(
+        &mut self,
+        context: Context<'_>,
+        records: &[u64],
+        len: usize,
+        visitor: &mut impl Visitor,
+    ) {
+        let mut bases = Bases::new(context.clock);
+        let mut rest = records;
+        while rest.len() > len {
+            if let Some((meta, after)) = words::split_meta(rest) {
+                bases.apply(context.clock, &meta);
+                rest = after;
+            } else {
+                rest = &rest[1..];
+            }
+        }
+        self.feed_from(context, bases, rest, visitor);
+    }
+
+    fn feed_from<V: Visitor>(
+        &mut self,
+        context: Context<'_>,
+        mut bases: Bases,
+        mut rest: &[u64],
+        visitor: &mut V,
+    ) {
+        let mut fast_path = FastPath::new();
+        loop {
+            if V::TAKES_FAST_PATH && starts_with_two_calls(rest) {
+                let until = self.boundaries.next_time().min(context.next_exitless(self.now()));
+                rest = fast_path.run(&mut self.stacks, context.ids, bases, until, rest, visitor);
+            }
+            let [word, after @ ..] = rest else { return };
+            let word = u64::from_le(*word);
+            if words::is_meta(word) {
+                let Some((meta, after)) = words::split_meta(rest) else { return };
+                rest = after;
+                bases.apply(context.clock, &meta);
+                self.metadata(context, &bases, &meta, visitor);
+                continue;
+            }
+            rest = after;
+            let id = context.ids.get(words::function_id(word)).copied().unwrap_or_default();
+            if id.is_shown() {
+                let event =
+                    CallEvent { time: bases.epoch.at(word), sp: bases.stack_pointer(word), id };
+                self.step(context, word, event, after, visitor);
+            }
+        }
+    }
+
+    /// Takes one entry or exit. `kind` has the two low bits of its record, and `after` the words that
+    /// follow that.
+    #[inline(always)]
+    pub(super) fn step(
+        &mut self,
+        context: Context<'_>,
+        kind: u64,
+        mut event: CallEvent,
+        after: &[u64],
+        visitor: &mut impl Visitor,
+    ) {
+        if event.time >= self.boundaries.next_time() {
+            self.pass_boundaries(context, event.time, visitor);
+        }
+        event.time = event.time.max(self.now());
+        if words::is_exit(kind) {
+            let is_tail = kind & 3 == CallKind::Tail as u64;
+            let mut ending = if is_tail { Ending::TailCall } else { Ending::Returned };
+            if words::starts_with_meta(after) && has_panicked(after) {
+                ending = Ending::Panicked;
+            }
+            self.stacks.exit(event, ending, visitor);
+        } else {
+            self.stacks.enter(event, after, visitor);
+            if event.id.is_inexact() && !context.exitless.is_empty() {
+                self.end_if_exitless(context.exitless, event, visitor);
+            }
+        }
+    }
+
+    /// Ends the call that `event` has just begun, if it is one of `exitless`.
+    #[inline(never)]
+    fn end_if_exitless(
+        &mut self,
+        exitless: &[Entry],
+        event: CallEvent,
+        visitor: &mut impl Visitor,
+    ) {
+        let entry = Entry { time: event.time, sp: event.sp, function: event.id.function() };
+        if exitless.binary_search(&entry).is_ok() {
+            self.stacks.frames.end_top(event.time, Ending::SwitchedOff, visitor);
+        }
+    }
+
+    /// Stands for whole calls under `ceiling`, `length` in all and over by `until`. Gives false, and
+    /// does nothing, if they might change the frames.
+    pub(super) fn skip(&mut self, ceiling: u64, length: u64, until: u64) -> bool {
+        if length > 0 && !self.stacks.can_skip_under(ceiling) {
+            return false;
+        }
+        self.stacks.skip(length, until);
+        true
+    }
+
+    #[inline(never)]
+    fn metadata(
+        &mut self,
+        context: Context<'_>,
+        bases: &Bases,
+        meta: &Meta<'_>,
+        visitor: &mut impl Visitor,
+    ) {
+        match Standalone::read(meta) {
+            Some(Standalone::NewBuffer(ticks)) => {
+                self.pass_boundaries(context, bases.time(context.clock, ticks.0), visitor);
+            }
+            Some(Standalone::Event { ticks, kind, bytes }) => {
+                self.advance(context, bases.time(context.clock, ticks.0), visitor);
+                if self.stacks.frames.in_window() {
+                    let time = Nanos(self.now());
+                    visitor.event(&Event { time, kind, bytes, callers: self.visible() });
+                }
+            }
+            Some(Standalone::TaskEnd(id, end)) => {
+                if let Some(task) = task(context, bases, id, end) {
+                    visitor.task(&task);
+                }
+            }
+            Some(Standalone::EndOfBuffer { .. }) | None => {}
+        }
+    }
+
+    /// Applies the boundaries that come before an event at `time`.
+    #[cold]
+    pub(super) fn pass_boundaries(
+        &mut self,
+        context: Context<'_>,
+        time: u64,
+        visitor: &mut impl Visitor,
+    ) {
+        while let Some(boundary) = self.boundaries.pass(context.boundaries, time) {
+            match &boundary.kind {
+                BoundaryKind::Open => {
+                    self.stacks.advance(boundary.time);
+                    self.stacks.open_window(visitor);
+                }
+                BoundaryKind::Close => {
+                    let end = self.now().max(boundary.time - 1);
+                    self.stacks.close_window(end, Ending::Open, visitor);
+                }
+                BoundaryKind::Switch(switch) if switch.pid == context.pid => {
+                    self.stacks.switch(switch, visitor);
+                }
+                BoundaryKind::Switch(_) => {}
+            }
+        }
+    }
+
+    /// Moves to `time`, unless that is in the past.
+    fn advance(&mut self, context: Context<'_>, time: u64, visitor: &mut impl Visitor) {
+        self.pass_boundaries(context, time, visitor);
+        self.stacks.advance(time);
+    }
+
+    /// After the last record, tells the visitor of the open frames that may have returned.
+    pub fn report_exitless(&self, thread_ended: bool, visitor: &mut impl Visitor) {
+        self.stacks.report_exitless(thread_ended, visitor);
+    }
+
+    /// Ends what is still open after the last record, at `end` or when the window closes.
+    pub fn finish(
+        &mut self,
+        context: Context<'_>,
+        end: u64,
+        ending: Ending,
+        visitor: &mut impl Visitor,
+    ) {
+        self.advance(context, end, visitor);
+        self.stacks.close_window(self.now(), ending, visitor);
+    }
+}
+
+/// With less, the fast path would stop at once.
+#[inline]
+fn starts_with_two_calls(records: &[u64]) -> bool {
+    let [first, second, ..] = *records else { return false };
+    !words::is_meta(u64::from_le(first)) && !words::is_meta(u64::from_le(second))
+}
+
+#[cold]
+fn has_panicked(after: &[u64]) -> bool {
+    Trailer::read(bytemuck::cast_slice(after)).is_unwound
+}
+
+/// The task of a TaskEnd record, unless its function is hidden or it ended outside the windows.
+fn task(context: Context<'_>, bases: &Bases, id: u64, record: &TaskEnd) -> Option<Task> {
+    let function = context.ids.get(record.function.get() as usize)?;
+    let end = bases.time(context.clock, record.end.get());
+    if !function.is_shown() || !context.boundaries.in_window(end) {
+        return None;
+    }
+    let start = bases.time(context.clock, record.start.get());
+    let epoch = context.clock.epoch_near(bases.epoch, record.end.get());
+    Some(Task {
+        id,
+        function: function.function(),
+        start: Nanos(start.min(end)),
+        end: Nanos(end),
+        busy: Nanos(epoch.length(record.busy.get())),
+        polls: record.polls.get(),
+        outcome: match record.outcome.get() {
+            TaskEnd::READY => Outcome::Ready,
+            TaskEnd::PANICKED => Outcome::Panicked,
+            _ => Outcome::Dropped,
+        },
+    })
+}

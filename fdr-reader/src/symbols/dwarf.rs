@@ -1,0 +1,121 @@
+//! Reads the first line of each function from a file's DWARF.
+
+use std::borrow::Cow;
+use std::path::{Component, Path, PathBuf};
+use std::sync::Arc;
+
+use gimli::{EndianSlice, LineProgramHeader, LineRow, LittleEndian, SectionId};
+use object::{Object, ObjectSection};
+use rustc_hash::FxHashMap;
+
+use crate::io::elf::Binary;
+use crate::model::{Function, FunctionIndex, Location};
+
+/// Past `endbr64` and an entry sled, and short of the end of the smallest function with sleds.
+const FIRST_ROW_WITHIN: u64 = 20;
+
+/// The DWARF that leads from a unit to its lines. The rest is most of a debug file, and is not read.
+const LINE_SECTIONS: [SectionId; 7] = [
+    SectionId::DebugAbbrev,
+    SectionId::DebugAddr,
+    SectionId::DebugInfo,
+    SectionId::DebugLine,
+    SectionId::DebugLineStr,
+    SectionId::DebugStr,
+    SectionId::DebugStrOffsets,
+];
+
+type Bytes<'data> = EndianSlice<'data, LittleEndian>;
+type Unit<'a, 'data> = gimli::UnitRef<'a, Bytes<'data>>;
+pub(super) type Found = FxHashMap<FunctionIndex, Location>;
+
+/// The locations that `file` has for `functions`.
+pub(super) fn locate(file: &Binary, functions: &[&Function]) -> Found {
+    let mut found = Found::default();
+    let Ok(file) = object::File::parse(file) else { return found };
+    let load = |id: SectionId| {
+        if LINE_SECTIONS.contains(&id)
+            && let Some(section) = file.section_by_name(id.name())
+        {
+            return section.uncompressed_data();
+        }
+        Ok(Cow::default())
+    };
+    let Ok(sections) = gimli::DwarfSections::load(load) else { return found };
+    let dwarf = sections.borrow(|bytes| EndianSlice::new(bytes, LittleEndian));
+    let mut wanted: Vec<_> = functions.iter().map(|one| (one.address, one.index)).collect();
+    wanted.sort_unstable();
+    let mut units = dwarf.units();
+    while let Ok(Some(header)) = units.next() {
+        // A unit that cannot be read costs only its own lines.
+        if let Ok(unit) = dwarf.unit(header) {
+            read_unit(unit.unit_ref(&dwarf), &wanted, &mut found);
+        }
+    }
+    found
+}
+
+/// Gives each function the first row at or just after its address.
+///
+/// A look-up by address would not do. Later rows at that address are of inlined code, and gcc's
+/// sled can lie before the function's first row, inside the previous function's last.
+fn read_unit(unit: Unit<'_, '_>, wanted: &[(u64, FunctionIndex)], found: &mut Found) {
+    let Some(program) = unit.line_program.clone() else { return };
+    let mut rows = program.rows();
+    let mut sequence_start = None;
+    let mut paths = FxHashMap::default();
+    while let Ok(Some((header, row))) = rows.next_row() {
+        if row.end_sequence() {
+            sequence_start = None;
+            continue;
+        }
+        // The linker leaves the rows of discarded code at address 0.
+        if *sequence_start.get_or_insert(row.address()) == 0 {
+            continue;
+        }
+        let before = wanted.partition_point(|(address, _)| *address <= row.address());
+        if let Some(&(address, function)) = wanted[..before].last()
+            && row.address() - address < FIRST_ROW_WITHIN
+            && !found.contains_key(&function)
+            && let Some(line) = row.line().and_then(|line| u32::try_from(line.get()).ok())
+        {
+            let path = paths.entry(row.file_index()).or_insert_with(|| path_of(unit, header, row));
+            if let Some(file) = path.clone() {
+                found.insert(function, Location { file, line });
+            }
+        }
+    }
+}
+
+fn path_of<'data>(
+    unit: Unit<'_, 'data>,
+    header: &LineProgramHeader<Bytes<'data>>,
+    row: &LineRow,
+) -> Option<Arc<str>> {
+    let file = row.file(header)?;
+    let text = |value| Some(unit.attr_string(value).ok()?.to_string_lossy());
+    let mut path = PathBuf::new();
+    if let Some(base) = unit.comp_dir {
+        path.push(&*base.to_string_lossy());
+    }
+    if file.directory_index() != 0
+        && let Some(directory) = file.directory(header).and_then(text)
+    {
+        path.push(&*directory);
+    }
+    path.push(&*text(file.path_name())?);
+    Some(tidy(&path))
+}
+
+/// A path without its `.` and `..`, so that a header has one name in all compilation units.
+fn tidy(path: &Path) -> Arc<str> {
+    let mut tidy = PathBuf::new();
+    for component in path.components() {
+        if component == Component::ParentDir && tidy.file_name().is_some() {
+            tidy.pop();
+        } else {
+            tidy.push(component);
+        }
+    }
+    tidy.to_string_lossy().into()
+}
