@@ -1,13 +1,13 @@
 //! Chrome's Trace Event JSON, an event to a line.
 
 use std::fmt;
-use std::io::Write;
+use std::io::{self, Write};
 
 use fdr_core::Nanos;
 use serde_json::json;
 
 use super::depth_limit::DepthLimit;
-use super::timeline::{self, json};
+use super::timeline::{self, Identity, json};
 use crate::error::Result;
 use crate::log::Log;
 use crate::model::Caveat;
@@ -19,27 +19,23 @@ use crate::query::walk::Step;
 pub fn chrome(log: &Log, out: &mut dyn Write) -> Result<Vec<Caveat>> {
     log.need_times()?;
     let identities = timeline::identities(log);
-    let places: Vec<_> =
+    let threads: Vec<_> =
         identities.iter().map(|one| format!(r#""pid":{},"tid":{}"#, one.pid, one.tid)).collect();
     write!(out, r#"{{"displayTimeUnit":"ns","traceEvents":["#)?;
-    let mut separator = "\n";
-    for (identity, place) in identities.iter().zip(&places) {
-        let process = identity.opens_process.then_some(("process_name", &identity.process_name));
-        for (key, name) in process.into_iter().chain([("thread_name", &identity.name)]) {
-            let args = json(json!({ "name": name }));
-            write!(out, r#"{separator}{{"ph":"M",{place},"name":"{key}","args":{args}}}"#)?;
-            separator = ",\n";
-        }
-    }
+    write_names(&identities, &threads, out)?;
     let mut names: Vec<Option<String>> = vec![None; log.functions().len()];
-    let (mut ending, mut tasks, mut folding) = (None, 0u64, DepthLimit::default());
+    let mut ending = None;
+    let mut tasks = 0u64;
+    let mut limit = DepthLimit::default();
     log.walk(|thread, step| {
-        if folding.hides(&step) {
+        if limit.hides(&step) {
             return Ok(());
         }
         let mut write = |phase: char, time: Nanos, rest: fmt::Arguments<'_>| {
-            let (place, micros, nanos) = (&places[thread.index], time.0 / 1000, time.0 % 1000);
-            write!(out, ",\n{{\"ph\":\"{phase}\",{place},\"ts\":{micros}.{nanos:03}{rest}}}")
+            let ids = &threads[thread.index];
+            let micros = time.0 / 1000;
+            let nanos = time.0 % 1000;
+            write!(out, ",\n{{\"ph\":\"{phase}\",{ids},\"ts\":{micros}.{nanos:03}{rest}}}")
         };
         match step {
             Step::Push { frame, time, .. } => {
@@ -58,7 +54,7 @@ pub fn chrome(log: &Log, out: &mut dyn Write) -> Result<Vec<Caveat>> {
                 if let Some(how) = ending.take() {
                     notes.insert("fdr_ending".into(), how.into());
                 }
-                if let Some(slices) = folding.take_note() {
+                if let Some(slices) = limit.take_note() {
                     notes.insert(DepthLimit::NOTE.into(), slices.into());
                 }
                 if notes.is_empty() {
@@ -89,8 +85,26 @@ pub fn chrome(log: &Log, out: &mut dyn Write) -> Result<Vec<Caveat>> {
         }
         Ok(())
     })?;
-    let own = Vec::from_iter(folding.caveat());
+    let own = Vec::from_iter(limit.caveat());
     let caveats: Vec<_> = log.caveats().iter().chain(&own).map(|caveat| &*caveat.message).collect();
     writeln!(out, "\n],\"otherData\":{}}}", json(json!({ "caveats": caveats })))?;
     Ok(own)
+}
+
+/// Writes the events that name processes and threads. `threads` has each one's ids as JSON fields.
+fn write_names(identities: &[Identity], threads: &[String], out: &mut dyn Write) -> io::Result<()> {
+    let mut separator = "\n";
+    for (identity, ids) in identities.iter().zip(threads) {
+        let mut write = |key: &str, name: &str| {
+            let args = json(json!({ "name": name }));
+            write!(out, r#"{separator}{{"ph":"M",{ids},"name":"{key}","args":{args}}}"#)?;
+            separator = ",\n";
+            io::Result::Ok(())
+        };
+        if identity.opens_process {
+            write("process_name", &identity.process_name)?;
+        }
+        write("thread_name", &identity.name)?;
+    }
+    Ok(())
 }

@@ -37,16 +37,21 @@ impl DepthLimit {
 
     /// At a pop that is not hidden: how many slices were left out under it, if any.
     pub fn take_note(&mut self) -> Option<u64> {
-        Some(std::mem::take(&mut self.pending)).filter(|&slices| slices > 0)
+        let slices = std::mem::take(&mut self.pending);
+        (slices > 0).then_some(slices)
     }
 
     /// A sentence for the user, if anything was left out.
     pub fn caveat(&self) -> Option<Caveat> {
-        let (slices, note) = (text::count(self.total, "slice"), Self::NOTE);
+        if self.total == 0 {
+            return None;
+        }
+        let slices = text::count(self.total, "slice");
+        let note = Self::NOTE;
         let message = format!(
             "Perfetto shows only {MAX_DEPTH} frames of a stack, so the slices marked {note} stand \
              for {slices} more; --to parquet keeps every call"
         );
-        (self.total > 0).then(|| Caveat::new(CaveatKind::Filtered, message))
+        Some(Caveat::new(CaveatKind::Filtered, message))
     }
 }

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::io::{self, Write};
 
+use fdr_core::Nanos;
 use inferno::flamegraph::{self, Options, TextTruncateDirection};
 
 use crate::error::{Error, Result};
@@ -27,25 +28,36 @@ pub fn flamegraph(log: &Log, out: &mut dyn Write) -> Result<Vec<Caveat>> {
     let mut stacks = Vec::new();
     super::folded::write_stacks(log, &tree, tree.total().0 / LEAST_SHARE, &mut stacks)?;
 
-    let programs: BTreeSet<_> = log.threads().iter().map(|thread| thread.program_name()).collect();
-    let program = programs.first().filter(|name| programs.len() == 1 && !name.is_empty());
-    let program = program.map_or(String::new(), |name| format!("{}: ", text::printable(name)));
-    let caveats: Vec<_> = tree.caveat().into_iter().collect();
-    // The cure that follows a semicolon is for the terminal; the picture has room for the fact.
-    let facts =
-        log.caveats().iter().chain(&caveats).filter_map(|one| one.message.split(';').next());
-    let mut facts = text::printable(&facts.collect::<Vec<_>>().join("; ")).into_owned();
-    if let Some((end, _)) = facts.char_indices().nth(SUBTITLE_CHARS) {
-        facts.replace_range(end.., "... (more in `fdr info`)");
-    }
+    let caveats = Vec::from_iter(tree.caveat());
     let mut options = Options::default();
-    let total = text::duration(tree.total());
-    options.title = format!("{program}{total} in traced calls");
-    options.subtitle = Some(facts).filter(|facts| !facts.is_empty());
+    options.title = title(log, tree.total());
+    options.subtitle = subtitle(log.caveats().iter().chain(&caveats));
     options.count_name = "ns".into();
     options.deterministic = true;
     options.min_width = 0.0;
     options.text_truncate_direction = TextTruncateDirection::Right;
     flamegraph::from_lines(&mut options, String::from_utf8_lossy(&stacks).lines(), out)?;
     Ok(caveats)
+}
+
+/// Names the program if there is only one.
+fn title(log: &Log, total: Nanos) -> String {
+    let title = format!("{} in traced calls", text::duration(total));
+    let programs: BTreeSet<_> = log.threads().iter().map(|thread| thread.program_name()).collect();
+    match programs.first() {
+        Some(name) if programs.len() == 1 && !name.is_empty() => {
+            format!("{}: {title}", text::printable(name))
+        }
+        _ => title,
+    }
+}
+
+fn subtitle<'a>(caveats: impl Iterator<Item = &'a Caveat>) -> Option<String> {
+    // The cure that follows a semicolon is for the terminal; the picture has room for the fact.
+    let facts: Vec<_> = caveats.filter_map(|caveat| caveat.message.split(';').next()).collect();
+    let mut facts = text::printable(&facts.join("; ")).into_owned();
+    if let Some((end, _)) = facts.char_indices().nth(SUBTITLE_CHARS) {
+        facts.replace_range(end.., "... (more in `fdr info`)");
+    }
+    (!facts.is_empty()).then_some(facts)
 }

@@ -15,7 +15,7 @@ use crate::text;
 pub fn folded(log: &Log, out: &mut dyn Write) -> Result<Vec<Caveat>> {
     let tree = log.call_tree()?;
     write_stacks(log, &tree, 0, out)?;
-    Ok(tree.caveat().into_iter().collect())
+    Ok(Vec::from_iter(tree.caveat()))
 }
 
 /// Writes the stacks. One whose total is under `least` goes into its caller's self time.
@@ -26,20 +26,28 @@ pub(super) fn write_stacks(
     out: &mut dyn Write,
 ) -> Result<()> {
     let mut own: Vec<u64> = tree.nodes.iter().map(|node| node.self_time.0).collect();
-    for node in tree.nodes.iter().filter(|node| node.total.0 < least) {
-        node.parent.into_iter().for_each(|at| own[at] = own[at].saturating_add(node.total.0));
+    for node in &tree.nodes {
+        if node.total.0 < least
+            && let Some(parent) = node.parent
+        {
+            own[parent] = own[parent].saturating_add(node.total.0);
+        }
     }
-    let (mut names, mut line, mut ends) = (BTreeMap::new(), String::new(), vec![0]);
+    let mut names = BTreeMap::new();
+    let mut line = String::new();
+    // The length of `line` at each depth.
+    let mut ends = vec![0];
     for (node, own) in tree.nodes.iter().zip(own) {
         if node.total.0 < least && node.depth > 0 {
             continue;
         }
         ends.truncate(node.depth + 1);
         line.truncate(ends[node.depth]);
-        line.extend((node.depth > 0).then_some(';'));
-        line.push_str(
-            names.entry(node.function).or_insert_with(|| frame(log.label(node.function))),
-        );
+        if node.depth > 0 {
+            line.push(';');
+        }
+        let name = names.entry(node.function).or_insert_with(|| frame(log.label(node.function)));
+        line.push_str(name);
         ends.push(line.len());
         writeln!(out, "{line} {own}")?;
     }

@@ -5,7 +5,7 @@ use std::io::Write;
 use crate::error::Result;
 use crate::log::Log;
 use crate::model::Caveat;
-use crate::query::coverage::Coverage;
+use crate::query::coverage::{Coverage, CoverageTotals};
 use crate::text::{html, number, share};
 
 /// Files start unfolded if the page has no more functions than this.
@@ -47,9 +47,8 @@ pub fn coverage_html(log: &Log, coverage: &Coverage, out: &mut dyn Write) -> Res
     )?;
     let open = if totals.total <= UNFOLDED_FUNCTIONS { " open" } else { "" };
     for file in &coverage.files {
-        let (totals, path) =
-            (file.totals(), html(file.path.as_deref().unwrap_or("(unknown source)")));
-        let (covered, total) = (totals.covered, totals.total);
+        let path = html(file.path.as_deref().unwrap_or("(unknown source)"));
+        let CoverageTotals { covered, total, .. } = file.totals();
         writeln!(
             out,
             "<details{open}><summary>{path}<span>{} of {}, {} \
@@ -60,7 +59,8 @@ pub fn coverage_html(log: &Log, coverage: &Coverage, out: &mut dyn Write) -> Res
             share(covered, total),
         )?;
         for one in &file.functions {
-            let (status, name) = (one.status().name(), html(log.function(one.function).name()));
+            let status = one.status().name();
+            let name = html(log.function(one.function).name());
             let line = one.line.map_or(String::new(), |line| line.to_string());
             let calls = format!("{}{}", if one.exact { "" } else { "&ge;" }, number(one.calls));
             writeln!(out, r#"<tr class="{status}"><td>{line}<td>{name}<td>{calls}<td>{status}"#)?;

@@ -1,12 +1,12 @@
 //! Function coverage as an lcov tracefile.
 
 use std::collections::BTreeMap;
-use std::io::Write;
+use std::io::{self, Write};
 
 use crate::error::Result;
 use crate::log::Log;
 use crate::model::{Caveat, CaveatKind};
-use crate::query::coverage::{Coverage, Status};
+use crate::query::coverage::{Coverage, FileCoverage, Status};
 use crate::text;
 
 /// Writes coverage for `genhtml` and the services that read its format.
@@ -16,34 +16,58 @@ use crate::text;
 pub fn lcov(log: &Log, coverage: &Coverage, out: &mut dyn Write) -> Result<Vec<Caveat>> {
     let mut written = 0;
     for file in &coverage.files {
-        let (mut functions, mut lines) = (BTreeMap::new(), BTreeMap::<u32, u64>::new());
-        for one in file.functions.iter().filter(|one| one.status() != Status::NotTraced) {
-            let Some(line) = one.line else { continue };
-            // A name ends at a comma and must be unique in its file, which a symbol mostly is.
-            let function = log.function(one.function);
-            let name =
-                if function.symbol().is_empty() { function.name() } else { function.symbol() };
-            let mut name = text::printable(name).replace(',', ";");
-            if functions.contains_key(&name) {
-                name = format!("{name}#{}", one.function.get());
-            }
-            functions.insert(name, (line, one.calls));
-            let calls = lines.entry(line).or_default();
-            *calls = calls.saturating_add(one.calls);
+        let functions = named_functions(log, file);
+        if let Some(path) = &file.path
+            && !functions.is_empty()
+        {
+            write_record(path, &functions, out)?;
+            written += functions.len() as u64;
         }
-        let Some(path) = file.path.as_ref().filter(|_| !functions.is_empty()) else { continue };
-        written += functions.len() as u64;
-        writeln!(out, "TN:\nSF:{}", text::printable(path))?;
-        functions.iter().try_for_each(|(name, (line, _))| writeln!(out, "FN:{line},{name}"))?;
-        functions.iter().try_for_each(|(name, (_, calls))| writeln!(out, "FNDA:{calls},{name}"))?;
-        let hit = functions.values().filter(|(_, calls)| *calls > 0).count();
-        writeln!(out, "FNF:{}\nFNH:{hit}", functions.len())?;
-        lines.iter().try_for_each(|(line, calls)| writeln!(out, "DA:{line},{calls}"))?;
-        let hit = lines.values().filter(|calls| **calls > 0).count();
-        writeln!(out, "LF:{}\nLH:{hit}\nend_of_record", lines.len())?;
     }
     let left_out = coverage.totals().total - written;
+    if left_out == 0 {
+        return Ok(Vec::new());
+    }
     let message =
         format!("lcov leaves out {} with no line or not traced", text::count(left_out, "function"));
-    Ok((left_out > 0).then(|| Caveat::new(CaveatKind::Symbols, message)).into_iter().collect())
+    Ok(vec![Caveat::new(CaveatKind::Symbols, message)])
+}
+
+/// The line and the calls of each function, by the name that the format gets.
+type Functions = BTreeMap<String, (u32, u64)>;
+
+fn named_functions(log: &Log, file: &FileCoverage) -> Functions {
+    let mut functions = Functions::new();
+    for one in file.functions.iter().filter(|one| one.status() != Status::NotTraced) {
+        let Some(line) = one.line else { continue };
+        // A name ends at a comma and must be unique in its file, which a symbol mostly is.
+        let function = log.function(one.function);
+        let name = if function.symbol().is_empty() { function.name() } else { function.symbol() };
+        let mut name = text::printable(name).replace(',', ";");
+        if functions.contains_key(&name) {
+            name = format!("{name}#{}", one.function.get());
+        }
+        functions.insert(name, (line, one.calls));
+    }
+    functions
+}
+
+fn write_record(path: &str, functions: &Functions, out: &mut dyn Write) -> io::Result<()> {
+    writeln!(out, "TN:\nSF:{}", text::printable(path))?;
+    let mut lines = BTreeMap::<u32, u64>::new();
+    for (name, &(line, calls)) in functions {
+        writeln!(out, "FN:{line},{name}")?;
+        let sum = lines.entry(line).or_default();
+        *sum = sum.saturating_add(calls);
+    }
+    for (name, (_, calls)) in functions {
+        writeln!(out, "FNDA:{calls},{name}")?;
+    }
+    let hit = functions.values().filter(|(_, calls)| *calls > 0).count();
+    writeln!(out, "FNF:{}\nFNH:{hit}", functions.len())?;
+    for (line, calls) in &lines {
+        writeln!(out, "DA:{line},{calls}")?;
+    }
+    let hit = lines.values().filter(|calls| **calls > 0).count();
+    writeln!(out, "LF:{}\nLH:{hit}\nend_of_record", lines.len())
 }

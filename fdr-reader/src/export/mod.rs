@@ -1,7 +1,7 @@
 //! Writes a log in the formats of other tools, each from its own file.
 //!
 //! An export takes the [`Log`](crate::Log) and a writer, which should be buffered, and gives the
-//! caveats that it adds to the log's own.
+//! caveats that it adds to the log's own. It goes by the log's queries, and never sees a buffer.
 
 mod chrome;
 mod depth_limit;

@@ -3,7 +3,6 @@
 //! It uses only what old readers know. Spark reads zstd only from 3.2, and delta encodings from 3.3.
 
 use std::io::{self, Write};
-use std::sync::Arc;
 
 use fdr_core::Nanos;
 use parquet::basic::{Compression, GzipLevel};
@@ -70,7 +69,8 @@ struct Row {
 pub fn parquet(log: &Log, out: &mut dyn Write) -> Result<Vec<Caveat>> {
     log.need_times()?;
     let mut file = open(log).map_err(io::Error::other)?;
-    let (mut rows, mut bytes) = (Vec::new(), 0);
+    let mut rows = Vec::new();
+    let mut bytes = 0;
     log.walk(|thread, step| {
         let Step::Call(call) = step else { return Ok(()) };
         let arguments = timeline::json_object(timeline::arguments(log, call.frame));
@@ -117,7 +117,8 @@ fn open(log: &Log) -> Result<SerializedFileWriter<Vec<u8>>, ParquetError> {
         .set_column_dictionary_enabled("start_ns".into(), false)
         .set_key_value_metadata(Some(vec![caveats]))
         .build();
-    SerializedFileWriter::new(Vec::new(), Arc::new(parse_message_type(SCHEMA)?), properties.into())
+    let schema = parse_message_type(SCHEMA)?;
+    SerializedFileWriter::new(Vec::new(), schema.into(), properties.into())
 }
 
 fn write_group(
@@ -150,7 +151,8 @@ fn write_group(
     group.column::<BoolType>(|row| Some(row.counted))?;
     group.column::<Int64Type>(|row| row.task.and_then(signed))?;
     group.column::<ByteArrayType>(|row| row.arguments.as_deref().map(ByteArray::from))?;
-    group.writer.close().map(drop)
+    group.writer.close()?;
+    Ok(())
 }
 
 /// Takes the columns of some rows, in the order of the schema.
@@ -165,7 +167,8 @@ impl Group<'_> {
         mut value: impl FnMut(&Row) -> Option<T::T>,
     ) -> Result<(), ParquetError> {
         let mut column = self.writer.next_column()?.expect("the schema has each column");
-        let (mut values, mut levels) = (Vec::new(), Vec::new());
+        let mut values = Vec::new();
+        let mut levels = Vec::new();
         for batch in self.rows.chunks(BATCH) {
             for value in batch.iter().map(&mut value) {
                 levels.push(i16::from(value.is_some()));

@@ -23,11 +23,13 @@ const MAPPING: u64 = 1;
 pub fn pprof(log: &Log, out: &mut dyn Write) -> Result<Vec<Caveat>> {
     let tree = log.call_tree()?;
     let out = BufWriter::new(GzEncoder::new(out, Compression::fast()));
-    let mut profile = Parts { out, strings: 0, next: Profile::default() };
+    let mut profile = ProfileWriter { out, strings: 0, next: Profile::default() };
     profile.describe(log, tree.caveat())?;
-    let (mut written, mut stack) = (vec![false; log.functions().len()], Vec::new());
+    let mut written = vec![false; log.functions().len()];
+    let mut stack = Vec::new();
     for node in &tree.nodes {
-        if !std::mem::replace(&mut written[node.function.get()], true) {
+        if !written[node.function.get()] {
+            written[node.function.get()] = true;
             profile.function(log, node.function);
         }
         stack.truncate(node.depth);
@@ -38,20 +40,21 @@ pub fn pprof(log: &Log, out: &mut dyn Write) -> Result<Vec<Caveat>> {
         profile.write()?;
     }
     profile.out.into_inner().map_err(io::Error::from)?.finish()?;
-    Ok(tree.caveat().into_iter().collect())
+    Ok(Vec::from_iter(tree.caveat()))
 }
 
 fn id(function: FunctionIndex) -> u64 {
     function.get() as u64 + 1
 }
 
-struct Parts<W> {
+struct ProfileWriter<W> {
     out: W,
     strings: u64,
+    /// What the next write adds.
     next: Profile,
 }
 
-impl<W: Write> Parts<W> {
+impl<W: Write> ProfileWriter<W> {
     /// Adds a string and gives its index. pprof prints strings to a terminal as they are.
     fn string(&mut self, string: &str) -> u64 {
         self.next.string_table.push(text::printable(string).into());
@@ -63,33 +66,43 @@ impl<W: Write> Parts<W> {
         self.out.write_all(&std::mem::take(&mut self.next).encode_to_vec())
     }
 
-    fn describe(&mut self, log: &Log, folding: Option<Caveat>) -> io::Result<()> {
+    fn describe(&mut self, log: &Log, more: Option<Caveat>) -> io::Result<()> {
         self.string("");
         for (name, unit) in [("calls", "count"), ("time", "nanoseconds")] {
-            let (r#type, unit) = (self.string(name), self.string(unit));
+            let r#type = self.string(name);
+            let unit = self.string(unit);
             self.next.sample_type.push(ValueType { r#type, unit });
             self.next.default_sample_type = r#type;
         }
         let program = log.threads().first().map(|thread| thread.program.to_string_lossy());
         let filename = self.string(&program.unwrap_or_default());
-        let (has_functions, has_filenames, has_line_numbers) = (true, true, true);
-        self.next.mapping =
-            Some(Mapping { id: MAPPING, filename, has_functions, has_filenames, has_line_numbers });
-        let caveats = log.caveats().iter().chain(&folding);
-        self.next.comment = caveats.map(|caveat| self.string(&caveat.message)).collect();
+        self.next.mapping = Some(Mapping {
+            id: MAPPING,
+            filename,
+            has_functions: true,
+            has_filenames: true,
+            has_line_numbers: true,
+        });
+        for caveat in log.caveats().iter().chain(&more) {
+            let comment = self.string(&caveat.message);
+            self.next.comment.push(comment);
+        }
         self.next.time_nanos = timeline::epoch(log);
         self.next.duration_nanos = log.span().map_or(0, |span| span.end().0 - span.start().0);
         self.write()
     }
 
     fn function(&mut self, log: &Log, function: FunctionIndex) {
-        let (id, label, symbol) =
-            (id(function), log.label(function), log.function(function).symbol());
+        let id = id(function);
+        let label = log.label(function);
+        let symbol = log.function(function).symbol();
         let name = self.string(label);
         // pprof shortens a name that equals its symbol, by cutting out all that is in brackets.
         let system_name = if symbol == label { 0 } else { self.string(symbol) };
-        let at = log.locations().get(function);
-        let (filename, line) = at.map_or((0, 0), |at| (self.string(&at.file), at.line));
+        let (filename, line) = match log.locations().get(function) {
+            Some(at) => (self.string(&at.file), at.line),
+            None => (0, 0),
+        };
         self.next.function = Some(Function { id, name, system_name, filename, start_line: line });
         let line = Some(Line { function_id: id, line });
         self.next.location = Some(Location { id, mapping_id: MAPPING, line });

@@ -23,31 +23,48 @@ pub(super) struct Identity {
     pub opens_process: bool,
 }
 
+/// Hands out ids, each once.
+#[derive(Default)]
+struct Ids {
+    taken: FxHashSet<u32>,
+    spares: u32,
+}
+
+impl Ids {
+    /// Gives `id` if it is free, and otherwise a spare one.
+    fn claim(&mut self, id: u32) -> u32 {
+        if (1..FIRST_SPARE_ID).contains(&id) && self.taken.insert(id) {
+            return id;
+        }
+        self.spares += 1;
+        FIRST_SPARE_ID + self.spares - 1
+    }
+}
+
 /// The identity of each of the log's threads, in their order.
 pub(super) fn identities(log: &Log) -> Vec<Identity> {
-    let (mut taken, mut spare) = (FxHashSet::default(), FIRST_SPARE_ID..);
-    let mut claim = |id: u32| match (1..FIRST_SPARE_ID).contains(&id) && taken.insert(id) {
-        true => id,
-        false => spare.next().unwrap_or(0),
-    };
     let several_hosts = log.recordings().windows(2).any(|pair| pair[0].host != pair[1].host);
+    let process = |thread: &Thread| (thread.recording, thread.pid);
     // After an exec, the process goes by its last program.
-    let key = |thread: &Thread| (thread.recording, thread.pid);
-    let last: FxHashMap<_, _> = log.threads().iter().map(|thread| (key(thread), thread)).collect();
-    let (mut pids, mut with_main) = (FxHashMap::default(), FxHashSet::default());
-    let identify = |thread: &Thread| {
-        let opens_process = !pids.contains_key(&key(thread));
-        let pid = *pids.entry(key(thread)).or_insert_with(|| claim(thread.pid));
+    let programs: FxHashMap<_, _> =
+        log.threads().iter().map(|thread| (process(thread), thread.program_name())).collect();
+    let mut ids = Ids::default();
+    let mut pids = FxHashMap::default();
+    let mut with_main = FxHashSet::default();
+    let mut identities = Vec::new();
+    for thread in log.threads() {
+        let opens_process = !pids.contains_key(&process(thread));
+        let pid = *pids.entry(process(thread)).or_insert_with(|| ids.claim(thread.pid));
         let is_main = thread.tid == thread.pid && with_main.insert(pid);
-        let tid = if is_main { pid } else { claim(thread.tid) };
-        let mut process_name = named(last[&key(thread)].program_name(), "process", thread.pid, pid);
+        let tid = if is_main { pid } else { ids.claim(thread.tid) };
+        let mut process_name = named(programs[&process(thread)], "process", thread.pid, pid);
         if several_hosts {
             process_name = format!("{process_name} on {}", thread.host);
         }
         let name = named(&thread.name, "thread", thread.tid, tid);
-        Identity { pid, tid, name, process_name, opens_process }
-    };
-    log.threads().iter().map(identify).collect()
+        identities.push(Identity { pid, tid, name, process_name, opens_process });
+    }
+    identities
 }
 
 fn named(name: &str, noun: &str, own: u32, given: u32) -> String {
@@ -65,7 +82,8 @@ pub(super) fn arguments<'a>(
 ) -> impl Iterator<Item = (Cow<'a, str>, Argument)> {
     let mut names = log.function(frame.function()).arguments();
     frame.arguments().iter().enumerate().map(move |(index, value)| {
-        (names.next().map_or_else(|| format!("arg{index}").into(), Cow::from), *value)
+        let name = names.next().map_or_else(|| format!("arg{index}").into(), Cow::from);
+        (name, *value)
     })
 }
 
@@ -104,20 +122,25 @@ pub(super) fn json_object<'a>(
 pub(super) fn json(value: impl Into<serde_json::Value>) -> String {
     let text = value.into().to_string();
     let mut pieces = text.split(r"\\");
-    let first = pieces.next().unwrap_or_default().to_owned();
-    let backslash = |after: &str| if after.starts_with('"') { r"\u005c" } else { r"\\" };
-    pieces.fold(first, |json, piece| json + backslash(piece) + piece)
+    let mut json = pieces.next().unwrap_or_default().to_owned();
+    for piece in pieces {
+        json += if piece.starts_with('"') { r"\u005c" } else { r"\\" };
+        json += piece;
+    }
+    json
 }
 
-/// The name of a custom event's mark: `event`, or `event 7` for type 7.
+/// The name of a custom event: `event`, or `event 7` for type 7.
 pub(super) fn event_name(event: &Event<'_>) -> Cow<'static, str> {
     event.kind.map_or("event".into(), |kind| format!("event {kind}").into())
 }
 
 /// A custom event's bytes as text, with escapes such as `\xff` if they are not plain UTF-8.
 pub(super) fn event_text<'a>(event: &Event<'a>) -> Cow<'a, str> {
-    let text = str::from_utf8(event.bytes).ok().filter(|text| !text.contains('\0'));
-    text.map_or_else(|| event.bytes.escape_ascii().to_string().into(), Cow::from)
+    match str::from_utf8(event.bytes) {
+        Ok(text) if !text.contains('\0') => text.into(),
+        _ => event.bytes.escape_ascii().to_string().into(),
+    }
 }
 
 pub(super) fn outcome_name(outcome: Outcome) -> &'static str {

@@ -1,6 +1,6 @@
 //! XRay's FDR log, version 5, and the YAML map that names its ids.
 //!
-//! The records are those of the stack tracker, so they nest even where the program unwound or the ring
+//! The records come from a walk, so they nest even where the program unwound or the ring
 //! wrapped, and `llvm-xray` needs no `--keep-going`.
 
 use std::io::{self, Write};
@@ -32,57 +32,102 @@ pub fn xray(log: &Log, out: &mut dyn Write) -> Result<Vec<Caveat>> {
     let capacity = (BUFFER_BYTES + BUFFER_SLACK) as u64;
     let header = xray::fdr_header(TickRate::per_second(1_000_000_000), capacity);
     out.write_all(&header)?;
-    let (ids, identities) = (ids(log), timeline::identities(log));
+    let identities = timeline::identities(log);
+    let mut start = None;
+    if identities.len() > 1 {
+        start = log.span().map(|span| *span.start());
+    }
     // llvm-xray takes a time of 0 for none.
-    let (epoch, thread) = (timeline::epoch(log).max(1), xray::Thread { pid: 0, tid: 0 });
-    let mut buffers = Buffers { out, epoch, thread, number: 0, open: None };
-    let start = log.span().map(|span| *span.start()).filter(|_| identities.len() > 1);
-    let (mut current, mut ending, mut unfinished) = (None, None, Vec::new());
-    let (mut inferred, mut inexact) = (0, 0);
+    let epoch = timeline::epoch(log).max(1);
+    let thread = xray::Thread { pid: 0, tid: 0 };
+    let mut calls = Calls {
+        buffers: Buffers { out, epoch, thread, number: 0, open: None },
+        ids: ids(log),
+        ending: None,
+        unfinished: Vec::new(),
+        inferred: 0,
+        inexact: 0,
+    };
+    let mut current = None;
     log.walk(|thread, step| {
-        if current.replace(thread.index) != Some(thread.index) {
-            unfinished.clear();
-            buffers.begin_thread(&identities[thread.index], start)?;
+        if current != Some(thread.index) {
+            current = Some(thread.index);
+            calls.unfinished.clear();
+            calls.buffers.begin_thread(&identities[thread.index], start)?;
         }
-        let id = |frame: &Frame| ids[frame.function().get()];
         match step {
-            Step::Push { frame, time, .. } => {
-                // These were open at a gap, and what follows the gap is not inside them.
-                for (id, end) in unfinished.drain(..) {
-                    buffers.call(CallKind::Exit, id, end, &[])?;
-                    inexact += 1;
-                }
-                if frame.is_inferred() {
-                    inferred += u64::from(!frame.is_resumed());
-                } else {
-                    buffers.call(CallKind::Entry, id(frame), time, frame.arguments())?;
-                }
-            }
-            Step::Call(call) if !call.is_suspended => ending = Some(call.ending),
-            Step::Pop { frame, slice, .. } => match ending.take() {
-                _ if frame.is_inferred() => {}
-                Some(Ending::Open) => unfinished.push((id(frame), slice.end)),
-                how => {
-                    let is_whole = how.is_some_and(Ending::is_exact) && !frame.is_resumed();
-                    inexact += u64::from(!is_whole || frame.poll().is_some());
-                    let is_tail = how == Some(Ending::TailCall);
-                    let kind = if is_tail { CallKind::Tail } else { CallKind::Exit };
-                    buffers.call(kind, id(frame), slice.end, &[])?;
-                }
-            },
-            Step::Event(event) => buffers.event(event.time, event.kind, event.bytes)?,
+            Step::Push { frame, time, .. } => calls.push(frame, time)?,
+            Step::Call(call) if !call.is_suspended => calls.ending = Some(call.ending),
+            Step::Pop { frame, slice, .. } => calls.pop(frame, slice.end)?,
+            Step::Event(event) => calls.buffers.event(event.time, event.kind, event.bytes)?,
             _ => {}
         }
         Ok(())
     })?;
-    buffers.flush()?;
-    let (left_out, parts) = (text::count(inferred, "call"), text::count(inexact, "call"));
-    let messages = [
-        (inferred, format!("the XRay log leaves out {left_out} whose entry is not recorded")),
-        (inexact, format!("{parts} in the XRay log are polls, or were unwound or suspended")),
-    ];
-    let caveat = |(_, message)| Caveat::new(CaveatKind::Filtered, message);
-    Ok(messages.into_iter().filter(|(count, _)| *count > 0).map(caveat).collect())
+    calls.buffers.flush()?;
+    Ok(calls.caveats())
+}
+
+/// Turns pushes and pops into entries and exits.
+struct Calls<'a> {
+    buffers: Buffers<'a>,
+    ids: Vec<u32>,
+    /// How the frame that is popped next has ended.
+    ending: Option<Ending>,
+    /// The ids and ends of the calls that were open at the thread's last record so far.
+    unfinished: Vec<(u32, Nanos)>,
+    /// The calls that are left out.
+    inferred: u64,
+    /// The calls that are written and are not whole.
+    inexact: u64,
+}
+
+impl Calls<'_> {
+    fn push(&mut self, frame: &Frame, time: Nanos) -> io::Result<()> {
+        // These were open at a gap, and what follows the gap is not inside them.
+        for (id, end) in self.unfinished.drain(..) {
+            self.buffers.call(CallKind::Exit, id, end, &[])?;
+            self.inexact += 1;
+        }
+        if frame.is_inferred() {
+            self.inferred += u64::from(!frame.is_resumed());
+            return Ok(());
+        }
+        let id = self.ids[frame.function().get()];
+        self.buffers.call(CallKind::Entry, id, time, frame.arguments())
+    }
+
+    fn pop(&mut self, frame: &Frame, end: Nanos) -> io::Result<()> {
+        let ending = self.ending.take();
+        if frame.is_inferred() {
+            return Ok(());
+        }
+        let id = self.ids[frame.function().get()];
+        if ending == Some(Ending::Open) {
+            self.unfinished.push((id, end));
+            return Ok(());
+        }
+        let is_whole = ending.is_some_and(Ending::is_exact) && !frame.is_resumed();
+        self.inexact += u64::from(!is_whole || frame.poll().is_some());
+        let kind = if ending == Some(Ending::TailCall) { CallKind::Tail } else { CallKind::Exit };
+        self.buffers.call(kind, id, end, &[])
+    }
+
+    fn caveats(&self) -> Vec<Caveat> {
+        let mut caveats = Vec::new();
+        if self.inferred > 0 {
+            let calls = text::count(self.inferred, "call");
+            let message = format!("the XRay log leaves out {calls} whose entry is not recorded");
+            caveats.push(Caveat::new(CaveatKind::Filtered, message));
+        }
+        if self.inexact > 0 {
+            let calls = text::count(self.inexact, "call");
+            let message =
+                format!("{calls} in the XRay log are polls, or were unwound or suspended");
+            caveats.push(Caveat::new(CaveatKind::Filtered, message));
+        }
+        caveats
+    }
 }
 
 /// Whether [`xray()`] writes ids that the executable's own map lacks: those of macro functions, of
@@ -102,15 +147,14 @@ pub fn xray_map(log: &Log, out: &mut dyn Write) -> Result<()> {
     writeln!(out, "---")?;
     for (id, function) in functions {
         // llvm-xray tells functions apart by address, so one from elsewhere gets its id as that.
-        let own =
-            Some(function.address()).filter(|&at| at != 0 && Some(function.object()) == first);
-        let address = own.unwrap_or(id.into());
+        let has_address = function.address() != 0 && Some(function.object()) == first;
+        let address = if has_address { function.address() } else { id.into() };
         let name = text::printable(log.label(function.index())).replace('\'', "''");
         // The log does not say which sleds a function has, so the map allows every record.
         for kind in ["function-enter", "log-args-enter", "tail-exit", "function-exit"] {
-            let place = format_args!("id: {id}, address: {address:#x}, function: {address:#x}");
+            let ids = format_args!("id: {id}, address: {address:#x}, function: {address:#x}");
             let rest = format_args!("always-instrument: true, function-name: '{name}', version: 2");
-            writeln!(out, "- {{ {place}, kind: {kind}, {rest} }}")?;
+            writeln!(out, "- {{ {ids}, kind: {kind}, {rest} }}")?;
         }
     }
     Ok(writeln!(out, "...")?)
@@ -134,14 +178,17 @@ fn ids(log: &Log) -> Vec<u32> {
         owners.entry(function.ordinal() + 1).or_insert(function.index());
     }
     let mut last = owners.keys().copied().max().unwrap_or(0);
-    let id = |function: &Function| {
-        if owners.get(&(function.ordinal() + 1)) == Some(&function.index()) {
-            return function.ordinal() + 1;
+    let mut ids = Vec::new();
+    for function in log.functions() {
+        let own = function.ordinal() + 1;
+        if owners.get(&own) == Some(&function.index()) {
+            ids.push(own);
+        } else {
+            last += 1;
+            ids.push(last);
         }
-        last += 1;
-        last
-    };
-    log.functions().iter().map(id).collect()
+    }
+    ids
 }
 
 /// Splits each thread's records into buffers.
@@ -157,15 +204,22 @@ struct Buffers<'a> {
 
 impl Buffers<'_> {
     fn flush(&mut self) -> io::Result<()> {
-        self.open.take().map_or(Ok(()), |mut buffer| self.out.write_all(buffer.bytes()))
+        if let Some(mut buffer) = self.open.take() {
+            self.out.write_all(buffer.bytes())?;
+        }
+        Ok(())
     }
 
     /// llvm-xray takes threads in any order, and refuses a record that is earlier than the first that it
     /// saw. So each of several threads begins with an event at the `start` of all.
     fn begin_thread(&mut self, identity: &Identity, start: Option<Nanos>) -> io::Result<()> {
         self.flush()?;
-        (self.thread, self.number) = (xray::Thread { pid: identity.pid, tid: identity.tid }, 0);
-        start.map_or(Ok(()), |time| self.event(time, None, START_EVENT))
+        self.thread = xray::Thread { pid: identity.pid, tid: identity.tid };
+        self.number = 0;
+        if let Some(time) = start {
+            self.event(time, None, START_EVENT)?;
+        }
+        Ok(())
     }
 
     /// A buffer with room for a record at `time`, and that time in ticks.
@@ -193,7 +247,9 @@ impl Buffers<'_> {
         let (buffer, ticks) = self.room(time)?;
         let mut values = arguments.iter().map(|argument| argument.encoded().1);
         buffer.call(&xray::Call { kind, function, ticks, argument: values.next() });
-        values.for_each(|value| buffer.argument(value));
+        for value in values {
+            buffer.argument(value);
+        }
         Ok(())
     }
 

@@ -6,11 +6,33 @@ use std::io::{self, Write};
 use fdr_core::Nanos;
 use serde_json::json;
 
-use super::{Stack, Track};
 use crate::export::timeline::{Identity, json};
 
-impl Track<'_> {
-    pub(super) fn write(mut self, identity: &Identity, out: &mut dyn Write) -> io::Result<()> {
+/// A row of the stack table, or `None` for the empty stack.
+pub(super) type Stack = Option<u32>;
+
+pub(super) struct Marker {
+    pub name: usize,
+    pub start: Nanos,
+    pub end: Option<Nanos>,
+    /// As JSON.
+    pub data: String,
+}
+
+/// One thread. String, function and frame number `n` all stand for `names[n]`.
+#[derive(Default)]
+pub(super) struct Tables {
+    pub names: Vec<String>,
+    /// Each stack's callers and its innermost frame.
+    pub stacks: Vec<(Stack, u32)>,
+    /// Each sample's stack and length. They follow each other from `first` without a gap.
+    pub samples: Vec<(Stack, Nanos)>,
+    pub first: Nanos,
+    pub markers: Vec<Marker>,
+}
+
+impl Tables {
+    pub fn write(mut self, identity: &Identity, out: &mut dyn Write) -> io::Result<()> {
         // The stack chart draws a sample up to the next one.
         self.samples.push((None, Nanos(0)));
         let front = json(json!({
@@ -58,9 +80,12 @@ impl Track<'_> {
     fn write_samples(&self, out: &mut dyn Write) -> io::Result<()> {
         let samples = || self.samples.iter().copied();
         let starts = samples().scan(self.first.0, |now, (_, length)| {
-            Some(millis(Nanos(std::mem::replace(now, *now + length.0))))
+            let start = Nanos(*now);
+            *now += length.0;
+            Some(millis(start))
         });
-        let weight = |(stack, length): (Stack, Nanos)| stack.map_or(Nanos(0), |_| length);
+        let weight =
+            |(stack, length): (Stack, Nanos)| if stack.is_some() { length } else { Nanos(0) };
         let mut table = Table::begin(out, "samples", self.samples.len())?;
         table.column("stack", samples().map(|sample| or_null(sample.0)))?;
         table.column("time", starts)?;
@@ -119,6 +144,9 @@ impl<'a> Table<'a> {
     }
 
     fn constant(&mut self, names: &[&str], value: &str) -> io::Result<()> {
-        names.iter().try_for_each(|name| self.column(name, std::iter::repeat_n(value, self.len)))
+        for name in names {
+            self.column(name, std::iter::repeat_n(value, self.len))?;
+        }
+        Ok(())
     }
 }

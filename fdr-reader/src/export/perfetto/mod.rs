@@ -24,7 +24,7 @@ use crate::model::{Argument, Caveat, FunctionIndex, Outcome, Task};
 use crate::query::walk::Step;
 
 /// The most async tracks that are kept for reuse.
-const MAX_LANES: usize = 1 << 16;
+const MAX_ASYNC_TRACKS: usize = 1 << 16;
 
 /// Writes a timeline for the Perfetto UI and its trace processor.
 ///
@@ -37,13 +37,16 @@ pub fn perfetto(log: &Log, out: &mut dyn Write) -> Result<Vec<Caveat>> {
     let mut trace = Trace::new(log, out);
     let sequence_flags = TracePacket::INCREMENTAL_STATE_CLEARED;
     trace.packet(TracePacket { sequence_flags, ..TracePacket::default() })?;
-    let (mut current, mut ending, mut folding) = (None, None, DepthLimit::default());
+    let mut current = None;
+    let mut ending = None;
+    let mut limit = DepthLimit::default();
     log.walk(|thread, step| {
-        if folding.hides(&step) {
+        if limit.hides(&step) {
             return Ok(());
         }
         let identity = &identities[thread.index];
-        if current.replace(thread.index) != Some(thread.index) {
+        if current != Some(thread.index) {
+            current = Some(thread.index);
             trace.begin_thread(identity)?;
         }
         match step {
@@ -60,7 +63,7 @@ pub fn perfetto(log: &Log, out: &mut dyn Write) -> Result<Vec<Caveat>> {
                 if let Some(how) = ending.take() {
                     trace.annotate(&mut event, "fdr_ending", Value::String(how.into()));
                 }
-                if let Some(slices) = folding.take_note() {
+                if let Some(slices) = limit.take_note() {
                     trace.annotate(&mut event, DepthLimit::NOTE, Value::Uint(slices));
                 }
                 trace.event(slice.end, event)?;
@@ -76,7 +79,7 @@ pub fn perfetto(log: &Log, out: &mut dyn Write) -> Result<Vec<Caveat>> {
         }
         Ok(())
     })?;
-    Ok(folding.caveat().into_iter().collect())
+    Ok(Vec::from_iter(limit.caveat()))
 }
 
 fn of_type(r#type: u32) -> TrackEvent {
@@ -107,7 +110,7 @@ struct Trace<'a> {
     tracks: u64,
     process_tracks: FxHashMap<u32, u64>,
     /// Async tracks: the process, the function, when the track is free again, and its id.
-    lanes: BTreeSet<(u32, FunctionIndex, Nanos, u64)>,
+    async_tracks: BTreeSet<(u32, FunctionIndex, Nanos, u64)>,
 }
 
 impl<'a> Trace<'a> {
@@ -122,7 +125,7 @@ impl<'a> Trace<'a> {
             new_names: None,
             tracks: 0,
             process_tracks: FxHashMap::default(),
-            lanes: BTreeSet::new(),
+            async_tracks: BTreeSet::new(),
         }
     }
 
@@ -181,23 +184,28 @@ impl<'a> Trace<'a> {
     }
 
     fn annotate(&mut self, event: &mut TrackEvent, name: &str, value: Value) {
-        let name_iid = self.annotation_names.get(name).copied().unwrap_or_else(|| {
-            let iid = self.annotation_names.len() as u64 + 1;
-            self.annotation_names.insert(name.into(), iid);
-            let name = InternedName { iid, name: name.into() };
-            self.new_names.get_or_insert_default().debug_annotation_names.push(name);
-            iid
-        });
+        let name_iid = self.annotation_name(name);
         event.debug_annotations.push(DebugAnnotation { name_iid, value: Some(value) });
     }
 
+    fn annotation_name(&mut self, name: &str) -> u64 {
+        if let Some(&iid) = self.annotation_names.get(name) {
+            return iid;
+        }
+        let iid = self.annotation_names.len() as u64 + 1;
+        self.annotation_names.insert(name.into(), iid);
+        let name = InternedName { iid, name: name.into() };
+        self.new_names.get_or_insert_default().debug_annotation_names.push(name);
+        iid
+    }
+
     /// A track of the task's function that is free for the task's time. Slices on one track must nest.
-    fn lane(&mut self, pid: u32, task: &Task) -> io::Result<u64> {
+    fn async_track(&mut self, pid: u32, task: &Task) -> io::Result<u64> {
         let free = (pid, task.function, Nanos(0), 0)..(pid, task.function, task.start, 0);
-        let track = match self.lanes.range(free).next_back().copied() {
-            Some(lane) => {
-                self.lanes.remove(&lane);
-                lane.3
+        let track = match self.async_tracks.range(free).next_back().copied() {
+            Some(key @ (.., track)) => {
+                self.async_tracks.remove(&key);
+                track
             }
             None => self.track(TrackDescriptor {
                 name: Some(self.log.label(task.function).into()),
@@ -205,21 +213,19 @@ impl<'a> Trace<'a> {
                 ..TrackDescriptor::default()
             })?,
         };
-        if self.lanes.len() == MAX_LANES {
-            self.lanes.clear();
+        if self.async_tracks.len() == MAX_ASYNC_TRACKS {
+            self.async_tracks.clear();
         }
-        self.lanes.insert((pid, task.function, task.end, track));
+        self.async_tracks.insert((pid, task.function, task.end, track));
         Ok(track)
     }
 
     fn task(&mut self, identity: &Identity, task: &Task) -> io::Result<()> {
-        let track_uuid = self.lane(identity.pid, task)?;
+        let track_uuid = self.async_track(identity.pid, task)?;
         let mut event = TrackEvent { track_uuid, ..self.begin(task.function) };
-        for (name, count) in
-            [("fdr_task", task.id), ("busy_ns", task.busy.0), ("polls", task.polls)]
-        {
-            self.annotate(&mut event, name, Value::Uint(count));
-        }
+        self.annotate(&mut event, "fdr_task", Value::Uint(task.id));
+        self.annotate(&mut event, "busy_ns", Value::Uint(task.busy.0));
+        self.annotate(&mut event, "polls", Value::Uint(task.polls));
         if task.outcome != Outcome::Ready {
             let outcome = Value::String(timeline::outcome_name(task.outcome).into());
             self.annotate(&mut event, "outcome", outcome);
