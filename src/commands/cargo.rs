@@ -13,7 +13,10 @@ use std::{env, iter};
 use anyhow::{Context, Result, bail, ensure};
 
 use crate::libs::Libs;
-use crate::toolchain::cargo::step::{Environment, Step};
+use crate::toolchain::cargo::environment::Environment;
+use crate::toolchain::cargo::line::{Goal, Line};
+use crate::toolchain::cargo::step::Step;
+use crate::toolchain::cargo::target;
 
 /// Build, run or test a Rust program with a sled in every function
 #[derive(clap::Args)]
@@ -35,64 +38,6 @@ pub struct Args {
     #[arg(required = true, trailing_var_arg = true, value_names = ["SUBCOMMAND", "ARGS"])]
     #[arg(num_args = 1..)]
     command: Vec<OsString>,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-enum Goal {
-    Build,
-    RunOne,
-    RunMany,
-}
-
-/// Cargo's command line.
-#[derive(Clone)]
-struct Line<'a> {
-    toolchain: Option<&'a OsString>,
-    subcommand: &'a OsString,
-    options: Vec<OsString>,
-    /// `--` and what follows it.
-    program_args: &'a [OsString],
-}
-
-impl<'a> Line<'a> {
-    fn read(words: &'a [OsString]) -> Result<Line<'a>> {
-        let toolchain = words.first().filter(|word| word.as_encoded_bytes().starts_with(b"+"));
-        let (subcommand, words) = words[usize::from(toolchain.is_some())..]
-            .split_first()
-            .context("name a subcommand after the toolchain, as in `fdr cargo +stable run`")?;
-        let (options, program_args) =
-            words.split_at(words.iter().position(|word| word == "--").unwrap_or(words.len()));
-        Ok(Line { toolchain, subcommand, options: options.to_vec(), program_args })
-    }
-
-    fn goal(&self) -> Result<Goal> {
-        let runs = !self.options.iter().any(|o| o == "--no-run" || o == "--help" || o == "-h");
-        Ok(match self.subcommand.to_str() {
-            Some("run" | "r") if runs => Goal::RunOne,
-            Some("test" | "t" | "bench") if runs => Goal::RunMany,
-            Some("build" | "b" | "run" | "r" | "test" | "t" | "bench") => Goal::Build,
-            _ => bail!("`fdr cargo` takes build, run, test or bench, not {:?}", self.subcommand),
-        })
-    }
-
-    /// Removes each `NAME VALUE` and `NAME=VALUE`, and returns the values.
-    fn take(&mut self, name: &str) -> Vec<OsString> {
-        let (mut values, mut words) = (Vec::new(), std::mem::take(&mut self.options).into_iter());
-        while let Some(word) = words.next() {
-            match word.to_str().and_then(|word| word.strip_prefix(name)) {
-                Some("") if words.len() > 0 => values.extend(words.next()),
-                Some(rest) if rest.starts_with('=') => values.push(rest[1..].into()),
-                _ => self.options.push(word),
-            }
-        }
-        values
-    }
-
-    fn cargo(&self) -> Command {
-        let mut cargo = Command::new("cargo");
-        cargo.args(self.toolchain);
-        cargo
-    }
 }
 
 /// Runs `fdr cargo`.
@@ -122,7 +67,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     }
 
     let config = cargo_config2::Config::load().context("cannot read cargo's configuration")?;
-    let target = target(&config, line.take("--target"))?;
+    let target = target::triple(&config, line.take("--target"))?;
     let mut runner = if goal == Goal::RunOne && !recording { record } else { Vec::new() };
     if let Some(own) = config.runner(target.as_str())? {
         runner.extend(iter::once(own.path.into()).chain(own.args));
@@ -130,7 +75,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let wrapper = config.build.rustc_wrapper.as_deref();
     let mut cargo = line.cargo();
     cargo.arg(line.subcommand).args(["--target", &target]);
-    let Some(dirs) = directories(&mut line, &environment, args.min_instructions)? else {
+    let Some(dirs) = target::directories(&mut line, &environment, args.min_instructions)? else {
         return Ok(ExitCode::from(101));
     };
     let build_dir = serde_json::to_string(&dirs.build)?;
@@ -145,51 +90,4 @@ pub fn run(args: Args) -> Result<ExitCode> {
         eprintln!("fdr: building under {}", dirs.target.join(target).display());
     }
     bail!("cannot run cargo: {}", cargo.exec())
-}
-
-fn target(config: &cargo_config2::Config, named: Vec<OsString>) -> Result<String> {
-    let mut targets = config.build_target_for_cli(named.iter().map(|t| t.to_string_lossy()))?;
-    ensure!(targets.len() < 2, "`fdr cargo` builds for one target; choose it with --target");
-    let target = match targets.pop().filter(|target| target != "host-tuple") {
-        Some(target) => target,
-        None => config.host_triple()?.to_owned(),
-    };
-    ensure!(
-        target.starts_with("x86_64-") && target.ends_with("-linux-gnu"),
-        "`fdr cargo` cannot record {target}; use --target x86_64-unknown-linux-gnu"
-    );
-    Ok(target)
-}
-
-struct Directories {
-    target: PathBuf,
-    build: PathBuf,
-}
-
-/// Our directories inside cargo's, or `None` if cargo has said why it cannot name them.
-fn directories(
-    line: &mut Line,
-    environment: &Environment,
-    min_instructions: Option<u32>,
-) -> Result<Option<Directories>> {
-    let mut metadata = line.cargo();
-    environment.apply(metadata.args(["metadata", "--no-deps", "--format-version=1"]));
-    if let Some(dir) = line.take("--target-dir").pop() {
-        metadata.env("CARGO_TARGET_DIR", dir);
-    }
-    for name in ["--manifest-path", "--config"] {
-        for value in line.clone().take(name) {
-            metadata.arg(name).arg(value);
-        }
-    }
-    let output = metadata.output().context("cannot run cargo")?;
-    if !output.status.success() {
-        eprint!("{}", String::from_utf8_lossy(&output.stderr));
-        return Ok(None);
-    }
-    let json: serde_json::Value = serde_json::from_slice(&output.stdout)?;
-    let name = min_instructions.map_or("fdr".into(), |count| format!("fdr-min{count}"));
-    let dir = |key: &str| json[key].as_str().map(|dir| PathBuf::from(dir).join(&name));
-    let target = dir("target_directory").context("cargo metadata names no target directory")?;
-    Ok(Some(Directories { build: dir("build_directory").unwrap_or(target.clone()), target }))
 }

@@ -2,15 +2,11 @@
 
 use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
-use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use fdr_reader::{Glob, Log, Nanos, Options, Progress};
-use indicatif::{ProgressBar, ProgressStyle};
+use fdr_reader::{Glob, Log, Nanos, Options};
 
-/// Work that is over sooner than this shows no progress bar.
-const QUIET: Duration = Duration::from_millis(400);
+use super::progress;
 
 /// The logs that a subcommand reads as one.
 #[derive(clap::Args)]
@@ -86,22 +82,15 @@ impl Names {
         (options.from, options.until) = (scope.from, scope.until);
         options.debug_dirs.clone_from(&self.debug_dir);
         options.instr_map.clone_from(&self.instr_map);
-        options.progress = std::io::stderr().is_terminal().then(progress_bar);
+        options.progress = std::io::stderr().is_terminal().then(progress::bar);
         Ok(Log::open_with(paths, &options)?)
     }
 }
 
-/// A bar for each pass over the log, which is gone again when the pass ends.
-fn progress_bar() -> Progress {
-    let (began, bar) = (Instant::now(), std::sync::Mutex::new(None::<ProgressBar>));
-    Arc::new(move |done, total| {
-        let Ok(mut bar) = bar.lock() else { return };
-        if done >= total {
-            bar.take().into_iter().for_each(|bar| bar.finish_and_clear());
-        } else if began.elapsed() > QUIET {
-            let style = ProgressStyle::with_template("reading {wide_bar} {bytes}/{total_bytes}");
-            let new = || ProgressBar::new(total).with_style(style.expect("the template is valid"));
-            bar.get_or_insert_with(new).set_position(done);
-        }
-    })
+/// Parses a share such as `10%` or `2.5`.
+pub fn percent(text: &str) -> Result<f64, String> {
+    let share = text.trim().trim_end_matches('%').parse().ok();
+    share
+        .filter(|share: &f64| share.is_finite() && *share >= 0.0)
+        .ok_or("write a percentage, as in 10%".into())
 }

@@ -6,7 +6,9 @@ use fdr_reader::text::{self, count, duration, number, time};
 use fdr_reader::{Argument, Ending, FunctionIndex, Item, Line, Log, Nanos, Thread};
 use serde_json::{Value, json};
 
-use super::{indent, joined, table};
+use super::cells::indent;
+use super::fields::{function_fields, joined};
+use super::table;
 
 /// The fields of [`fields`] that CSV has.
 pub const COLUMNS: &str = "depth,kind,name,start_ns,duration_ns,self_ns,ending,inferred,calls,arguments,task,type,text,hex";
@@ -182,15 +184,14 @@ pub fn fields(log: &Log, line: &Line) -> Value {
                 "arguments": (!arguments.is_empty()).then(|| Value::from_iter(values)),
                 "task": poll.map(|poll| poll.task),
             });
-            joined(super::function_fields(log, *function), figures)
+            joined(function_fields(log, *function), figures)
         }
         Item::Event { kind, bytes, .. } => {
             json!({ "kind": "event", "type": kind, "text": str::from_utf8(bytes).ok(), "hex": text::hex(bytes) })
         }
-        Item::Omitted { function, calls, .. } => joined(
-            super::function_fields(log, *function),
-            json!({ "kind": "omitted", "calls": calls }),
-        ),
+        Item::Omitted { function, calls, .. } => {
+            joined(function_fields(log, *function), json!({ "kind": "omitted", "calls": calls }))
+        }
         _ => Value::Null,
     };
     joined(what, place)

@@ -6,6 +6,7 @@ use fdr_reader::text::{duration, number, share};
 use fdr_reader::{Caveat, Edge, Log, Neighbours, Result};
 use serde_json::{Value, json};
 
+use super::summary::summary;
 use crate::ui::{self, Format, table};
 
 const COLUMNS: &str = "function,relation,name,label,recorded_calls,total_ns";
@@ -37,7 +38,7 @@ pub fn print(log: &Log, format: Format, top: usize, out: &mut dyn Write) -> Resu
                 });
                 ui::joined(ui::function_fields(log, one.function), figures)
             });
-            table::json(out, &super::summary(log, &[]), "functions", rows)?;
+            table::json(out, &summary(log, &[]), "functions", rows)?;
         }
         Format::Table if all.is_empty() => writeln!(out, "No calls: {}.", ui::why_empty(log))?,
         Format::Table => all.iter().try_for_each(|one| print_one(log, one, top, out))?,

@@ -7,6 +7,7 @@ use fdr_reader::text::{count, duration, number, share};
 use fdr_reader::{Caveat, Durations, FunctionProfile, Log, Nanos, Profile, Result};
 use serde_json::{Value, json};
 
+use super::summary::summary;
 use crate::ui::{self, Format, table};
 
 const COLUMNS: &str = "name,calls,exact,recorded_calls,total_ns,self_ns,min_ns,p50_ns,p90_ns,\
@@ -58,7 +59,7 @@ pub fn print(
         Format::Table => print_table(log, &profile, top, out)?,
         Format::Csv => table::csv(out, COLUMNS, rows)?,
         Format::Json => {
-            let head = ui::joined(super::summary(log, &[]), json!({ "total_ns": profile.total.0 }));
+            let head = ui::joined(summary(log, &[]), json!({ "total_ns": profile.total.0 }));
             table::json(out, &head, "functions", rows)?;
         }
     }

@@ -2,13 +2,11 @@
 
 mod callers;
 mod flat;
+mod summary;
 mod tree;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
-
-use fdr_reader::{Caveat, Log};
-use serde_json::Value;
 
 use crate::ui::input::{Functions, Logs, Scope};
 use crate::ui::{self, Format, unpatched};
@@ -70,9 +68,4 @@ pub fn run(mut args: Args) -> anyhow::Result<ExitCode> {
     })?;
     ui::warn(log.caveats().iter().chain(&more));
     Ok(ExitCode::SUCCESS)
-}
-
-/// The fields that the JSON of every report starts with.
-fn summary(log: &Log, more: &[Caveat]) -> Value {
-    ui::joined(ui::summary(log, more), unpatched::field(log))
 }

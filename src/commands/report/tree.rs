@@ -6,6 +6,7 @@ use fdr_reader::text::{duration, number, share};
 use fdr_reader::{Caveat, Log, Node, Result};
 use serde_json::json;
 
+use super::summary::summary;
 use crate::ui::{self, Format, table};
 
 const COLUMNS: &str = "id,parent,depth,name,label,recorded_calls,inferred_calls,total_ns,self_ns";
@@ -39,7 +40,7 @@ pub fn print(
     });
     match format {
         Format::Csv => table::csv(out, COLUMNS, rows)?,
-        Format::Json => table::json(out, &super::summary(log, &caveats), "nodes", rows)?,
+        Format::Json => table::json(out, &summary(log, &caveats), "nodes", rows)?,
         Format::Table if all == 0 => writeln!(out, "No calls: {}.", ui::why_empty(log))?,
         Format::Table => {
             let whole = tree.total().0;

@@ -1,107 +1,16 @@
 //! The two places where cargo calls back: around rustc, and around each program that it runs.
-//!
-//! Cargo runs in a changed environment, with our wrappers and without the recorder. Each change is
-//! saved, and undone for the programs: they alone are recorded, and a test that runs cargo itself
-//! gets an ordinary one.
 
 use std::env;
 use std::ffi::{OsStr, OsString};
-use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::CommandExt;
-use std::path::Path;
 use std::process::Command;
 
-use anyhow::{Result, anyhow};
+use anyhow::anyhow;
 
-use crate::libs::Libs;
-
-/// Followed by a variable's name, holds `=` and its value, or nothing if it had none.
-const SAVED: &str = "_FDR_SAVED_";
+use super::environment::restored;
 
 /// The recorder's own crates. A sled in them would record the recording.
 const UNTRACED: [&str; 3] = ["fdr_core", "fdr_writer", "linkme"];
-
-/// Changes to cargo's environment. `None` removes a variable.
-#[derive(Default)]
-pub struct Environment(Vec<(OsString, Option<OsString>)>);
-
-impl Environment {
-    /// Keeps a surrounding `fdr record` from cargo and rustc, and returns whether there is one.
-    pub fn hide_recorder(&mut self) -> bool {
-        let preload = env::var_os("LD_PRELOAD").unwrap_or_default();
-        let (ours, others): (Vec<_>, Vec<_>) = (preload.as_bytes().split(|b| b": ".contains(b)))
-            .map(OsStr::from_bytes)
-            .partition(|file| Path::new(file).ends_with("libfdr.so"));
-        if !ours.is_empty() {
-            let others = (!others.is_empty()).then(|| others.join(":".as_ref()));
-            self.0.push(("LD_PRELOAD".into(), others));
-        }
-        let is_recorded =
-            !ours.is_empty() || env::var_os("FDR_LOG").is_some_and(|ticket| !ticket.is_empty());
-        // A build script that uses the macro would record itself. An empty ticket keeps libfdr from
-        // putting the variables back.
-        self.0.push(("FDR_OPTIONS".into(), None));
-        self.0.push(("FDR_LOG".into(), is_recorded.then(OsString::new)));
-        is_recorded
-    }
-
-    /// Puts [`Step::Rustc`] before the user's `wrapper`.
-    pub fn wrap_rustc(
-        &mut self,
-        libs: &Libs,
-        fdr: &Path,
-        wrapper: Option<&Path>,
-        min_instructions: Option<u32>,
-    ) -> Result<()> {
-        let sleds = match min_instructions {
-            Some(count) => format!("instruction-threshold={},ignore-loops", count.max(1)),
-            None => "always".into(),
-        };
-        let words = [sleds.into()].into_iter().chain(wrapper.map(Into::into)).collect::<Vec<_>>();
-        self.0.push(("RUSTC_WRAPPER".into(), Some(script(libs, fdr, "rustc", &words)?)));
-        Ok(())
-    }
-
-    /// Puts [`Step::Program`] and then `runner` before each program of `target`.
-    pub fn wrap_programs(
-        &mut self,
-        libs: &Libs,
-        fdr: &Path,
-        target: &str,
-        runner: &[OsString],
-    ) -> Result<()> {
-        let name = format!("CARGO_TARGET_{}_RUNNER", target.to_uppercase().replace('-', "_"));
-        self.0.push((name.into(), Some(script(libs, fdr, "program", runner)?)));
-        Ok(())
-    }
-
-    pub fn apply(&self, command: &mut Command) {
-        for (name, value) in &self.0 {
-            let old = env::var_os(name).map(|old| ["=".into(), old].join(OsStr::new("")));
-            command.env(
-                [SAVED.as_ref(), name.as_os_str()].join(OsStr::new("")),
-                old.unwrap_or_default(),
-            );
-            match value {
-                Some(value) => command.env(name, value),
-                None => command.env_remove(name),
-            };
-        }
-    }
-}
-
-/// A script that runs a step with `words` and its own arguments. Cargo takes a wrapper only as a
-/// bare path.
-fn script(libs: &Libs, fdr: &Path, step: &str, words: &[OsString]) -> Result<OsString> {
-    let head = [fdr.as_os_str(), "cargo".as_ref(), "--step".as_ref(), step.as_ref(), "--".as_ref()];
-    let mut text = b"#!/bin/sh\nexec".to_vec();
-    for word in head.into_iter().chain(words.iter().map(OsString::as_os_str)) {
-        let parts: Vec<_> = word.as_bytes().split(|&byte| byte == b'\'').collect();
-        text.extend([b" '", &parts.join(&b"'\\''"[..])[..], b"'"].concat());
-    }
-    text.extend(b" \"$@\"\n");
-    Ok(libs.keep(&format!("fdr-{step}"), &text)?.into())
-}
 
 /// How cargo runs us.
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -149,22 +58,6 @@ fn rustc(sleds: &OsStr, program: &OsStr, args: &[OsString]) -> Command {
     // Coverage has to list the functions that no test calls.
     if has("--test") && !mentions("link-dead-code") {
         command.arg("-Clink-dead-code");
-    }
-    command
-}
-
-fn restored(program: &OsStr, args: &[OsString]) -> Command {
-    let mut command = Command::new(program);
-    command.args(args);
-    for (saved, value) in env::vars_os() {
-        let Some(name) = saved.to_str().and_then(|saved| saved.strip_prefix(SAVED)) else {
-            continue;
-        };
-        match value.as_bytes().strip_prefix(b"=") {
-            Some(value) => command.env(name, OsStr::from_bytes(value)),
-            None => command.env_remove(name),
-        };
-        command.env_remove(&saved);
     }
     command
 }

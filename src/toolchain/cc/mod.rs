@@ -1,5 +1,7 @@
-//! gcc and clang.
+//! gcc and clang: which one a command names, what it asks for, and the flags to add.
 
+pub mod clang;
 pub mod compiler;
 pub mod gcc;
 pub mod line;
+pub mod link;

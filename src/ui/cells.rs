@@ -1,0 +1,20 @@
+//! The cells of a table for people.
+
+use fdr_reader::text;
+
+/// A count, marked if it is a lower bound.
+pub fn calls(count: u64, exact: bool) -> String {
+    format!("{}{}", if exact { "" } else { ">=" }, text::number(count))
+}
+
+/// A duration, marked if it is an upper bound.
+pub fn time(length: fdr_reader::Nanos, is_bound: bool) -> String {
+    format!("{}{}", if is_bound { "<=" } else { "" }, text::duration(length))
+}
+
+/// The margin of a frame with `depth` callers. Past 40 it stops growing and states the depth.
+pub fn indent(depth: usize) -> String {
+    const LEVELS: usize = 40;
+    let margin = "  ".repeat(depth.min(LEVELS));
+    if depth > LEVELS { format!("{margin}({depth}) ") } else { margin }
+}
