@@ -1,4 +1,4 @@
-//! The options of the attribute.
+//! Parses the options of the attribute. One that is unknown or given twice is an error.
 
 use proc_macro2::{Span, TokenStream};
 use syn::meta::ParseNestedMeta;
@@ -23,7 +23,8 @@ pub struct Slow {
 
 impl Options {
     pub fn parse(tokens: TokenStream) -> Result<Options> {
-        let (mut options, mut seen) = (Options::default(), Vec::new());
+        let mut options = Options::default();
+        let mut seen = Vec::new();
         let parser = syn::meta::parser(|meta| {
             let key = meta.path.get_ident().map(Ident::to_string).unwrap_or_default();
             if seen.contains(&key) {
@@ -42,8 +43,8 @@ impl Options {
 
     fn set(&mut self, key: &str, meta: &ParseNestedMeta<'_>) -> Result<()> {
         let text = |example| {
-            (meta.value().and_then(Parse::parse))
-                .map_err(|_| meta.error(format_args!("write `{key} = \"{example}\"`")))
+            let value = meta.value().and_then(Parse::parse);
+            value.map_err(|_| meta.error(format_args!("write `{key} = \"{example}\"`")))
         };
         match key {
             "name" => {
@@ -76,7 +77,8 @@ impl Options {
             }
             _ => {
                 return Err(meta.error(
-                    "unknown option: expected `name = \"...\"`, `args(...)`, `slow = \"...\"` or `skip`",
+                    "unknown option: \
+                     expected `name = \"...\"`, `args(...)`, `slow = \"...\"` or `skip`",
                 ));
             }
         }
@@ -97,9 +99,16 @@ fn names(meta: &ParseNestedMeta<'_>) -> Result<Vec<Ident>> {
 fn nanos(text: &str) -> Option<u64> {
     let unit = text.trim().trim_start_matches(|c: char| c.is_ascii_digit() || c == '.');
     let number: f64 = text.trim().strip_suffix(unit)?.parse().ok()?;
-    let units = ["ns", "us", "µs", "μs", "ms", "s", "m", "min", "h"];
-    let scales = [1.0, 1e3, 1e3, 1e3, 1e6, 1e9, 60e9, 60e9, 3600e9];
-    let nanos = number * scales[units.iter().position(|known| *known == unit.trim_start())?];
+    let scale = match unit.trim_start() {
+        "ns" => 1.0,
+        "us" | "µs" | "μs" => 1e3,
+        "ms" => 1e6,
+        "s" => 1e9,
+        "m" | "min" => 60e9,
+        "h" => 3600e9,
+        _ => return None,
+    };
+    let nanos = number * scale;
     (1.0..u64::MAX as f64).contains(&nanos).then(|| nanos.round() as u64)
 }
 

@@ -26,7 +26,8 @@ pub struct Item {
 
 impl Item {
     pub fn new(tokens: impl IntoIterator<Item = TokenTree>) -> Item {
-        let (mut attributes, mut rest) = (Vec::new(), Vec::from_iter(tokens));
+        let mut attributes = Vec::new();
+        let mut rest = Vec::from_iter(tokens);
         loop {
             match &rest[..] {
                 [pound, _, ..] if is_punct(pound, '#') => attributes.extend(rest.drain(..2)),
@@ -42,10 +43,12 @@ impl Item {
     /// What the keywords at its front make it.
     pub fn kind(&self) -> Option<Kind> {
         let qualifiers = ["pub", "default", "const", "async", "unsafe", "safe", "extern", "auto"];
-        self.rest.first().filter(|token| matches!(token, TokenTree::Ident(_)))?;
+        if !matches!(self.rest.first(), Some(TokenTree::Ident(_))) {
+            return None;
+        }
         let mut words = self.rest.iter().filter(|token| matches!(token, TokenTree::Ident(_)));
-        match &*words.find(|token| !qualifiers.iter().any(|word| is_word(token, word)))?.to_string()
-        {
+        let keyword = words.find(|token| !qualifiers.iter().any(|word| is_word(token, word)))?;
+        match &*keyword.to_string() {
             "fn" => Some(Kind::Function),
             "impl" | "trait" | "mod" => Some(Kind::Block),
             _ => None,
@@ -94,7 +97,7 @@ impl ToTokens for Item {
 pub fn hand_down(options: &Options, body: &Group) -> Group {
     let slow = options.slow.iter().map(|slow| &slow.text);
     let inherited = quote!(#[::fdr_writer::__private::inherited(#(slow = #slow)*)]);
-    let (mut marked, items) = split_inner_attributes(body);
+    let (mut expanded, items) = split_inner_attributes(body);
     // This also cuts after the braces in `const A: B = B {};`, but no piece after such a cut starts
     // like an item.
     let ends_item = |token: &TokenTree| is_punct(token, ';') || ends_with_body(token);
@@ -102,20 +105,22 @@ pub fn hand_down(options: &Options, body: &Group) -> Group {
         let mut item = Item::new(tokens.iter().cloned());
         if item.kind().is_some() && item.head_and_body().is_some() {
             item.attributes.extend(inherited.clone());
-            item.to_tokens(&mut marked);
+            item.to_tokens(&mut expanded);
         } else {
-            marked.extend(tokens.iter().cloned());
+            expanded.extend(tokens.iter().cloned());
         }
     }
-    regroup(body, marked)
+    regroup(body, expanded)
 }
 
 /// Whether the token is a body, or a `macro_rules` fragment that ends as an item does.
 fn ends_with_body(token: &TokenTree) -> bool {
     let TokenTree::Group(group) = token else { return false };
     match group.delimiter() {
-        Delimiter::None => (group.stream().into_iter().last())
-            .is_some_and(|last| is_punct(&last, ';') || ends_with_body(&last)),
+        Delimiter::None => {
+            let last = group.stream().into_iter().last();
+            last.is_some_and(|last| is_punct(&last, ';') || ends_with_body(&last))
+        }
         delimiter => delimiter == Delimiter::Brace,
     }
 }

@@ -19,15 +19,19 @@ pub enum Origin {
 }
 
 pub fn item(options: TokenStream, tokens: TokenStream, origin: Origin) -> Result<TokenStream> {
-    let (mut options, mut item) = (Options::parse(options)?, Item::new(tokens));
-    if let Some(inherited) = (origin == Origin::Written).then(|| item.disinherit()).flatten() {
+    let mut options = Options::parse(options)?;
+    let mut item = Item::new(tokens);
+    if origin == Origin::Written
+        && let Some(inherited) = item.disinherit()
+    {
         options.slow = options.slow.or(Options::parse(inherited)?.slow);
     }
     if options.skip {
         return Ok(item.into_token_stream());
     }
     let (Some(kind), Some((head, body))) = (item.kind(), item.head_and_body()) else {
-        let places = "`instrument` goes on a function with a body, an `impl` block, a trait or an inline `mod`";
+        let places = "`instrument` goes on a function with a body, \
+                      an `impl` block, a trait or an inline `mod`";
         return Err(Error::new(Span::call_site(), places));
     };
     let attributes = item.attributes();
@@ -42,7 +46,8 @@ pub fn item(options: TokenStream, tokens: TokenStream, origin: Origin) -> Result
 
     let mut function = Function::parse(head, &body)?;
     if let Some(keyword) = function.signature.constness {
-        let why = "a `const fn` cannot be recorded, since it may run at compile time: remove `const` or the attribute";
+        let why = "a `const fn` cannot be recorded, since it may run at compile time: \
+                   remove `const` or the attribute";
         return Err(Error::new(keyword.span, why));
     }
     if item.has_attribute("naked") {
@@ -67,7 +72,10 @@ fn statements(
     let shape = function.shape(item.has_attribute("track_caller"));
     // A closure has no caller's location.
     let in_closure = matches!(shape, Shape::MakesFuture) && !item.has_attribute("track_caller");
-    let moves = (in_closure || matches!(shape, Shape::Async)).then(|| function.move_parameters());
+    let mut moves = TokenStream::new();
+    if in_closure || matches!(shape, Shape::Async) {
+        moves = function.move_parameters();
+    }
     let site = site(options, &function.signature.ident, !matches!(shape, Shape::Plain));
     let arguments = arguments(options, function)?;
 
@@ -117,12 +125,13 @@ fn statements(
 
 /// The expression for the function's `&'static Site`.
 fn site(options: &Options, function: &Ident, is_async: bool) -> TokenStream {
-    let place = function.span().unwrap();
-    let (file, line) = (place.file(), u32::try_from(place.line()).unwrap_or(0));
+    let span = function.span().unwrap();
+    let file = span.file();
+    let line = u32::try_from(span.line()).unwrap_or(0);
     let name = options.name.as_ref().map_or_else(|| quote!(""), ToTokens::to_token_stream);
     let arguments = Vec::from_iter(options.args.iter().map(|name| name.unraw().to_string()));
-    let (arguments, slow) =
-        (arguments.join(","), options.slow.as_ref().map_or(0, |slow| slow.nanos));
+    let arguments = arguments.join(",");
+    let slow = options.slow.as_ref().map_or(0, |slow| slow.nanos);
     quote!(::fdr_writer::__site!(__fdr_site, #name, #is_async, #file, #line, #arguments, #slow))
 }
 

@@ -41,8 +41,8 @@ pub enum Shape {
 impl Function {
     pub fn parse(head: &[TokenTree], body: &Group) -> Result<Function> {
         let parser = |input: ParseStream<'_>| {
-            let (visibility, default): (Visibility, Option<Token![default]>) =
-                (input.parse()?, input.parse()?);
+            let visibility: Visibility = input.parse()?;
+            let default: Option<Token![default]> = input.parse()?;
             Ok((quote!(#visibility #default), input.parse()?))
         };
         let (front, signature) = parser.parse2(for_parsing(quote!(#(#head)*)))?;
@@ -62,14 +62,16 @@ impl Function {
         let Some(output) = self.output() else { return Shape::Plain };
         let tokens = take_apart(self.statements.clone());
         if is_only_a_future(output) {
+            if is_async_block(&tokens) {
+                return Shape::AsyncBlock;
+            }
             let all = flatten(self.statements.clone());
             // Neither would give the wrapper's type, which every way out of the function then must.
             let returns_early = tracks_caller && all.iter().any(|token| is_word(token, "return"));
-            return match () {
-                () if is_async_block(&tokens) => Shape::AsyncBlock,
-                () if returns_early || self.calls_itself(&all) => Shape::Plain,
-                () => Shape::MakesFuture,
-            };
+            if returns_early || self.calls_itself(&all) {
+                return Shape::Plain;
+            }
+            return Shape::MakesFuture;
         }
         if let [.., owner, _, _, method, last] = &tokens[..]
             && is_word(owner, "Box")
@@ -194,22 +196,18 @@ fn is_async_block(tokens: &[TokenTree]) -> bool {
 fn is_only_a_future(output: &Type) -> bool {
     let Type::ImplTrait(opaque) = output else { return false };
     let automatic = ["Send", "Sync", "Unpin", "Sized", "UnwindSafe", "RefUnwindSafe"];
-    let mut traits = (opaque.bounds.iter())
-        .filter_map(|bound| match bound {
-            TypeParamBound::Trait(bound) => bound.path.segments.last(),
-            _ => None,
-        })
-        .filter(|name| !automatic.iter().any(|known| name.ident == known));
+    let named = opaque.bounds.iter().filter_map(|bound| match bound {
+        TypeParamBound::Trait(bound) => bound.path.segments.last(),
+        _ => None,
+    });
+    let mut traits = named.filter(|name| !automatic.iter().any(|known| name.ident == known));
     let (Some(only), None) = (traits.next(), traits.next()) else { return false };
     let is_output = |argument: &GenericArgument| match argument {
         GenericArgument::AssocType(associated) => associated.ident == "Output",
         GenericArgument::Constraint(constraint) => constraint.ident == "Output",
         _ => false,
     };
-    only.ident == "Future"
-        && match &only.arguments {
-            PathArguments::AngleBracketed(arguments) => arguments.args.iter().all(is_output),
-            // Without `Output`, it may be a trait of the same name.
-            _ => false,
-        }
+    // Without `Output`, it may be a trait of the same name.
+    let PathArguments::AngleBracketed(arguments) = &only.arguments else { return false };
+    only.ident == "Future" && arguments.args.iter().all(is_output)
 }

@@ -22,8 +22,8 @@ mod tokens;
 #[cfg(feature = "expand")]
 #[proc_macro_attribute]
 pub fn instrument(options: TokenStream, item: TokenStream) -> TokenStream {
-    let marked = expand::item(options.into(), item.clone().into(), expand::Origin::Written);
-    marked.map_or_else(|error| refuse(&error, item), Into::into)
+    let expanded = expand::item(options.into(), item.clone().into(), expand::Origin::Written);
+    expanded.map_or_else(|error| refuse(&error, item), Into::into)
 }
 
 /// What `instrument` on a block puts on each item inside. It passes over what it cannot record.
@@ -31,8 +31,8 @@ pub fn instrument(options: TokenStream, item: TokenStream) -> TokenStream {
 #[doc(hidden)]
 #[proc_macro_attribute]
 pub fn inherited(options: TokenStream, item: TokenStream) -> TokenStream {
-    let marked = expand::item(options.into(), item.clone().into(), expand::Origin::Inherited);
-    marked.map_or(item, Into::into)
+    let expanded = expand::item(options.into(), item.clone().into(), expand::Origin::Inherited);
+    expanded.map_or(item, Into::into)
 }
 
 /// This form of the attribute checks its options and leaves the item as written.

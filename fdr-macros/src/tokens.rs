@@ -37,7 +37,8 @@ pub fn regroup(old: &Group, stream: TokenStream) -> Group {
 pub fn split_inner_attributes(block: &Group) -> (TokenStream, TokenStream) {
     let tokens = take_apart(block.stream());
     let is_inner = |three: &&[TokenTree]| is_punct(&three[0], '#') && is_punct(&three[1], '!');
-    match tokens.split_at(3 * tokens.chunks_exact(3).take_while(is_inner).count()) {
+    let attributes = tokens.chunks_exact(3).take_while(is_inner).count();
+    match tokens.split_at(3 * attributes) {
         ([], _) => (TokenStream::new(), block.stream()),
         (inner, rest) => (quote!(#(#inner)*), quote!(#(#rest)*)),
     }
@@ -48,8 +49,8 @@ pub fn take_apart(stream: TokenStream) -> Vec<TokenTree> {
     let mut tokens = Vec::from_iter(stream);
     for index in 0..tokens.len() {
         // A generic argument may have no parentheses, and between these no expression needs them.
-        let is_one_of = |at: usize, marks: [char; 2]| {
-            tokens.get(at).is_some_and(|token| marks.iter().any(|&mark| is_punct(token, mark)))
+        let is_one_of = |at: usize, characters: [char; 2]| {
+            tokens.get(at).is_some_and(|token| characters.iter().any(|&one| is_punct(token, one)))
         };
         if let TokenTree::Group(fragment) = &tokens[index]
             && fragment.delimiter() == Delimiter::None
