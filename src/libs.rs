@@ -1,4 +1,4 @@
-//! libfdr, its header and its pkg-config file: embedded in the command by `build.rs`, and written
+//! libfdr, its header and its pkg-config file: embedded in the command by the build script, and written
 //! out when first needed.
 //!
 //! The cache directory is named after the contents, so a file there never changes, and each file
@@ -22,8 +22,10 @@ const HEADER: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/fdr.h"));
 
 /// Pulls the recorder and its constructor out of libfdr.a.
 pub const START: &str = "-Wl,-u,fdr_start";
-/// Lets a recorder inside the executable see libraries come and go, and makes a preloaded one defer to it.
-pub const EXPORTS: &str = "-Wl,--export-dynamic-symbol=__gmon_start__,--export-dynamic-symbol=dlclose,--export-dynamic-symbol=fdr_runtime_v1";
+/// Lets a recorder inside the executable see libraries come and go, and makes a preloaded one defer
+/// to it.
+pub const EXPORTS: &str = "-Wl,--export-dynamic-symbol=__gmon_start__,\
+    --export-dynamic-symbol=dlclose,--export-dynamic-symbol=fdr_runtime_v1";
 /// What libfdr.a needs from the system. Since glibc 2.34 these are part of libc.
 pub const SYSTEM_LIBS: [&str; 3] = ["-lpthread", "-ldl", "-lm"];
 
@@ -151,12 +153,18 @@ fn user() -> u32 {
 }
 
 /// The directories that may hold the cache, best first.
-fn caches() -> impl Iterator<Item = PathBuf> {
+fn caches() -> Vec<PathBuf> {
     let var = |name| env::var_os(name).map(PathBuf::from);
-    let own = [var("XDG_CACHE_HOME"), var("HOME").map(|home| home.join(".cache"))];
-    let shared = var("TMPDIR").into_iter().chain(["/var/tmp", "/tmp", "/dev/shm"].map(Into::into));
-    let own = own.into_iter().flatten().map(|dir| dir.join("fdr"));
-    own.chain(shared.map(|dir| dir.join(format!("fdr-{}", user())))).filter(|dir| dir.is_absolute())
+    let mut caches = Vec::new();
+    caches.extend(var("XDG_CACHE_HOME").map(|dir| dir.join("fdr")));
+    caches.extend(var("HOME").map(|home| home.join(".cache/fdr")));
+    let name = format!("fdr-{}", user());
+    caches.extend(var("TMPDIR").map(|dir| dir.join(&name)));
+    for shared in ["/var/tmp", "/tmp", "/dev/shm"] {
+        caches.push(Path::new(shared).join(&name));
+    }
+    caches.retain(|dir| dir.is_absolute());
+    caches
 }
 
 /// Whether the path means itself in `LD_PRELOAD`, an rpath, `-Wl,` and a pkg-config file.
@@ -171,11 +179,9 @@ fn claim(cache: &Path) -> Result<()> {
     // Under sudo, HOME may be another user's.
     let above = cache.ancestors().skip(1).find_map(|dir| fs::metadata(dir).ok());
     let above = above.context("cannot be reached")?;
-    let guarded = match above.mode() & STICKY {
-        0 => [0, user()].contains(&above.uid()) && above.mode() & 0o002 == 0,
-        _ => true,
-    };
-    ensure!(guarded, "another user can write to the directory above");
+    let is_sticky = above.mode() & STICKY != 0;
+    let is_private = [0, user()].contains(&above.uid()) && above.mode() & 0o002 == 0;
+    ensure!(is_sticky || is_private, "another user can write to the directory above");
     make_dirs(cache)?;
     let own = fs::symlink_metadata(cache)?;
     ensure!(own.is_dir(), "is a symbolic link");

@@ -1,4 +1,4 @@
-//! The `fdr` command.
+//! The `fdr` command. An error is one line on stderr, and the exit status 2.
 
 mod commands;
 mod libs;

@@ -4,11 +4,11 @@
 //! macros, and a target directory of its own, because it does not notice a change of rustc wrapper.
 //! It calls back into this command for each compilation and each program: see [`Step`].
 
+use std::env;
 use std::ffi::OsString;
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::{Command, ExitCode};
-use std::{env, iter};
 
 use anyhow::{Context, Result, bail, ensure};
 
@@ -56,21 +56,25 @@ pub fn run(args: Args) -> Result<ExitCode> {
 
     let fdr = env::current_exe().context("cannot find the fdr executable")?;
     let mut record = vec![fdr.clone().into_os_string(), "record".into()];
-    record.extend(args.output.iter().flat_map(|log| ["-o".into(), log.into()]));
+    if let Some(log) = &args.output {
+        record.extend(["-o".into(), log.into()]);
+    }
     record.push("--".into());
     if goal == Goal::RunMany && !recording {
         // One recording has to span all the programs, so it goes around cargo.
         let mut again = Command::new(&fdr);
         again.args(&record[1..]).arg(&fdr).arg("cargo");
         again.args(args.min_instructions.map(|count| format!("--min-instructions={count}")));
-        bail!("cannot run {}: {}", fdr.display(), again.args(&args.command).exec());
+        let error = again.args(&args.command).exec();
+        bail!("cannot run {}: {error}", fdr.display());
     }
 
     let config = cargo_config2::Config::load().context("cannot read cargo's configuration")?;
     let target = target::triple(&config, line.take("--target"))?;
     let mut runner = if goal == Goal::RunOne && !recording { record } else { Vec::new() };
     if let Some(own) = config.runner(target.as_str())? {
-        runner.extend(iter::once(own.path.into()).chain(own.args));
+        runner.push(own.path.into());
+        runner.extend(own.args);
     }
     let wrapper = config.build.rustc_wrapper.as_deref();
     let mut cargo = line.cargo();
@@ -89,5 +93,6 @@ pub fn run(args: Args) -> Result<ExitCode> {
     if goal == Goal::Build && !line.options.iter().any(|word| word == "-q" || word == "--quiet") {
         eprintln!("fdr: building under {}", dirs.target.join(target).display());
     }
-    bail!("cannot run cargo: {}", cargo.exec())
+    let error = cargo.exec();
+    bail!("cannot run cargo: {error}")
 }

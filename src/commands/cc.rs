@@ -59,14 +59,15 @@ pub fn run(args: Args) -> Result<ExitCode> {
     if args.xray && family == Family::Clang {
         ensure!(
             !line.patchable_entries,
-            "clang cannot make both XRay's sleds and -fpatchable-function-entry; remove that or --xray"
+            "clang cannot make both XRay's sleds and -fpatchable-function-entry; \
+             remove that or --xray"
         );
         // First, so that the user's -fno-xray-instrument overrides it.
         command.args(clang::maybe_unused(vec!["-fxray-instrument".into()]));
     }
     // Whatever follows `--` is a file.
-    let (options, files) =
-        words.split_at(words.iter().position(|word| word == "--").unwrap_or(words.len()));
+    let dashes = words.iter().position(|word| word == "--").unwrap_or(words.len());
+    let (options, files) = words.split_at(dashes);
     command.args(options);
     if args.libfdr.is_some() {
         command.arg(joined("-I", &libs.include_dir()));

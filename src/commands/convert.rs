@@ -1,6 +1,6 @@
 //! `fdr convert`: a log in the format of another tool. Each format is a file in `fdr_reader::export`.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use fdr_reader::export;
@@ -59,9 +59,13 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     }
     let log = args.logs.open(&args.functions, &args.scope)?;
     let needs_map = args.to == Target::Xray && export::xray_needs_map(&log);
-    let is_file = |path: &&Path| path.metadata().ok().is_none_or(|found| found.is_file());
-    let file = path.filter(|_| !ui::output::is_stdout(path)).filter(is_file);
-    let map = file.filter(|_| needs_map).map(|file| file.with_added_extension("yaml"));
+    let mut map = None;
+    if needs_map
+        && let Some(file) = ui::output::file(path)
+        && (file.is_file() || !file.exists())
+    {
+        map = Some(file.with_added_extension("yaml"));
+    }
     args.logs.protect(map.as_deref())?;
     let more = ui::output::write(path, |out| match args.to {
         Target::Folded => export::folded(&log, out),

@@ -5,7 +5,9 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use fdr_reader::text::{number, share};
-use fdr_reader::{Coverage, FileCoverage, FunctionCoverage, Log, Status, export};
+use fdr_reader::{
+    Coverage, CoverageTotals, FileCoverage, FunctionCoverage, Glob, Log, Status, export,
+};
 use serde_json::{Value, json};
 
 use crate::ui::input::{Functions, Logs, Scope};
@@ -73,10 +75,11 @@ enum Sort {
 type Row<'a> = (&'a FileCoverage, &'a FunctionCoverage);
 
 fn share_of_all(text: &str) -> Result<f64, String> {
-    ui::percent(text).and_then(|share| match share {
-        ..=100.0 => Ok(share),
-        _ => Err("no more than 100% can be covered".into()),
-    })
+    let share = ui::percent(text)?;
+    if share > 100.0 {
+        return Err("no more than 100% can be covered".into());
+    }
+    Ok(share)
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
@@ -85,20 +88,24 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let log = args.logs.open(&args.functions, &Scope::default())?;
     let mut coverage = log.coverage();
     if !args.file.is_empty() {
-        coverage.retain_files(
-            &args.file.iter().map(|text| fdr_reader::Glob::new(text)).collect::<Vec<_>>(),
-        );
+        let globs: Vec<_> = args.file.iter().map(|text| Glob::new(text)).collect();
+        coverage.retain_files(&globs);
     }
-    let rows =
-        coverage.files.iter().flat_map(|file| file.functions.iter().map(move |one| (file, one)));
-    let mut rows: Vec<Row<'_>> = rows.filter(|(_, one)| !args.missed || one.calls == 0).collect();
+    let mut rows: Vec<Row<'_>> = Vec::new();
+    for file in &coverage.files {
+        for function in &file.functions {
+            if !args.missed || function.calls == 0 {
+                rows.push((file, function));
+            }
+        }
+    }
     match args.sort {
         Sort::Status => rows.sort_by_key(|(_, one)| (one.calls > 0, !one.exact && one.calls == 0)),
         Sort::File => {}
         Sort::Calls => rows.sort_by_key(|(_, one)| std::cmp::Reverse(one.calls)),
         Sort::Name => rows.sort_by_key(|(_, one)| log.function(one.function).name()),
     }
-    let (totals, top) = (coverage.totals(), ui::top(args.top, args.format == Format::Table, path));
+    let top = ui::top(args.top, args.format == Format::Table, path);
     let listed = rows.iter().take(top).map(|row| fields(&log, row));
     let more = ui::output::write(path, |out| {
         match args.format {
@@ -111,7 +118,10 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         Ok(Vec::new())
     })?;
     ui::warn(log.caveats().iter().chain(log.locations().caveats()).chain(&more));
-    if let Some(least) = args.fail_under.filter(|&least| totals.percent() < least) {
+    let totals = coverage.totals();
+    if let Some(least) = args.fail_under
+        && totals.percent() < least
+    {
         ui::say(&format!("{totals}, which is under {least}%"));
         return Ok(ExitCode::FAILURE);
     }
@@ -119,7 +129,13 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
 }
 
 fn head(log: &Log, coverage: &Coverage) -> Value {
-    let sums = |totals: fdr_reader::CoverageTotals| json!({ "covered": totals.covered, "total": totals.total, "not_traced": totals.not_traced });
+    let sums = |CoverageTotals { covered, total, not_traced, .. }| {
+        json!({
+            "covered": covered,
+            "total": total,
+            "not_traced": not_traced,
+        })
+    };
     let file = |file: &FileCoverage| {
         ui::joined(json!({ "file": file.path.as_deref() }), sums(file.totals()))
     };
@@ -171,7 +187,7 @@ fn print_table(
         writeln!(out)?;
     }
     let files = coverage.files.iter().map(|file| {
-        let (covered, total) = (file.totals().covered, file.totals().total);
+        let CoverageTotals { covered, total, .. } = file.totals();
         let path = file.path.as_deref().map_or("(unknown source)".into(), short);
         [number(covered), number(total), share(covered, total), path]
     });

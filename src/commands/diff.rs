@@ -101,7 +101,12 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
             Format::Csv => table::csv(out, COLUMNS, rows)?,
             Format::Json => {
                 let [before, after] = logs.each_ref().map(|(_, log)| ui::summary(log, &[]));
-                let head = json!({ "by": figure, "over_threshold": failed, "before": before, "after": after });
+                let head = json!({
+                    "by": figure,
+                    "over_threshold": failed,
+                    "before": before,
+                    "after": after,
+                });
                 table::json(out, &head, "functions", rows)?;
             }
             Format::Table => {
@@ -117,10 +122,16 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         }
         Ok(())
     })?;
-    notes.iter().for_each(|note| ui::say(note));
-    let Some(most) = args.threshold.filter(|_| failed > 0) else { return Ok(ExitCode::SUCCESS) };
-    ui::say(&format!("{figure} grew by more than {most}% for {}", count(failed, "function")));
-    Ok(ExitCode::FAILURE)
+    for note in &notes {
+        ui::say(note);
+    }
+    if failed > 0
+        && let Some(most) = args.threshold
+    {
+        ui::say(&format!("{figure} grew by more than {most}% for {}", count(failed, "function")));
+        return Ok(ExitCode::FAILURE);
+    }
+    Ok(ExitCode::SUCCESS)
 }
 
 /// Each log's caveats. A figure that covers only a part of a run cannot be `judged`.
@@ -151,7 +162,11 @@ fn notes(
 }
 
 fn fields(change: &Change, metric: Metric, over: bool) -> Value {
-    let mut row = json!({ "name": change.name, "change_percent": change.percent(metric), "over_threshold": over });
+    let mut row = json!({
+        "name": change.name,
+        "change_percent": change.percent(metric),
+        "over_threshold": over,
+    });
     for (side, figures) in [("before", change.before), ("after", change.after)] {
         row[format!("exact_{side}")] = (!figures.is_inexact).into();
         row[format!("lacks_short_calls_{side}")] = figures.lacks_short_calls.into();
@@ -186,7 +201,7 @@ fn print_table(
             let bound = side.lacks_short_calls && matches!(metric, Metric::P50 | Metric::P99);
             timed(side.get(metric).map_or("-".into(), |ns| ui::time(Nanos(ns), bound)))
         };
-        let (before, after) = (change.before, change.after);
+        let Change { before, after, .. } = *change;
         let name = format!("{}{}", change.name, if over { " [over threshold]" } else { "" });
         [
             calls(before),
@@ -198,11 +213,9 @@ fn print_table(
             name,
         ]
     });
-    let (before, after) = (format!("{figure} A"), format!("{figure} B"));
-    table::aligned(
-        out,
-        ["calls A", "calls B", "change", &before, &after, "change", "function"],
-        cells,
-    )?;
+    let before = format!("{figure} A");
+    let after = format!("{figure} B");
+    let headings = ["calls A", "calls B", "change", &before, &after, "change", "function"];
+    table::aligned(out, headings, cells)?;
     ui::rest(out, rows.len(), top)
 }

@@ -38,7 +38,10 @@ pub struct Args {
 
 /// Runs `fdr libs`.
 pub fn run(args: Args) -> Result<ExitCode> {
-    let libs = args.install.as_deref().map_or_else(Libs::unpack, Libs::install)?;
+    let libs = match &args.install {
+        Some(prefix) => Libs::install(prefix)?,
+        None => Libs::unpack()?,
+    };
     let rows = [
         (args.shared, "shared", libs.shared()),
         (args.archive, "archive", libs.archive()),

@@ -38,12 +38,13 @@ pub fn man(args: Man, fdr: clap::Command) -> Result<ExitCode> {
         clap_mangen::Man::new(fdr).render(&mut page)?;
         return print(&page);
     };
-    let written = std::fs::create_dir_all(&dir).and_then(|()| clap_mangen::generate_to(fdr, &dir));
-    written
-        .map(|()| ExitCode::SUCCESS)
-        .with_context(|| format!("cannot write the pages into {}", dir.display()))
+    let failed = || format!("cannot write the pages into {}", dir.display());
+    std::fs::create_dir_all(&dir).with_context(failed)?;
+    clap_mangen::generate_to(fdr, &dir).with_context(failed)?;
+    Ok(ExitCode::SUCCESS)
 }
 
 fn print(text: &[u8]) -> Result<ExitCode> {
-    crate::ui::output::write(None, |out| Ok(out.write_all(text)?)).map(|()| ExitCode::SUCCESS)
+    crate::ui::output::write(None, |out| Ok(out.write_all(text)?))?;
+    Ok(ExitCode::SUCCESS)
 }

@@ -9,7 +9,8 @@ use fdr_reader::{Item, Line, Log, Outcome, SlowCall};
 use serde_json::{Value, json};
 
 use crate::ui::input::{Functions, Logs, Scope};
-use crate::ui::{self, Format, outline, table};
+use crate::ui::table::{self, JsonRows};
+use crate::ui::{self, Format, outline};
 
 /// Show the slowest calls of a function, each with all that it called
 #[derive(clap::Args)]
@@ -25,9 +26,11 @@ pub struct Args {
     #[arg(value_name = "GLOB")]
     glob: String,
     /// How many calls to show
-    #[arg(long, value_name = "N", default_value_t = 10, value_parser = clap::value_parser!(u32).range(1..=100_000))]
+    #[arg(long, value_name = "N", default_value_t = 10)]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..=100_000))]
     top: u32,
-    /// Give the N longest calls under each a line, and sum up the rest [default: 40 on a terminal, else 100000]
+    /// Give the N longest calls under each a line, and sum up the rest
+    /// [default: 40 on a terminal, else 100000]
     #[arg(long, value_name = "N", value_parser = outline::calls_limit)]
     calls: Option<usize>,
     /// How to print
@@ -55,42 +58,39 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let limit = args.calls.unwrap_or_else(default).max(1);
 
     ui::output::write(path, |out| {
-        let mut failure = Ok(());
-        let mut calls = (1..).zip(&slowest).map_while(|(rank, call)| {
-            let lines = log.subtree(call, limit).map_err(|error| failure = Err(error)).ok()?;
-            Some((rank, call, lines))
-        });
         match args.format {
             Format::Table if slowest.is_empty() => {
                 let counted = selected().map(|one| one.calls()).fold(0, u64::saturating_add);
-                writeln!(
-                    out,
-                    "No recorded call of `{glob}`; the counters have {}.",
-                    count(counted, "call")
-                )?;
+                let counted = count(counted, "call");
+                writeln!(out, "No recorded call of `{glob}`; the counters have {counted}.")?;
             }
             Format::Table => {
-                calls.try_for_each(|(rank, call, lines)| print(&log, rank, call, &lines, out))?
+                for (rank, call) in (1..).zip(&slowest) {
+                    print(&log, rank, call, &log.subtree(call, limit)?, out)?;
+                }
             }
             Format::Csv => {
-                let rows = calls.flat_map(|(rank, call, lines)| {
-                    let (log, pid) = (&log, log.threads()[call.thread].pid);
-                    let row = move |line| {
-                        ui::joined(json!({ "rank": rank, "pid": pid }), outline::fields(log, &line))
-                    };
-                    lines.into_iter().map(row)
-                });
-                table::csv(out, &format!("rank,pid,tid,{}", outline::COLUMNS), rows)?;
+                let columns = format!("rank,pid,tid,{}", outline::COLUMNS);
+                writeln!(out, "{columns}")?;
+                for (rank, call) in (1..).zip(&slowest) {
+                    let head = json!({ "rank": rank, "pid": log.threads()[call.thread].pid });
+                    for line in log.subtree(call, limit)? {
+                        let row = ui::joined(head.clone(), outline::fields(&log, &line));
+                        table::csv_row(out, &columns, &row)?;
+                    }
+                }
             }
             Format::Json => {
-                let head = ui::summary(&log, &[]);
-                table::json_with(out, &head, "calls", calls, |out, (_, call, lines)| {
+                let mut rows = JsonRows::begin(out, &ui::summary(&log, &[]), "calls")?;
+                for call in &slowest {
+                    let lines = log.subtree(call, limit)?;
                     let subtree = lines.iter().map(|line| outline::fields(&log, line));
-                    table::json_row(out, &fields(&log, call), "subtree", subtree)
-                })?;
+                    table::json_row(rows.next_row()?, &fields(&log, call), "subtree", subtree)?;
+                }
+                rows.finish()?;
             }
         }
-        failure
+        Ok(())
     })?;
     ui::warn(log.caveats());
     Ok(ExitCode::SUCCESS)
@@ -126,16 +126,17 @@ fn print(
     let took = format!("{}{}", if exact { "" } else { "at least " }, duration(call.duration));
     let ended = if was_dropped(call) { Some("dropped") } else { outline::remark(call.ending) };
     let ended = ended.map_or(String::new(), |how| format!(" [{how}]"));
-    let (name, thread) =
-        (printable(log.label(call.function)), outline::heading(&log.threads()[call.thread]));
+    let name = printable(log.label(call.function));
+    let thread = outline::heading(&log.threads()[call.thread]);
     writeln!(out, "{rank}. {name} took {took}{ended} from {} on {thread}", time(call.start))?;
     if let Some(task) = call.task {
         writeln!(out, "   busy for {} in {}", duration(task.busy), count(task.polls, "poll"))?;
     }
     if !call.callers.is_empty() {
-        let more = (call.depth > call.callers.len()).then_some("...");
-        let callers: Vec<_> =
-            more.into_iter().chain(call.callers.iter().map(|&one| log.label(one))).collect();
+        let mut callers: Vec<_> = call.callers.iter().map(|&one| log.label(one)).collect();
+        if call.depth > callers.len() {
+            callers.insert(0, "...");
+        }
         writeln!(out, "   under {}", printable(&callers.join(" > ")))?;
     }
     if !lines.is_empty() {

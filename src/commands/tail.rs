@@ -9,7 +9,8 @@ use fdr_reader::{Log, Nanos, Tail, Thread};
 use serde_json::{Value, json};
 
 use crate::ui::input::{Functions, Logs, Scope};
-use crate::ui::{self, Format, outline, table};
+use crate::ui::table::{self, JsonRows};
+use crate::ui::{self, Format, outline};
 
 /// Show each thread's open stack and last calls
 ///
@@ -55,40 +56,46 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     threads.sort_by_key(|thread| (thread.has_ended, std::cmp::Reverse(thread.end)));
 
     ui::output::write(path, |out| {
-        let mut failure = Ok(());
-        let tails = threads.iter().map_while(|&thread| {
-            let tail = log.tail(thread, args.last, calls);
-            tail.map(|tail| (thread, tail)).map_err(|error| failure = Err(error)).ok()
+        let tails = threads.iter().filter_map(|&thread| match log.tail(thread, args.last, calls) {
+            Ok(tail) if tail.lines.is_empty() && calls > 0 => None,
+            Ok(tail) => Some(Ok((thread, tail))),
+            Err(error) => Some(Err(error)),
         });
-        let tails = tails.filter(|(_, tail)| !tail.lines.is_empty() || calls == 0);
         let mut tails = tails.take(top).peekable();
         match args.format {
             Format::Table if tails.peek().is_none() => {
                 writeln!(out, "No calls: {}.", ui::why_empty(&log))?
             }
             Format::Table => {
-                tails.try_for_each(|(thread, tail)| print(&log, thread, &tail, out))?;
+                for next in tails {
+                    let (thread, tail) = next?;
+                    print(&log, thread, &tail, out)?;
+                }
                 ui::rest(out, threads.len(), top)?;
             }
             Format::Csv => {
-                let rows = tails.flat_map(|(thread, tail)| {
-                    let log = &log;
-                    let row = move |line| {
-                        ui::joined(ui::thread_fields(thread), outline::fields(log, &line))
-                    };
-                    tail.lines.into_iter().map(row)
-                });
-                table::csv(out, &format!("host,pid,tid,thread,{}", outline::COLUMNS), rows)?;
+                let columns = format!("host,pid,tid,thread,{}", outline::COLUMNS);
+                writeln!(out, "{columns}")?;
+                for next in tails {
+                    let (thread, tail) = next?;
+                    for line in &tail.lines {
+                        let row =
+                            ui::joined(ui::thread_fields(thread), outline::fields(&log, line));
+                        table::csv_row(out, &columns, &row)?;
+                    }
+                }
             }
             Format::Json => {
-                let head = ui::summary(&log, &[]);
-                table::json_with(out, &head, "threads", tails, |out, (thread, tail)| {
+                let mut rows = JsonRows::begin(out, &ui::summary(&log, &[]), "threads")?;
+                for next in tails {
+                    let (thread, tail) = next?;
                     let calls = tail.lines.iter().map(|line| outline::fields(&log, line));
-                    table::json_row(out, &fields(thread, &tail), "calls", calls)
-                })?;
+                    table::json_row(rows.next_row()?, &fields(thread, &tail), "calls", calls)?;
+                }
+                rows.finish()?;
             }
         }
-        failure
+        Ok(())
     })?;
     ui::warn(log.caveats());
     Ok(ExitCode::SUCCESS)
@@ -106,8 +113,12 @@ fn fields(thread: &Thread, tail: &Tail) -> Value {
 
 fn print(log: &Log, thread: &Thread, tail: &Tail, out: &mut dyn Write) -> io::Result<()> {
     let state = if thread.has_ended { "ended" } else { "last event" };
-    let ago = (log.start_time() + thread.end.into()).elapsed().ok().filter(|_| log.is_running());
-    let ago = ago.map_or(String::new(), |ago| format!(", {} ago", duration(ago.into())));
+    let mut ago = String::new();
+    if log.is_running()
+        && let Ok(elapsed) = (log.start_time() + thread.end.into()).elapsed()
+    {
+        ago = format!(", {} ago", duration(elapsed.into()));
+    }
     writeln!(out, "{}, {state} at {}{ago}", outline::heading(thread), time(thread.end))?;
     if tail.may_lack_callers {
         writeln!(

@@ -1,5 +1,7 @@
 //! Drives compilers and cargo so that every function gets a sled.
+//!
+//! The user's arguments are never changed; ours go beside them. Nothing here reads a log.
 
-pub mod arch;
+mod arch;
 pub mod cargo;
 pub mod cc;

@@ -2,12 +2,12 @@
 
 use fdr_reader::text;
 
-/// A count, marked if it is a lower bound.
+/// A count, with `>=` if it is a lower bound.
 pub fn calls(count: u64, exact: bool) -> String {
     format!("{}{}", if exact { "" } else { ">=" }, text::number(count))
 }
 
-/// A duration, marked if it is an upper bound.
+/// A duration, with `<=` if it is an upper bound.
 pub fn time(length: fdr_reader::Nanos, is_bound: bool) -> String {
     format!("{}{}", if is_bound { "<=" } else { "" }, text::duration(length))
 }

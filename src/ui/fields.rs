@@ -3,9 +3,10 @@
 use fdr_reader::{Caveat, FunctionIndex, Log, Thread};
 use serde_json::{Value, json};
 
-/// The fields that every JSON view starts with.
+/// The fields that every JSON result starts with.
 pub fn summary(log: &Log, more: &[Caveat]) -> Value {
-    let (missing, span) = (log.missing(), log.span());
+    let missing = log.missing();
+    let span = log.span();
     let caveats: Vec<_> = log.caveats().iter().chain(more).map(|one| &one.message).collect();
     json!({
         "events": log.events(),

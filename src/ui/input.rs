@@ -78,19 +78,23 @@ impl Names {
         let globs = |patterns: &[String]| patterns.iter().map(|text| Glob::new(text)).collect();
         let mut options = Options::default();
         options.functions = globs(&functions.function);
-        (options.threads, options.processes) = (globs(&scope.thread), globs(&scope.process));
-        (options.from, options.until) = (scope.from, scope.until);
+        options.threads = globs(&scope.thread);
+        options.processes = globs(&scope.process);
+        options.from = scope.from;
+        options.until = scope.until;
         options.debug_dirs.clone_from(&self.debug_dir);
         options.instr_map.clone_from(&self.instr_map);
-        options.progress = std::io::stderr().is_terminal().then(progress::bar);
+        if std::io::stderr().is_terminal() {
+            options.progress = Some(progress::bar());
+        }
         Ok(Log::open_with(paths, &options)?)
     }
 }
 
 /// Parses a share such as `10%` or `2.5`.
 pub fn percent(text: &str) -> Result<f64, String> {
-    let share = text.trim().trim_end_matches('%').parse().ok();
-    share
-        .filter(|share: &f64| share.is_finite() && *share >= 0.0)
-        .ok_or("write a percentage, as in 10%".into())
+    match text.trim().trim_end_matches('%').parse::<f64>() {
+        Ok(share) if share.is_finite() && share >= 0.0 => Ok(share),
+        _ => Err("write a percentage, as in 10%".into()),
+    }
 }

@@ -1,19 +1,22 @@
 //! What the command tells the user beside its result.
 
+use std::io::Write;
+
 use fdr_reader::{Caveat, Log, text};
 
-/// Tells the user on stderr what the view leaves out.
+/// Tells the user on stderr what a result leaves out.
 pub fn warn<'a>(caveats: impl IntoIterator<Item = &'a Caveat>) {
-    caveats.into_iter().for_each(|caveat| say(&caveat.message));
+    for caveat in caveats {
+        say(&caveat.message);
+    }
 }
 
 /// Prints a line on stderr, which may be a closed pipe.
 pub fn say(message: &str) {
-    use std::io::Write;
     let _ = writeln!(std::io::stderr(), "fdr: {}", text::printable(message));
 }
 
-/// Why a view has no calls to show, and what to do about it.
+/// Why a result has no calls to show, and what to do about it.
 pub fn why_empty(log: &Log) -> &'static str {
     let functions = log.functions();
     if functions.is_empty() {
@@ -24,7 +27,8 @@ pub fn why_empty(log: &Log) -> &'static str {
     } else if functions.iter().all(|function| function.unpatched().is_some()) {
         "the recorder left every function alone; `fdr info` says why"
     } else if functions.iter().all(|function| !function.is_exact()) {
-        "tracing was off or kept nothing; see --only, --skip and --paused of `fdr record`, or XRay's thresholds"
+        "tracing was off or kept nothing; \
+         see --only, --skip and --paused of `fdr record`, or XRay's thresholds"
     } else {
         "no instrumented function ran; `fdr coverage` lists them"
     }

@@ -11,7 +11,8 @@ use super::fields::{function_fields, joined};
 use super::table;
 
 /// The fields of [`fields`] that CSV has.
-pub const COLUMNS: &str = "depth,kind,name,start_ns,duration_ns,self_ns,ending,inferred,calls,arguments,task,type,text,hex";
+pub const COLUMNS: &str = "depth,kind,name,start_ns,duration_ns,self_ns,ending,inferred,\
+    calls,arguments,task,type,text,hex";
 
 /// The lines that stay at each end of a long descent, such as a deep recursion.
 const DESCENT_ENDS: usize = 30;
@@ -22,8 +23,8 @@ const EVENT_BYTES: usize = 120;
 
 /// Names a thread for a heading.
 pub fn heading(thread: &Thread) -> String {
-    let (name, program) = (&thread.name, thread.program_name());
-    let text = format!("thread {} \"{name}\" of process {} ({program})", thread.tid, thread.pid);
+    let Thread { name, pid, tid, .. } = thread;
+    let text = format!("thread {tid} \"{name}\" of process {pid} ({})", thread.program_name());
     text::printable(&text).into()
 }
 
@@ -31,18 +32,15 @@ pub fn heading(thread: &Thread) -> String {
 pub fn print(log: &Log, lines: &[Line], out: &mut dyn Write) -> io::Result<()> {
     let mut rows = Vec::new();
     let omitted = |line: &Line| matches!(line.item, Item::Omitted { .. });
-    for stretch in
-        lines.chunk_by(|a, b| omitted(a) == omitted(b) && (!omitted(a) || a.depth == b.depth))
-    {
+    let belong_together =
+        |a: &Line, b: &Line| omitted(a) == omitted(b) && (!omitted(a) || a.depth == b.depth);
+    for stretch in lines.chunk_by(belong_together) {
         if omitted(&stretch[0]) && stretch.len() > OMITTED_ROWS {
             let (named, rest) = stretch.split_at(OMITTED_ROWS - 1);
             rows.extend(named.iter().map(|line| row(log, line)));
             let sum = duration(Nanos(rest.iter().map(|line| line.duration.0).sum()));
-            let note = format!(
-                "{}[shorter calls of {} more functions]",
-                indent(rest[0].depth),
-                rest.len()
-            );
+            let margin = indent(rest[0].depth);
+            let note = format!("{margin}[shorter calls of {} more functions]", rest.len());
             rows.push([String::new(), sum, String::new(), note]);
         } else {
             add_rows(log, stretch, &mut rows);
@@ -66,7 +64,8 @@ fn add_rows(log: &Log, lines: &[Line], rows: &mut Vec<[String; 4]>) {
 }
 
 fn row(log: &Log, line: &Line) -> [String; 4] {
-    let (mut length, mut own) = (duration(line.duration), String::new());
+    let mut length = duration(line.duration);
+    let mut own = String::new();
     let what = match &line.item {
         Item::Call {
             function,
@@ -82,23 +81,27 @@ fn row(log: &Log, line: &Line) -> [String; 4] {
                 length.insert_str(0, ">=");
             }
             own = duration(*self_time);
-            let values: Vec<_> = named(log, *function, arguments)
-                .map(|(name, value)| format!("{name}={value}"))
-                .collect();
-            let values =
-                if values.is_empty() { String::new() } else { format!(" ({})", values.join(", ")) };
-            let polled = poll.map(|poll| {
-                format!("poll of task {} on thread {}", poll.task, log.threads()[line.thread].tid)
-            });
-            let ended = ending.map_or(Some("suspended"), remark);
-            let marks = [
-                polled.as_deref(),
-                is_inferred.then_some("inferred"),
-                is_resumed.then_some("resumed"),
-                ended,
-            ];
-            let marks: String = marks.iter().flatten().map(|mark| format!(" [{mark}]")).collect();
-            format!("{}{values}{marks}", log.label(*function))
+            let mut text = log.label(*function).to_owned();
+            if !arguments.is_empty() {
+                let values = named(log, *function, arguments);
+                let values: Vec<_> =
+                    values.map(|(name, value)| format!("{name}={value}")).collect();
+                text += &format!(" ({})", values.join(", "));
+            }
+            if let Some(poll) = poll {
+                let tid = log.threads()[line.thread].tid;
+                text += &format!(" [poll of task {} on thread {tid}]", poll.task);
+            }
+            if *is_inferred {
+                text += " [inferred]";
+            }
+            if *is_resumed {
+                text += " [resumed]";
+            }
+            if let Some(how) = ending.map_or(Some("suspended"), remark) {
+                text += &format!(" [{how}]");
+            }
+            text
         }
         Item::Event { kind, bytes, .. } => {
             length.clear();
@@ -129,17 +132,18 @@ fn payload(bytes: &[u8]) -> String {
     } else {
         String::new()
     };
-    let is_text = |text: &&str| !text.contains(|c: char| c.is_control() && !c.is_whitespace());
-    match str::from_utf8(bytes)
-        .ok()
-        .map(|text| text.strip_suffix('\0').unwrap_or(text))
-        .filter(is_text)
-    {
-        Some(text) if !text.is_empty() || bytes.is_empty() => {
-            format!("\"{}\"{more}", &text[..text.floor_char_boundary(EVENT_BYTES)])
-        }
-        _ => format!("0x{}{more}", text::hex(&bytes[..bytes.len().min(EVENT_BYTES)])),
+    match as_text(bytes) {
+        Some(text) => format!("\"{}\"{more}", &text[..text.floor_char_boundary(EVENT_BYTES)]),
+        None => format!("0x{}{more}", text::hex(&bytes[..bytes.len().min(EVENT_BYTES)])),
     }
+}
+
+/// The bytes as text without the zero that ends a C string, unless they are not text or only that zero.
+fn as_text(bytes: &[u8]) -> Option<&str> {
+    let text = str::from_utf8(bytes).ok()?;
+    let text = text.strip_suffix('\0').unwrap_or(text);
+    let has_control = text.contains(|c: char| c.is_control() && !c.is_whitespace());
+    (!has_control && bytes != b"\0").then_some(text)
 }
 
 fn named<'a>(
@@ -148,16 +152,20 @@ fn named<'a>(
     arguments: &'a [Argument],
 ) -> impl Iterator<Item = (String, Argument)> {
     let mut names = log.function(function).arguments();
-    (1..).zip(arguments).map(move |(place, value)| {
-        (names.next().map_or_else(|| format!("arg{place}"), String::from), *value)
+    (1..).zip(arguments).map(move |(number, value)| {
+        let name = names.next().map_or_else(|| format!("arg{number}"), String::from);
+        (name, *value)
     })
 }
 
 /// A line as JSON.
 pub fn fields(log: &Log, line: &Line) -> Value {
-    let tid = log.threads()[line.thread].tid;
-    let start = line.start.map(|start| start.0);
-    let place = json!({ "depth": line.depth, "tid": tid, "start_ns": start, "duration_ns": line.duration.0 });
+    let position = json!({
+        "depth": line.depth,
+        "tid": log.threads()[line.thread].tid,
+        "start_ns": line.start.map(|start| start.0),
+        "duration_ns": line.duration.0,
+    });
     let what = match &line.item {
         Item::Call {
             function,
@@ -186,15 +194,18 @@ pub fn fields(log: &Log, line: &Line) -> Value {
             });
             joined(function_fields(log, *function), figures)
         }
-        Item::Event { kind, bytes, .. } => {
-            json!({ "kind": "event", "type": kind, "text": str::from_utf8(bytes).ok(), "hex": text::hex(bytes) })
-        }
+        Item::Event { kind, bytes, .. } => json!({
+            "kind": "event",
+            "type": kind,
+            "text": str::from_utf8(bytes).ok(),
+            "hex": text::hex(bytes),
+        }),
         Item::Omitted { function, calls, .. } => {
             joined(function_fields(log, *function), json!({ "kind": "omitted", "calls": calls }))
         }
         _ => Value::Null,
     };
-    joined(what, place)
+    joined(what, position)
 }
 
 /// The most lines that one thread or one call gets.

@@ -1,4 +1,4 @@
-//! Where a view goes. A file appears whole or not at all, and a closed pipe is no error.
+//! Where a result goes. A file appears whole or not at all, and a closed pipe is no error.
 
 use std::ffi::CString;
 use std::fs::{File, OpenOptions, Permissions};
@@ -19,6 +19,11 @@ const PRIVATE: u32 = 0o600;
 /// Whether `path` stands for standard output.
 pub fn is_stdout(path: Option<&Path>) -> bool {
     path.is_none_or(|path| path == "-" || path == "/dev/stdout")
+}
+
+/// The file that `path` names, unless it stands for standard output.
+pub fn file(path: Option<&Path>) -> Option<&Path> {
+    if is_stdout(path) { None } else { path }
 }
 
 /// Gives what `fill` writes to the file at `path`, or to stdout. A closed pipe gives the default.
@@ -48,7 +53,7 @@ fn deliver<T: Default>(
         out.flush()?;
         Ok(value)
     };
-    let path = path.filter(|_| !is_stdout(path));
+    let path = file(path);
     let result = match path {
         None => buffered(&mut io::stdout().lock()),
         Some(path) if path.metadata().is_ok_and(|found| !found.is_file()) => {
@@ -56,14 +61,15 @@ fn deliver<T: Default>(
         }
         Some(path) => replace(&path.canonicalize().unwrap_or(path.to_owned()), mode, buffered),
     };
-    result.or_else(|error| match error {
-        Error::Write(cause) if cause.kind() == io::ErrorKind::BrokenPipe => Ok(T::default()),
-        Error::Write(cause) => Err(anyhow!(
-            "cannot write {}: {cause}",
-            path.unwrap_or("the output".as_ref()).display()
-        )),
-        other => Err(other.into()),
-    })
+    match result {
+        Ok(value) => Ok(value),
+        Err(Error::Write(cause)) if cause.kind() == io::ErrorKind::BrokenPipe => Ok(T::default()),
+        Err(Error::Write(cause)) => {
+            let name = path.unwrap_or("the output".as_ref()).display();
+            Err(anyhow!("cannot write {name}: {cause}"))
+        }
+        Err(other) => Err(other.into()),
+    }
 }
 
 /// Fills a new file and then moves it to `path`.
@@ -79,23 +85,26 @@ fn replace<T>(
     // A file that has no name yet leaves nothing behind even if this process is killed.
     let nameless =
         OpenOptions::new().write(true).mode(mode).custom_flags(libc::O_TMPFILE).open(directory);
-    let (value, named) = match nameless.ok().filter(|_| Path::new("/proc/self/fd").is_dir()) {
-        Some(mut file) => {
-            let value = fill(&mut file)?;
-            (value, temporary.make_in(directory, |name| link(&file, name))?.into_temp_path())
-        }
-        None => {
-            let mut file = temporary.tempfile_in(directory)?;
-            (fill(file.as_file_mut())?, file.into_temp_path())
-        }
-    };
+    let value;
+    let named;
+    if let Ok(mut file) = nameless
+        && Path::new("/proc/self/fd").is_dir()
+    {
+        value = fill(&mut file)?;
+        named = temporary.make_in(directory, |name| link(&file, name))?.into_temp_path();
+    } else {
+        let mut file = temporary.tempfile_in(directory)?;
+        value = fill(file.as_file_mut())?;
+        named = file.into_temp_path();
+    }
     named.persist(path).map_err(io::Error::from)?;
     Ok(value)
 }
 
 fn link(file: &File, name: &Path) -> io::Result<()> {
     let from = CString::new(format!("/proc/self/fd/{}", file.as_raw_fd()))?;
-    let (to, here) = (CString::new(name.as_os_str().as_bytes())?, libc::AT_FDCWD);
+    let to = CString::new(name.as_os_str().as_bytes())?;
+    let here = libc::AT_FDCWD;
     // SAFETY: both strings end in a zero and outlive the call.
     let status =
         unsafe { libc::linkat(here, from.as_ptr(), here, to.as_ptr(), libc::AT_SYMLINK_FOLLOW) };

@@ -1,6 +1,6 @@
 //! The progress bar on stderr.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use fdr_reader::Progress;
@@ -11,11 +11,14 @@ const QUIET: Duration = Duration::from_millis(400);
 
 /// A bar for each pass over the log, which is gone again when the pass ends.
 pub fn bar() -> Progress {
-    let (began, bar) = (Instant::now(), std::sync::Mutex::new(None::<ProgressBar>));
+    let began = Instant::now();
+    let bar = Mutex::new(None::<ProgressBar>);
     Arc::new(move |done, total| {
         let Ok(mut bar) = bar.lock() else { return };
         if done >= total {
-            bar.take().into_iter().for_each(|bar| bar.finish_and_clear());
+            if let Some(bar) = bar.take() {
+                bar.finish_and_clear();
+            }
         } else if began.elapsed() > QUIET {
             let style = ProgressStyle::with_template("reading {wide_bar} {bytes}/{total_bytes}");
             let new = || ProgressBar::new(total).with_style(style.expect("the template is valid"));

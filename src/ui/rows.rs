@@ -1,10 +1,13 @@
 //! In which form rows are printed, and how many of them.
 
+use std::io::{self, IsTerminal, Write};
+use std::path::Path;
+
 use fdr_reader::text;
 
 use super::output;
 
-/// How a view is printed.
+/// How a result is printed.
 #[derive(Clone, Copy, Default, PartialEq, clap::ValueEnum)]
 pub enum Format {
     /// For people
@@ -17,17 +20,16 @@ pub enum Format {
 }
 
 /// How many rows to show: as asked, or a screenful if a person is looking.
-pub fn top(asked: Option<usize>, is_table: bool, path: Option<&std::path::Path>) -> usize {
-    use std::io::IsTerminal;
+pub fn top(asked: Option<usize>, is_table: bool, path: Option<&Path>) -> usize {
     match asked {
-        None if is_table && output::is_stdout(path) && std::io::stdout().is_terminal() => 40,
+        None if is_table && output::is_stdout(path) && io::stdout().is_terminal() => 40,
         None | Some(0) => usize::MAX,
         Some(rows) => rows,
     }
 }
 
 /// Ends a table that shows only the first `top` of its `rows`.
-pub fn rest(out: &mut dyn std::io::Write, rows: usize, top: usize) -> std::io::Result<()> {
+pub fn rest(out: &mut dyn Write, rows: usize, top: usize) -> io::Result<()> {
     match rows.saturating_sub(top) {
         0 => Ok(()),
         more => writeln!(out, "... and {} more; --top 0 shows all", text::number(more as u64)),

@@ -35,15 +35,20 @@ pub fn csv(
 ) -> io::Result<()> {
     writeln!(out, "{columns}")?;
     for row in rows {
-        let cells = columns.split(',').map(|column| match &row[column] {
-            Value::Null => String::new(),
-            Value::String(string) => text::csv(string),
-            plain @ (Value::Number(_) | Value::Bool(_)) => plain.to_string(),
-            nested => text::csv(&nested.to_string()),
-        });
-        writeln!(out, "{}", cells.collect::<Vec<_>>().join(","))?;
+        csv_row(out, columns, &row)?;
     }
     Ok(())
+}
+
+/// Writes one more row of what [`csv`] began.
+pub fn csv_row(out: &mut dyn Write, columns: &str, row: &Value) -> io::Result<()> {
+    let cells = columns.split(',').map(|column| match &row[column] {
+        Value::Null => String::new(),
+        Value::String(string) => text::csv(string),
+        plain @ (Value::Number(_) | Value::Bool(_)) => plain.to_string(),
+        nested => text::csv(&nested.to_string()),
+    });
+    writeln!(out, "{}", cells.collect::<Vec<_>>().join(","))
 }
 
 /// Writes the object `head` with one more field, `key`: an array of the rows, one to a line.
@@ -53,27 +58,41 @@ pub fn json(
     key: &str,
     rows: impl IntoIterator<Item = Value>,
 ) -> io::Result<()> {
-    json_with(out, head, key, rows, |out, row| out.write_all(inert(&row).as_bytes()))
+    let mut array = JsonRows::begin(out, head, key)?;
+    for row in rows {
+        array.next_row()?.write_all(inert(&row).as_bytes())?;
+    }
+    array.finish()
 }
 
-/// As [`json()`], where `write` writes each row.
-pub fn json_with<Row>(
-    out: &mut dyn Write,
-    head: &Value,
-    key: &str,
-    rows: impl IntoIterator<Item = Row>,
-    mut write: impl FnMut(&mut dyn Write, Row) -> io::Result<()>,
-) -> io::Result<()> {
-    writeln!(out, "{{")?;
-    for (name, value) in head.as_object().into_iter().flatten() {
-        writeln!(out, "  \"{name}\": {},", inert(value))?;
+/// What [`json()`] writes, for a caller that writes each row itself.
+pub struct JsonRows<'a> {
+    out: &'a mut dyn Write,
+    separator: &'static str,
+}
+
+impl<'a> JsonRows<'a> {
+    pub fn begin(out: &'a mut dyn Write, head: &Value, key: &str) -> io::Result<Self> {
+        writeln!(out, "{{")?;
+        if let Value::Object(fields) = head {
+            for (name, value) in fields {
+                writeln!(out, "  \"{name}\": {},", inert(value))?;
+            }
+        }
+        write!(out, "  \"{key}\": [")?;
+        Ok(JsonRows { out, separator: "" })
     }
-    write!(out, "  \"{key}\": [")?;
-    for (index, row) in rows.into_iter().enumerate() {
-        write!(out, "{}\n    ", if index == 0 { "" } else { "," })?;
-        write(out, row)?;
+
+    /// Starts a line, and gives where to write its row.
+    pub fn next_row(&mut self) -> io::Result<&mut dyn Write> {
+        write!(self.out, "{}\n    ", self.separator)?;
+        self.separator = ",";
+        Ok(self.out)
     }
-    writeln!(out, "\n  ]\n}}")
+
+    pub fn finish(self) -> io::Result<()> {
+        writeln!(self.out, "\n  ]\n}}")
+    }
 }
 
 /// Writes on one line the object `head` with one more field, `key`: an array of the items.
@@ -86,8 +105,10 @@ pub fn json_row(
     items: impl IntoIterator<Item = Value>,
 ) -> io::Result<()> {
     write!(out, "{{")?;
-    for (name, value) in head.as_object().into_iter().flatten() {
-        write!(out, "\"{name}\":{},", inert(value))?;
+    if let Value::Object(fields) = head {
+        for (name, value) in fields {
+            write!(out, "\"{name}\":{},", inert(value))?;
+        }
     }
     write!(out, "\"{key}\":[")?;
     for (index, item) in items.into_iter().enumerate() {

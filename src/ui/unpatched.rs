@@ -29,7 +29,8 @@ pub fn field(log: &Log) -> Value {
     let mut rows = Vec::new();
     for (reason, functions) in by_reason(log) {
         for function in functions {
-            let (name, object) = (function.name(), function.object().path.to_string_lossy());
+            let name = function.name();
+            let object = function.object().path.to_string_lossy();
             rows.push(json!({ "name": name, "object": object, "reason": reason.to_string() }));
         }
     }
@@ -41,8 +42,8 @@ pub fn print(log: &Log, limit: usize, out: &mut dyn Write) -> io::Result<()> {
     for (reason, functions) in by_reason(log) {
         writeln!(out, "\n{} not traced: {reason}", count(functions.len() as u64, "function"))?;
         for function in functions.iter().take(limit) {
-            let (name, file) = (function.name(), function.object().file_name());
-            writeln!(out, "  {}  ({})", printable(name), printable(&file))?;
+            let file = function.object().file_name();
+            writeln!(out, "  {}  ({})", printable(function.name()), printable(&file))?;
         }
         if functions.len() > limit {
             let more = number((functions.len() - limit) as u64);

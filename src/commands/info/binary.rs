@@ -43,19 +43,25 @@ fn describe(bytes: &[u8]) -> Result<Vec<String>> {
     });
 
     let mut lines = Vec::new();
-    let mut list = |number: usize, noun, rest: &str| {
-        lines.extend((number > 0).then(|| format!("{}{rest}", count(number as u64, noun))));
-    };
-    let sleds = format!(" with {}", count(found.call_sleds as u64, "sled"));
-    list(found.sled_functions, "function", &sleds);
-    list(found.event_sleds, "event sled", "");
-    list(found.hooked_functions, "function", " with -finstrument-functions hooks");
-    lines.extend(has_sites.then(|| "Rust functions with #[instrument]".into()));
+    if found.sled_functions > 0 {
+        let functions = count(found.sled_functions as u64, "function");
+        lines.push(format!("{functions} with {}", count(found.call_sleds as u64, "sled")));
+    }
+    if found.event_sleds > 0 {
+        lines.push(count(found.event_sleds as u64, "event sled"));
+    }
+    if found.hooked_functions > 0 {
+        let functions = count(found.hooked_functions as u64, "function");
+        lines.push(format!("{functions} with -finstrument-functions hooks"));
+    }
+    let needs_patcher = !lines.is_empty();
+    if has_sites {
+        lines.push("Rust functions with #[instrument]".into());
+    }
     if lines.is_empty() {
         return Ok(advice(&elf));
     }
 
-    let needs_patcher = lines.len() > usize::from(has_sites);
     lines.extend(left_alone(bytes)?);
     let has_symbols = elf.symbol_table().is_some();
     if elf.symbols().any(|symbol| symbol.is_definition() && symbol.name() == Ok("fdr_start")) {

@@ -2,11 +2,13 @@
 
 mod binary;
 
+use std::collections::BTreeSet;
 use std::io::{self, Write};
+use std::ops::RangeInclusive;
 use std::process::ExitCode;
 
 use fdr_reader::text::{self, count, duration, number, printable, time};
-use fdr_reader::{Log, Nanos, Recording, Thread};
+use fdr_reader::{Log, Nanos, Object, Recording, Switch, Thread, Trigger};
 use serde_json::{Value, json};
 
 use crate::ui::input::{Functions, Logs, Scope};
@@ -38,14 +40,16 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         && binary::is_elf(path)
     {
         anyhow::ensure!(args.format == Format::Table, "a binary is described only as a table");
-        return binary::run(path).map(|()| ExitCode::SUCCESS);
+        binary::run(path)?;
+        return Ok(ExitCode::SUCCESS);
     }
     let log = args.logs.open(&Functions::default(), &Scope::default())?;
     let top = ui::top(args.top, args.format == Format::Table, None);
     let recordings = log.recordings().iter().enumerate();
     let threads_of = |index| {
         let start = log.threads().partition_point(|thread| thread.recording < index);
-        &log.threads()[start..log.threads().partition_point(|thread| thread.recording <= index)]
+        let end = log.threads().partition_point(|thread| thread.recording <= index);
+        &log.threads()[start..end]
     };
     ui::output::write(None, |out| {
         match args.format {
@@ -55,8 +59,8 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
                 }
                 let ran = log.functions().iter().filter(|function| function.calls() > 0).count();
                 let all = count(log.functions().len() as u64, "instrumented function");
-                let (events, buffers) =
-                    (count(log.events(), "event"), count(log.buffers() as u64, "buffer"));
+                let events = count(log.events(), "event");
+                let buffers = count(log.buffers() as u64, "buffer");
                 writeln!(out, "{events} in {buffers}; {} of {all} ran", number(ran as u64))?;
                 unpatched::print(&log, usize::MAX, out)?;
             }
@@ -94,7 +98,8 @@ fn fields(log: &Log, recording: &Recording, threads: &[Thread], top: usize) -> V
         json!({ "start_ns": window.start().0, "end_ns": end })
     });
     let objects = recording.objects.iter().map(|object| {
-        let (path, build_id) = (object.path.to_string_lossy(), text::hex(&object.build_id));
+        let path = object.path.to_string_lossy();
+        let build_id = text::hex(&object.build_id);
         json!({ "path": path, "kind": object.kind.name(), "build_id": build_id })
     });
     let switches = recording.switches.iter().take(top).map(|switch| {
@@ -116,6 +121,7 @@ fn fields(log: &Log, recording: &Recording, threads: &[Thread], top: usize) -> V
             "function": trigger.function.map(|function| log.label(function)),
         })
     });
+    let programs = recording.programs.values().map(|path| path.to_string_lossy());
     json!({
         "id": text::hex(&recording.id),
         "paths": Value::from_iter(recording.paths.iter().map(|path| path.to_string_lossy())),
@@ -128,7 +134,7 @@ fn fields(log: &Log, recording: &Recording, threads: &[Thread], top: usize) -> V
         "uncounted_calls": recording.missing.uncounted_calls,
         "skipped_triggers": recording.missing.skipped_triggers,
         "windows": Value::from_iter(windows),
-        "programs": Value::from_iter(recording.programs.values().map(|path| path.to_string_lossy())),
+        "programs": Value::from_iter(programs),
         "objects": Value::from_iter(objects),
         "threads": Value::from_iter(threads.iter().take(top).map(thread_fields)),
         "switches": Value::from_iter(switches),
@@ -143,78 +149,31 @@ fn describe(
     top: usize,
     out: &mut dyn Write,
 ) -> io::Result<()> {
-    let mut list = |key: &str, values: &mut dyn Iterator<Item = String>| {
-        let values: Vec<_> = values.collect();
-        values
-            .iter()
-            .take(top)
-            .try_for_each(|value| writeln!(out, "{key:<10} {}", printable(value)))?;
+    let mut list = |key: &str, values: Vec<String>| {
+        for value in values.iter().take(top) {
+            writeln!(out, "{key:<10} {}", printable(value))?;
+        }
         ui::rest(out, values.len(), top)
     };
-    list("log", &mut recording.paths.iter().map(|path| path.display().to_string()))?;
-    let (missing, layout) = (recording.missing, if recording.is_live { "live" } else { "closed" });
-    let megahertz = recording.rate.ticks_per_second() as f64 / 1e6;
-    let [lost, overwritten, filtered] =
-        [missing.lost_events, missing.overwritten_events, missing.filtered_events].map(number);
-    let kept = number(threads.iter().map(|thread| thread.events).sum());
-    for (key, value) in [
-        ("recording", text::hex(&recording.id)),
-        ("started", format!("{} on {}", text::date(recording.start_time), recording.host)),
-        ("mode", format!("{}, {layout}, clock at {megahertz:.1} MHz", recording.mode.name())),
-        (
-            "events",
-            format!("{kept} kept, {lost} lost, {overwritten} overwritten, {filtered} filtered"),
-        ),
-    ] {
-        list(key, &mut [value].into_iter())?;
-    }
-    list(
-        "window",
-        &mut recording.windows.iter().map(|window| match *window.end() {
-            Nanos(u64::MAX) => format!("from {}", time(*window.start())),
-            end => format!("from {} to {}", time(*window.start()), time(end)),
-        }),
-    )?;
-    let programs: std::collections::BTreeSet<_> = recording.programs.values().collect();
-    list("program", &mut programs.iter().map(|path| path.display().to_string()))?;
-    list(
-        "object",
-        &mut recording.objects.iter().map(|object| {
-            let id = if object.build_id.is_empty() {
-                "none".into()
-            } else {
-                text::hex(&object.build_id)
-            };
-            format!("{} ({}, build id {id})", object.path.display(), object.kind.name())
-        }),
-    )?;
-    list(
-        "switch",
-        &mut recording.switches.iter().map(|switch| {
-            let names = switch.functions.iter().take(NAMED_FUNCTIONS).map(|&one| log.label(one));
-            let more = (switch.functions.len() > NAMED_FUNCTIONS).then_some("...");
-            let names = names.chain(more).collect::<Vec<_>>().join(", ");
-            let (at, state) = (time(switch.time), if switch.on { "on" } else { "off" });
-            let (functions, by) =
-                (count(switch.functions.len() as u64, "function"), switch.cause.name());
-            format!("{at}: {functions} {state} in process {} ({by}): {names}", switch.pid)
-        }),
-    )?;
-    list(
-        "trigger",
-        &mut recording.triggers.iter().map(|trigger| {
-            let name = trigger.function.map_or(String::new(), |one| format!(" {}", log.label(one)));
-            let length = duration(Nanos(trigger.end.0 - trigger.start.0));
-            let (at, cause) = (time(trigger.end), trigger.cause.name());
-            format!("{at}: {cause}{name} after {length} in process {}", trigger.pid)
-        }),
-    )?;
+    let started = format!("{} on {}", text::date(recording.start_time), recording.host);
+    let programs: BTreeSet<_> = recording.programs.values().collect();
+    list("log", recording.paths.iter().map(|path| path.display().to_string()).collect())?;
+    list("recording", vec![text::hex(&recording.id)])?;
+    list("started", vec![started])?;
+    list("mode", vec![mode_line(recording)])?;
+    list("events", vec![events_line(recording, threads)])?;
+    list("window", recording.windows.iter().map(window_line).collect())?;
+    list("program", programs.iter().map(|path| path.display().to_string()).collect())?;
+    list("object", recording.objects.iter().map(|object| object_line(object)).collect())?;
+    list("switch", recording.switches.iter().map(|one| switch_line(log, one)).collect())?;
+    list("trigger", recording.triggers.iter().map(|one| trigger_line(log, one)).collect())?;
     writeln!(out)?;
     if !threads.is_empty() {
         let rows = threads.iter().take(top).map(|thread| {
             let state = if thread.is_whole { "" } else { " [records missing]" };
             let name = format!("{} ({}){state}", thread.name, thread.program_name());
-            let (pid, tid) = (thread.pid.to_string(), thread.tid.to_string());
+            let pid = thread.pid.to_string();
+            let tid = thread.tid.to_string();
             [pid, tid, number(thread.events), time(thread.start), time(thread.end), name]
         });
         table::aligned(out, ["process", "thread", "events", "from", "to", "name"], rows)?;
@@ -222,4 +181,50 @@ fn describe(
         writeln!(out)?;
     }
     Ok(())
+}
+
+fn mode_line(recording: &Recording) -> String {
+    let layout = if recording.is_live { "live" } else { "closed" };
+    let megahertz = recording.rate.ticks_per_second() as f64 / 1e6;
+    format!("{}, {layout}, clock at {megahertz:.1} MHz", recording.mode.name())
+}
+
+fn events_line(recording: &Recording, threads: &[Thread]) -> String {
+    let kept = number(threads.iter().map(|thread| thread.events).sum());
+    let lost = number(recording.missing.lost_events);
+    let overwritten = number(recording.missing.overwritten_events);
+    let filtered = number(recording.missing.filtered_events);
+    format!("{kept} kept, {lost} lost, {overwritten} overwritten, {filtered} filtered")
+}
+
+fn window_line(window: &RangeInclusive<Nanos>) -> String {
+    match *window.end() {
+        Nanos(u64::MAX) => format!("from {}", time(*window.start())),
+        end => format!("from {} to {}", time(*window.start()), time(end)),
+    }
+}
+
+fn object_line(object: &Object) -> String {
+    let id = if object.build_id.is_empty() { "none".into() } else { text::hex(&object.build_id) };
+    format!("{} ({}, build id {id})", object.path.display(), object.kind.name())
+}
+
+fn switch_line(log: &Log, switch: &Switch) -> String {
+    let named = switch.functions.iter().take(NAMED_FUNCTIONS);
+    let mut names: Vec<_> = named.map(|&function| log.label(function)).collect();
+    if switch.functions.len() > NAMED_FUNCTIONS {
+        names.push("...");
+    }
+    let at = time(switch.time);
+    let functions = count(switch.functions.len() as u64, "function");
+    let state = if switch.on { "on" } else { "off" };
+    let cause = switch.cause.name();
+    format!("{at}: {functions} {state} in process {} ({cause}): {}", switch.pid, names.join(", "))
+}
+
+fn trigger_line(log: &Log, trigger: &Trigger) -> String {
+    let name = trigger.function.map_or(String::new(), |one| format!(" {}", log.label(one)));
+    let length = duration(Nanos(trigger.end.0 - trigger.start.0));
+    let cause = trigger.cause.name();
+    format!("{}: {cause}{name} after {length} in process {}", time(trigger.end), trigger.pid)
 }

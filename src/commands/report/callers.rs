@@ -21,12 +21,15 @@ pub fn print(log: &Log, format: Format, top: usize, out: &mut dyn Write) -> Resu
     let listed = |edges: &[Edge]| edges.iter().take(top).map(fields).collect::<Vec<Value>>();
     match format {
         Format::Csv => {
-            let rows = all.iter().flat_map(|one| sides(one).map(|side| (one, side)));
-            let rows = rows.flat_map(|(one, (relation, edges))| {
-                let head = json!({ "function": log.label(one.function), "relation": relation });
-                listed(edges).into_iter().map(move |edge| ui::joined(head.clone(), edge))
-            });
-            table::csv(out, COLUMNS, rows)?;
+            writeln!(out, "{COLUMNS}")?;
+            for one in &all {
+                for (relation, edges) in sides(one) {
+                    let head = json!({ "function": log.label(one.function), "relation": relation });
+                    for edge in listed(edges) {
+                        table::csv_row(out, COLUMNS, &ui::joined(head.clone(), edge))?;
+                    }
+                }
+            }
         }
         Format::Json => {
             let rows = all.iter().map(|one| {
@@ -41,7 +44,11 @@ pub fn print(log: &Log, format: Format, top: usize, out: &mut dyn Write) -> Resu
             table::json(out, &summary(log, &[]), "functions", rows)?;
         }
         Format::Table if all.is_empty() => writeln!(out, "No calls: {}.", ui::why_empty(log))?,
-        Format::Table => all.iter().try_for_each(|one| print_one(log, one, top, out))?,
+        Format::Table => {
+            for one in &all {
+                print_one(log, one, top, out)?;
+            }
+        }
     }
     Ok(Vec::new())
 }

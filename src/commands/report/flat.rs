@@ -106,10 +106,6 @@ fn print_table(log: &Log, profile: &Profile, top: usize, out: &mut dyn Write) ->
         return writeln!(out, "No calls: {}.", ui::why_empty(log));
     }
     let shown = &profile.functions[..profile.functions.len().min(top)];
-    let calls = |row: &FunctionProfile| {
-        let function = log.function(row.function);
-        ui::calls(function.calls(), function.is_exact())
-    };
     let partial = shown.iter().any(|row| row.recorded_calls != log.function(row.function).calls());
     let rows = shown.iter().map(|row| {
         let timed = |cell: String| if log.has_times() { cell } else { String::new() };
@@ -118,7 +114,7 @@ fn print_table(log: &Log, profile: &Profile, top: usize, out: &mut dyn Write) ->
             timed(row.durations.map_or("-".into(), |all| ui::time(pick(all), is_bound)))
         };
         [
-            calls(row),
+            calls(log, row),
             if partial { timed(number(row.recorded_calls)) } else { String::new() },
             timed(known(duration(row.total))),
             timed(known(duration(row.self_time))),
@@ -135,31 +131,45 @@ fn print_table(log: &Log, profile: &Profile, top: usize, out: &mut dyn Write) ->
     table::aligned(out, headings, rows)?;
     ui::rest(out, profile.functions.len(), top)?;
 
-    let tasks = shown.iter().filter_map(|row| {
-        let tasks = row.tasks.filter(|_| log.has_times())?;
-        let (wall, busy, name) =
-            (duration(tasks.wall), duration(tasks.busy), log.label(row.function));
-        let [ended, dropped, polls] = [tasks.ended, tasks.dropped, tasks.polls].map(number);
-        Some([calls(row), ended, dropped, wall, busy, polls, name.into()])
-    });
-    let tasks: Vec<_> = tasks.collect();
-    if !tasks.is_empty() {
-        writeln!(out)?;
-        table::aligned(
-            out,
-            ["calls", "ended", "dropped", "wall", "busy", "polls", "async function"],
-            tasks,
-        )?;
-    }
     if log.has_times() {
-        let (events, threads) =
-            (count(log.events(), "event"), count(log.threads().len() as u64, "thread"));
+        print_tasks(log, shown, out)?;
+        let events = count(log.events(), "event");
+        let threads = count(log.threads().len() as u64, "thread");
         writeln!(out, "\n{events} on {threads}; {} in traced calls", duration(profile.total))?;
     }
     Ok(())
 }
 
-/// Marks the frames whose time is a lower bound.
+/// Prints a second table for the async functions, if there are any.
+fn print_tasks(log: &Log, shown: &[FunctionProfile], out: &mut dyn Write) -> io::Result<()> {
+    let mut rows = Vec::new();
+    for row in shown {
+        if let Some(tasks) = row.tasks {
+            rows.push([
+                calls(log, row),
+                number(tasks.ended),
+                number(tasks.dropped),
+                duration(tasks.wall),
+                duration(tasks.busy),
+                number(tasks.polls),
+                log.label(row.function).into(),
+            ]);
+        }
+    }
+    if rows.is_empty() {
+        return Ok(());
+    }
+    writeln!(out)?;
+    let headings = ["calls", "ended", "dropped", "wall", "busy", "polls", "async function"];
+    table::aligned(out, headings, rows)
+}
+
+fn calls(log: &Log, row: &FunctionProfile) -> String {
+    let function = log.function(row.function);
+    ui::calls(function.calls(), function.is_exact())
+}
+
+/// Counts the frames whose time is a lower bound.
 fn remarks(row: &FunctionProfile) -> String {
     let kinds = [
         (row.inferred_calls, "inferred"),

@@ -38,7 +38,8 @@ pub struct Args {
     #[arg(long, value_name = "N", requires = "tree")]
     depth: Option<usize>,
     /// Show the callers and the callees of the functions that match
-    #[arg(long, visible_alias = "callees", value_name = "GLOB", conflicts_with_all = ["tree", "function"])]
+    #[arg(long, visible_alias = "callees", value_name = "GLOB")]
+    #[arg(conflicts_with_all = ["tree", "function"])]
     callers: Option<String>,
     /// Write to this file, not to stdout
     #[arg(short, long, value_name = "FILE")]

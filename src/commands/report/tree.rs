@@ -29,14 +29,14 @@ pub fn print(
     shown.sort_by_key(|(id, _)| *id);
 
     let rows = shown.iter().map(|(id, node)| {
-        let place = json!({ "id": id, "parent": node.parent, "depth": node.depth });
+        let position = json!({ "id": id, "parent": node.parent, "depth": node.depth });
         let figures = json!({
             "recorded_calls": node.calls,
             "inferred_calls": node.inferred_calls,
             "total_ns": node.total.0,
             "self_ns": node.self_time.0,
         });
-        ui::joined(ui::joined(place, ui::function_fields(log, node.function)), figures)
+        ui::joined(ui::joined(position, ui::function_fields(log, node.function)), figures)
     });
     match format {
         Format::Csv => table::csv(out, COLUMNS, rows)?,
@@ -45,9 +45,11 @@ pub fn print(
         Format::Table => {
             let whole = tree.total().0;
             let rows = shown.iter().map(|(_, node)| {
-                let mark = if node.inferred_calls > 0 { " [inferred]" } else { "" };
-                let name = format!("{}{}{mark}", ui::indent(node.depth), log.label(node.function));
-                let (total, own) = (duration(node.total), duration(node.self_time));
+                let remark = if node.inferred_calls > 0 { " [inferred]" } else { "" };
+                let name =
+                    format!("{}{}{remark}", ui::indent(node.depth), log.label(node.function));
+                let total = duration(node.total);
+                let own = duration(node.self_time);
                 [number(node.calls), total, share(node.total.0, whole), own, name]
             });
             table::aligned(out, ["calls", "total", "total%", "self", "function"], rows)?;

@@ -25,16 +25,16 @@ impl Environment {
     /// Keeps a surrounding `fdr record` from cargo and rustc, and returns whether there is one.
     pub fn hide_recorder(&mut self) -> bool {
         let preload = env::var_os("LD_PRELOAD").unwrap_or_default();
-        let (ours, others): (Vec<_>, Vec<_>) = (preload.as_bytes().split(|b| b": ".contains(b)))
-            .map(OsStr::from_bytes)
-            .partition(|file| Path::new(file).ends_with("libfdr.so"));
+        let files = preload.as_bytes().split(|byte| b": ".contains(byte)).map(OsStr::from_bytes);
+        let (ours, others): (Vec<_>, Vec<_>) =
+            files.partition(|file| Path::new(file).ends_with("libfdr.so"));
         if !ours.is_empty() {
             let others = (!others.is_empty()).then(|| others.join(":".as_ref()));
             self.0.push(("LD_PRELOAD".into(), others));
         }
         let is_recorded =
-            !ours.is_empty() || env::var_os("FDR_LOG").is_some_and(|ticket| !ticket.is_empty());
-        // A build script that uses the macro would record itself. An empty ticket keeps libfdr from
+            !ours.is_empty() || env::var_os("FDR_LOG").is_some_and(|log| !log.is_empty());
+        // A build script that uses the macro would record itself. An empty FDR_LOG keeps libfdr from
         // putting the variables back.
         self.0.push(("FDR_OPTIONS".into(), None));
         self.0.push(("FDR_LOG".into(), is_recorded.then(OsString::new)));
@@ -53,7 +53,8 @@ impl Environment {
             Some(count) => format!("instruction-threshold={},ignore-loops", count.max(1)),
             None => "always".into(),
         };
-        let words = [sleds.into()].into_iter().chain(wrapper.map(Into::into)).collect::<Vec<_>>();
+        let mut words = vec![OsString::from(sleds)];
+        words.extend(wrapper.map(OsString::from));
         self.0.push(("RUSTC_WRAPPER".into(), Some(script(libs, fdr, "rustc", &words)?)));
         Ok(())
     }
@@ -73,11 +74,14 @@ impl Environment {
 
     pub fn apply(&self, command: &mut Command) {
         for (name, value) in &self.0 {
-            let old = env::var_os(name).map(|old| ["=".into(), old].join(OsStr::new("")));
-            command.env(
-                [SAVED.as_ref(), name.as_os_str()].join(OsStr::new("")),
-                old.unwrap_or_default(),
-            );
+            let mut key = OsString::from(SAVED);
+            key.push(name);
+            let mut saved = OsString::new();
+            if let Some(old) = env::var_os(name) {
+                saved.push("=");
+                saved.push(old);
+            }
+            command.env(key, saved);
             match value {
                 Some(value) => command.env(name, value),
                 None => command.env_remove(name),
@@ -92,8 +96,15 @@ fn script(libs: &Libs, fdr: &Path, step: &str, words: &[OsString]) -> Result<OsS
     let head = [fdr.as_os_str(), "cargo".as_ref(), "--step".as_ref(), step.as_ref(), "--".as_ref()];
     let mut text = b"#!/bin/sh\nexec".to_vec();
     for word in head.into_iter().chain(words.iter().map(OsString::as_os_str)) {
-        let parts: Vec<_> = word.as_bytes().split(|&byte| byte == b'\'').collect();
-        text.extend([b" '", &parts.join(&b"'\\''"[..])[..], b"'"].concat());
+        text.extend(b" '");
+        for &byte in word.as_bytes() {
+            if byte == b'\'' {
+                text.extend(b"'\\''");
+            } else {
+                text.push(byte);
+            }
+        }
+        text.push(b'\'');
     }
     text.extend(b" \"$@\"\n");
     Ok(libs.keep(&format!("fdr-{step}"), &text)?.into())

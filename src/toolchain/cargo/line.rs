@@ -29,8 +29,8 @@ impl<'a> Line<'a> {
         let (subcommand, words) = words[usize::from(toolchain.is_some())..]
             .split_first()
             .context("name a subcommand after the toolchain, as in `fdr cargo +stable run`")?;
-        let (options, program_args) =
-            words.split_at(words.iter().position(|word| word == "--").unwrap_or(words.len()));
+        let dashes = words.iter().position(|word| word == "--").unwrap_or(words.len());
+        let (options, program_args) = words.split_at(dashes);
         Ok(Line { toolchain, subcommand, options: options.to_vec(), program_args })
     }
 
@@ -46,7 +46,8 @@ impl<'a> Line<'a> {
 
     /// Removes each `NAME VALUE` and `NAME=VALUE`, and returns the values.
     pub fn take(&mut self, name: &str) -> Vec<OsString> {
-        let (mut values, mut words) = (Vec::new(), std::mem::take(&mut self.options).into_iter());
+        let mut values = Vec::new();
+        let mut words = std::mem::take(&mut self.options).into_iter();
         while let Some(word) = words.next() {
             match word.to_str().and_then(|word| word.strip_prefix(name)) {
                 Some("") if words.len() > 0 => values.extend(words.next()),

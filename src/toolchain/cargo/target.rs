@@ -7,6 +7,7 @@ use anyhow::{Context, Result, ensure};
 
 use super::environment::Environment;
 use super::line::Line;
+use crate::toolchain::arch::RUST_ARCH;
 
 /// The target of the build. `named` has the values of `--target`.
 pub fn triple(config: &cargo_config2::Config, named: Vec<OsString>) -> Result<String> {
@@ -17,8 +18,8 @@ pub fn triple(config: &cargo_config2::Config, named: Vec<OsString>) -> Result<St
         None => config.host_triple()?.to_owned(),
     };
     ensure!(
-        target.starts_with("x86_64-") && target.ends_with("-linux-gnu"),
-        "`fdr cargo` cannot record {target}; use --target x86_64-unknown-linux-gnu"
+        target.starts_with(&format!("{RUST_ARCH}-")) && target.ends_with("-linux-gnu"),
+        "`fdr cargo` cannot record {target}; use --target {RUST_ARCH}-unknown-linux-gnu"
     );
     Ok(target)
 }
@@ -53,5 +54,6 @@ pub fn directories(
     let name = min_instructions.map_or("fdr".into(), |count| format!("fdr-min{count}"));
     let dir = |key: &str| json[key].as_str().map(|dir| PathBuf::from(dir).join(&name));
     let target = dir("target_directory").context("cargo metadata names no target directory")?;
-    Ok(Some(Directories { build: dir("build_directory").unwrap_or(target.clone()), target }))
+    let build = dir("build_directory").unwrap_or(target.clone());
+    Ok(Some(Directories { target, build }))
 }

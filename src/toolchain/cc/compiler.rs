@@ -8,6 +8,8 @@ use std::process::{Command, Output, Stdio};
 
 use anyhow::{Result, anyhow, bail, ensure};
 
+use crate::toolchain::arch;
+
 /// Programs that take the compiler as their first argument.
 const LAUNCHERS: [&str; 5] = ["ccache", "sccache", "buildcache", "distcc", "icecc"];
 const OLDEST_CLANG: u32 = 14;
@@ -52,13 +54,17 @@ impl<'a> Compiler<'a> {
             (Some(version), _) => (Family::Clang, version, OLDEST_CLANG),
             (None, Some(version)) => (Family::Gcc, version, OLDEST_GCC),
             // The compiler explains best what is wrong with the flags.
-            (None, None) if !target.is_empty() => return self.family(&[]).map(|_| None),
+            (None, None) if !target.is_empty() => {
+                self.family(&[])?;
+                return Ok(None);
+            }
             (None, None) => bail!(
                 "{self} is not gcc or clang; name the compiler first, as in `fdr cc gcc app.c`\n{}",
                 String::from_utf8_lossy(&output.stderr).trim_end()
             ),
         };
-        if ["__x86_64__", "__LP64__", "__linux__"].iter().any(|name| value(name).is_none()) {
+        let is_defined = |name| value(name).is_some();
+        if !is_defined("__linux__") || !arch::PREDEFINED_MACROS.into_iter().all(is_defined) {
             return Ok(None);
         }
         ensure!(version >= oldest, "{self} is version {version}; sleds need {oldest} or later");

@@ -16,7 +16,7 @@ use anyhow::{Context, Result, ensure};
 
 use super::line::{Goal, Line, joined};
 use crate::libs::Libs;
-use crate::toolchain::arch::sleds;
+use crate::toolchain::arch::{GCC_HOOK_FLAGS, sleds};
 
 const SPECS_NAME: &str = "fdr-sleds.specs";
 
@@ -29,11 +29,10 @@ pub fn flags(libs: &Libs, line: &Line, min_instructions: u32) -> Result<Vec<OsSt
     let fdr = env::current_exe().context("cannot find the fdr executable")?;
     let step = |name| format!("cc --min-instructions={min_instructions} --gcc-step={name} --");
 
+    let mut specs = b"%rename invoke_as fdr_invoke_as\n\n".to_vec();
+    write!(specs, "*cc1:\n+ {GCC_HOOK_FLAGS}\n\n")?;
     // The original `invoke_as` begins by adding `-o FILE` to the command before it.
-    let mut specs = b"%rename invoke_as fdr_invoke_as\n\n\
-        *cc1:\n+ -p -mfentry -minstrument-return=call\n\n\
-        *invoke_as:\n%{!fwpa*:%{!S:-o %g.hooks.s\n "
-        .to_vec();
+    specs.extend(b"*invoke_as:\n%{!fwpa*:%{!S:-o %g.hooks.s\n ");
     for &byte in fdr.as_os_str().as_bytes() {
         if !byte.is_ascii_alphanumeric() && byte != b'/' {
             specs.push(b'\\');
@@ -66,7 +65,8 @@ impl Step {
     pub fn run(self, words: &[OsString], min_instructions: u32) -> Result<ExitCode> {
         let at = words.iter().rposition(|word| word == "-o").map(|at| at + 1);
         let at = at.filter(|&at| at < words.len()).context("gcc named no output file")?;
-        let (first, output) = (&words[0], &words[at]);
+        let first = &words[0];
+        let output = &words[at];
         let assembly = match self {
             Step::Filter => fs::read(first).with_context(|| format!("cannot read {first:?}"))?,
             Step::Wrap => {
@@ -82,11 +82,12 @@ impl Step {
             }
         };
         let rewritten = sleds::rewrite(&assembly, min_instructions);
-        match output == "-" {
-            true => io::stdout().write_all(&rewritten),
-            false => fs::write(output, rewritten),
-        }
-        .with_context(|| format!("cannot write {output:?}"))?;
+        let written = if output == "-" {
+            io::stdout().write_all(&rewritten)
+        } else {
+            fs::write(output, rewritten)
+        };
+        written.with_context(|| format!("cannot write {output:?}"))?;
         Ok(ExitCode::SUCCESS)
     }
 }

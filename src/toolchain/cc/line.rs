@@ -4,6 +4,8 @@ use std::ffi::OsString;
 use std::fs;
 use std::path::Path;
 
+use crate::toolchain::arch;
+
 /// Response files can name themselves. The compiler reports that; we only have to stop.
 const MAX_RESPONSE_FILES: usize = 2000;
 
@@ -77,10 +79,15 @@ impl Line {
                 }
                 "-fno-instrument-functions" => line.hooks = false,
                 "-pg" | "-p" => line.gprof = true,
-                "-m16" | "-m32" | "-mx32" | "-m64" => line.target.push(word),
-                "-target" => line.target.extend([word].into_iter().chain(words.next())),
+                flag if arch::MODE_FLAGS.contains(&flag) => line.target.push(word),
+                "-target" => {
+                    line.target.push(word);
+                    line.target.extend(words.next());
+                }
                 "-x" => language = words.next().unwrap_or_default(),
-                _ if TAKES_VALUE.split(' ').any(|option| option == word) => drop(words.next()),
+                _ if TAKES_VALUE.split(' ').any(|option| option == word) => {
+                    words.next();
+                }
                 _ if word.starts_with("-fpatchable-function-entry=") => {
                     line.patchable_entries = true
                 }
@@ -116,16 +123,19 @@ fn is_header(file: &str, language: &str) -> bool {
 /// Replaces each `@file` by the words in it.
 fn expand(words: &[OsString]) -> Vec<String> {
     let mut pending: Vec<String> = words.iter().rev().map(|w| w.to_string_lossy().into()).collect();
-    let (mut expanded, mut files) = (Vec::new(), 0);
+    let mut expanded = Vec::new();
+    let mut files = 0;
     while let Some(word) = pending.pop() {
         // Reading a pipe would take its contents from the compiler.
-        let file = word.strip_prefix('@').filter(|file| Path::new(file).is_file());
-        match file.filter(|_| files < MAX_RESPONSE_FILES).and_then(|file| fs::read(file).ok()) {
-            Some(text) => {
-                files += 1;
-                pending.extend(split(&String::from_utf8_lossy(&text)).into_iter().rev());
-            }
-            None => expanded.push(word),
+        if let Some(file) = word.strip_prefix('@')
+            && files < MAX_RESPONSE_FILES
+            && Path::new(file).is_file()
+            && let Ok(text) = fs::read(file)
+        {
+            files += 1;
+            pending.extend(split(&String::from_utf8_lossy(&text)).into_iter().rev());
+        } else {
+            expanded.push(word);
         }
     }
     expanded
@@ -133,7 +143,9 @@ fn expand(words: &[OsString]) -> Vec<String> {
 
 /// Splits a response file. Unlike in a shell, a backslash also escapes inside single quotes.
 fn split(text: &str) -> Vec<String> {
-    let (mut words, mut word, mut quote) = (Vec::new(), None::<String>, None);
+    let mut words = Vec::new();
+    let mut word = None::<String>;
+    let mut quote = None;
     let mut chars = text.chars();
     while let Some(c) = chars.next() {
         match (c, quote) {

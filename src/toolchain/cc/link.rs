@@ -1,4 +1,4 @@
-//! What a link gets of libfdr. A program that asks for nothing gets nothing that it does not call.
+//! What a link gets of libfdr. A dynamic program gets it only if it asks.
 
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -23,10 +23,8 @@ pub fn flags(libs: &Libs, line: &Line, libfdr: Option<Linkage>, xray: bool) -> V
     let executable = line.goal == Goal::Executable;
     let asked = libfdr.or(xray.then_some(Linkage::Shared));
     // Nothing can be preloaded into a static executable, so it has to carry the recorder.
-    let linkage = match executable && line.is_static && (asked.is_some() || !line.freestanding) {
-        true => Some(Linkage::Static),
-        false => asked,
-    };
+    let carries_it = executable && line.is_static && (asked.is_some() || !line.freestanding);
+    let linkage = if carries_it { Some(Linkage::Static) } else { asked };
     // As a plain argument, a file would be compiled in the language of an earlier -x.
     let file = |path: PathBuf| joined("-Wl,", &path);
 
@@ -42,10 +40,9 @@ pub fn flags(libs: &Libs, line: &Line, libfdr: Option<Linkage>, xray: bool) -> V
             flags.push(libs::EXPORTS.into());
             if xray {
                 // For libraries that the program opens.
-                let exports = ["__xray_*", "_ZN6__xray*"];
-                flags.extend(
-                    exports.map(|name| format!("-Wl,--export-dynamic-symbol={name}").into()),
-                );
+                for name in ["__xray_*", "_ZN6__xray*"] {
+                    flags.push(format!("-Wl,--export-dynamic-symbol={name}").into());
+                }
             }
         }
         flags.extend(libs::SYSTEM_LIBS.map(Into::into));

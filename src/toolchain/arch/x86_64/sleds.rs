@@ -10,7 +10,7 @@
 //! Inline assembly is the user's and passes through unread. Sleds are written as bytes, which read
 //! the same in AT&T and Intel syntax.
 
-use std::fmt::Write;
+use fdr_core::sled_map::{Kind, SECTION, VERSION};
 
 /// `jmp .+11`, then a 9-byte NOP.
 const JUMP_SLED: &str = "0xeb,0x09,0x66,0x0f,0x1f,0x84,0x00,0x00,0x02,0x00,0x00";
@@ -18,14 +18,6 @@ const JUMP_SLED: &str = "0xeb,0x09,0x66,0x0f,0x1f,0x84,0x00,0x00,0x02,0x00,0x00"
 const RETURN_SLED: &str = "0xc3,0x2e,0x66,0x0f,0x1f,0x84,0x00,0x00,0x02,0x00,0x00";
 /// The most instructions that gcc spends on an entry hook, which it does for large PIC code.
 const LONGEST_HOOK: usize = 6;
-
-/// XRay's kinds of sled.
-#[derive(Clone, Copy, PartialEq)]
-enum Kind {
-    Entry = 0,
-    Return = 1,
-    Tail = 2,
-}
 
 /// What becomes of a line.
 #[derive(Clone, Copy, PartialEq)]
@@ -55,7 +47,8 @@ impl Line<'_> {
 
     fn mnemonic(&self) -> Option<&str> {
         let is_statement = self.indented || self.code.starts_with("1:");
-        self.words().next().filter(|word| is_statement && !word.starts_with('.'))
+        let first = self.words().next()?;
+        (is_statement && !first.starts_with('.')).then_some(first)
     }
 
     /// Whether one of the operands has this symbol, and not just a longer name that holds it.
@@ -90,29 +83,35 @@ pub fn rewrite(assembly: &[u8], min_instructions: u32) -> Vec<u8> {
 
 fn lines(assembly: &[u8]) -> Vec<Line<'_>> {
     let mut inline = false;
-    let lines = assembly.split_inclusive(|&byte| byte == b'\n').map(|raw| {
+    let mut lines = Vec::new();
+    for raw in assembly.split_inclusive(|&byte| byte == b'\n') {
         match raw.trim_ascii_end() {
             b"#APP" => inline = true,
             b"#NO_APP" => inline = false,
             _ => {}
         }
-        let text = if inline { None } else { raw.utf8_chunks().next() };
-        let text = text.map_or("", |chunk| chunk.valid());
-        let code = text.split_once('#').map_or(text, |(code, _)| code).trim_ascii();
-        Line { raw, code, indented: raw.starts_with(b"\t"), inline, edit: Edit::Keep }
-    });
-    lines.collect()
+        let code = if inline { "" } else { code_of(raw) };
+        lines.push(Line { raw, code, indented: raw.starts_with(b"\t"), inline, edit: Edit::Keep });
+    }
+    lines
+}
+
+/// A line up to its comment, or to its first byte that is not UTF-8.
+fn code_of(raw: &[u8]) -> &str {
+    let text = raw.utf8_chunks().next().map_or("", |chunk| chunk.valid());
+    text.split_once('#').map_or(text, |(code, _)| code).trim_ascii()
 }
 
 /// The indices of the labels at which functions begin. A cold part, `NAME.cold` or `NAME.cold.N`,
 /// follows its function directly and counts as part of it.
 fn function_labels(lines: &[Line]) -> Vec<usize> {
-    let (mut labels, mut announced) = (Vec::new(), None);
+    let mut labels = Vec::new();
+    let mut announced = None;
     for (at, line) in lines.iter().enumerate() {
         if let Some(operands) = line.code.strip_prefix(".type") {
             announced = operands.strip_suffix(", @function").map(str::trim_ascii);
-        } else if let Some(name) =
-            announced.filter(|&name| line.code.strip_suffix(':') == Some(name))
+        } else if let Some(name) = announced
+            && line.code.strip_suffix(':') == Some(name)
         {
             announced = None;
             let stem = name.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.');
@@ -135,7 +134,9 @@ fn mark_entry(function: &mut [Line]) -> bool {
     };
     let labelled = |&at: &usize| function[at].code.starts_with("1:");
     let first = (0..=named).rev().take(LONGEST_HOOK).find(labelled).unwrap_or(named);
-    function[first..=last].iter_mut().for_each(|line| line.edit = Edit::Remove);
+    for line in &mut function[first..=last] {
+        line.edit = Edit::Remove;
+    }
     function[first].edit = Edit::Hook(Kind::Entry);
 
     // A nested function saves its static chain around the hook. A sled preserves it anyway.
@@ -158,7 +159,7 @@ fn mark_exits(function: &mut [Line]) {
         };
         // -mharden-sls wants its trap directly after the `ret`.
         if (is(at + 1, &["ret"]) || is(at + 1, &["rep", "ret"])) && !is(at + 2, &["int3"]) {
-            function[at].edit = Edit::Hook(Kind::Return);
+            function[at].edit = Edit::Hook(Kind::Exit);
             function[at + 1].edit = Edit::Absorbed;
         } else {
             function[at].edit = Edit::Hook(Kind::Tail);
@@ -199,31 +200,31 @@ fn emit(function: &[Line], id: Option<usize>, out: &mut Vec<u8>) {
                     // Here, the current section and group are the function's.
                     out.extend(table(function, id).bytes());
                 }
-                let bytes = if kind == Kind::Return { RETURN_SLED } else { JUMP_SLED };
+                let bytes = if kind == Kind::Exit { RETURN_SLED } else { JUMP_SLED };
                 out.extend(format!("\t.p2align 1\n.Lfdr{id}_{sleds}:\n\t.byte {bytes}\n").bytes());
                 sleds += 1;
             }
             _ => {}
         }
         // The function's own symbol may be interposed, or resolve to another file's copy.
-        if let (0, Some(id)) = (at, id) {
+        if at == 0
+            && let Some(id) = id
+        {
             out.extend(format!(".Lfdr{id}:\n").bytes());
         }
     }
 }
 
-/// The function's entries in version 2 of `xray_instr_map`.
+/// The function's entries in the sled map.
 fn table(function: &[Line], id: usize) -> String {
-    let mut table = format!("\t.pushsection xray_instr_map,\"ao?\",@progbits,.Lfdr{id}\n");
+    let mut table = format!("\t.pushsection {SECTION},\"ao?\",@progbits,.Lfdr{id}\n");
     let kinds = function.iter().filter_map(|line| match line.edit {
         Edit::Hook(kind) => Some(kind as u8),
         _ => None,
     });
     for (sled, kind) in kinds.enumerate() {
-        let _ = writeln!(
-            table,
-            "\t.quad .Lfdr{id}_{sled}-.\n\t.quad .Lfdr{id}-.\n\t.byte {kind},0,2\n\t.zero 13"
-        );
+        table += &format!("\t.quad .Lfdr{id}_{sled}-.\n\t.quad .Lfdr{id}-.\n");
+        table += &format!("\t.byte {kind},0,{VERSION}\n\t.zero 13\n");
     }
     table + "\t.popsection\n"
 }
