@@ -2,7 +2,7 @@
 
 use std::fs::File;
 
-use fdr_core::block::BlockHeader;
+use fdr_core::block::{BlockHeader, BlockKind, sealed};
 use fdr_core::header::{Header, Mode};
 use fdr_reader::{CaveatKind, Compression, Error, Log, Options};
 use zerocopy::{FromBytes, IntoBytes};
@@ -254,5 +254,31 @@ fn the_first_block_lies_after_a_header_of_any_length() {
     for log in [log, open(merged)] {
         assert_eq!(log.caveats(), []);
         assert_eq!((log.events(), counts(&log)), (6, vec![("main", 1, true), ("f", 2, true)]));
+    }
+}
+
+#[test]
+fn a_copy_keeps_blocks_of_unknown_public_kinds() {
+    let unknown = [10, 127].map(|kind| sealed(BlockKind(kind), &[b"from a later release"]));
+    let private = sealed(BlockKind::FIRST_PRIVATE, &[b"the writer's own"]);
+    let extra = [&unknown[0][..], &private, &unknown[1]].concat();
+
+    let mut closed = recording(header(1), "+main@0 -main@0");
+    closed.splice(256..256, extra.clone());
+    let mut live = live();
+    // Its tables have room to spare at their end.
+    live.splice(12288..12288, extra.clone());
+    live.drain(16384..16384 + extra.len());
+
+    for original in [closed, live] {
+        let log = open(original);
+        assert_eq!(log.caveats(), []);
+        for compression in [Compression::None, Compression::Zstd] {
+            let mut copy = Vec::new();
+            log.save(compression, &mut copy).unwrap();
+            let mut kept = blocks(&copy);
+            kept.retain(|block| block[10] > BlockKind::END.0);
+            assert_eq!(kept, unknown);
+        }
     }
 }
