@@ -1,10 +1,11 @@
-//! Follows fdr-writer's `cfg(recorder)`, and tells the `fdr` command's build script, which compiles
-//! libfdr, where this crate's source is.
+//! Sets `cfg(libfdr)` where fdr-writer has a recorder and the feature `runtime` is on. Tells the `fdr`
+//! command's build script, which compiles libfdr, where this crate's source is.
 
 fn main() {
+    let is_set = |name| std::env::var_os(name).is_some();
     println!("cargo::rerun-if-changed=build.rs");
     println!("cargo::metadata=root={}", std::env::var("CARGO_MANIFEST_DIR").unwrap_or_default());
-    if std::env::var_os("DEP_FDR_WRITER_RECORDER").is_some() {
-        println!("cargo::rustc-cfg=recorder");
+    if is_set("DEP_FDR_WRITER_RECORDER") && is_set("CARGO_FEATURE_RUNTIME") {
+        println!("cargo::rustc-cfg=libfdr");
     }
 }

@@ -6,7 +6,7 @@ fn main() {
     println!("cargo::rerun-if-changed=build.rs");
     println!("cargo::metadata=root={}", var("CARGO_MANIFEST_DIR"));
     if var("CARGO_CFG_TARGET_OS") == "linux"
-        && var("CARGO_CFG_TARGET_ARCH") == "x86_64"
+        && std::path::Path::new("src/arch").join(var("CARGO_CFG_TARGET_ARCH")).is_dir()
         && var("CARGO_CFG_TARGET_POINTER_WIDTH") == "64"
         // `RUSTFLAGS="--cfg fdr_no_recorder"` builds what other targets get.
         && std::env::var_os("CARGO_CFG_FDR_NO_RECORDER").is_none()

@@ -1,5 +1,5 @@
-//! libfdr, its header and its pkg-config file: embedded in the command by `build.rs`, and written
-//! out when first needed. Also the `fdr libs` subcommand.
+//! libfdr, its header and its pkg-config file: embedded in the command by the build script, and written
+//! out when first needed.
 //!
 //! The cache directory is named after the contents, so a file there never changes, and each file
 //! appears by a rename, so nobody sees half of one. Programs load code from it: it is used only if
@@ -11,7 +11,6 @@ use std::io::Write;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
-use std::process::ExitCode;
 use std::{env, io};
 
 use anyhow::{Context, Result, bail, ensure};
@@ -23,8 +22,10 @@ const HEADER: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/fdr.h"));
 
 /// Pulls the recorder and its constructor out of libfdr.a.
 pub const START: &str = "-Wl,-u,fdr_start";
-/// Lets a recorder inside the executable see libraries come and go, and makes a preloaded one defer to it.
-pub const EXPORTS: &str = "-Wl,--export-dynamic-symbol=__gmon_start__,--export-dynamic-symbol=dlclose,--export-dynamic-symbol=fdr_runtime_v1";
+/// Lets a recorder inside the executable see libraries come and go, and makes a preloaded one defer
+/// to it.
+pub const EXPORTS: &str = "-Wl,--export-dynamic-symbol=__gmon_start__,\
+    --export-dynamic-symbol=dlclose,--export-dynamic-symbol=fdr_runtime_v1";
 /// What libfdr.a needs from the system. Since glibc 2.34 these are part of libc.
 pub const SYSTEM_LIBS: [&str; 3] = ["-lpthread", "-ldl", "-lm"];
 
@@ -58,7 +59,8 @@ impl Libs {
         Ok(libs)
     }
 
-    fn install(prefix: &Path) -> Result<Libs> {
+    /// Copies the files into `prefix`.
+    pub fn install(prefix: &Path) -> Result<Libs> {
         ensure_supported()?;
         let libs = Libs { prefix: std::path::absolute(prefix)? };
         libs.write(|_, _| false)?;
@@ -100,7 +102,8 @@ impl Libs {
         self.prefix.join("lib")
     }
 
-    fn pkg_config_dir(&self) -> PathBuf {
+    /// The directory of fdr.pc.
+    pub fn pkg_config_dir(&self) -> PathBuf {
         self.lib_dir().join("pkgconfig")
     }
 
@@ -150,12 +153,18 @@ fn user() -> u32 {
 }
 
 /// The directories that may hold the cache, best first.
-fn caches() -> impl Iterator<Item = PathBuf> {
+fn caches() -> Vec<PathBuf> {
     let var = |name| env::var_os(name).map(PathBuf::from);
-    let own = [var("XDG_CACHE_HOME"), var("HOME").map(|home| home.join(".cache"))];
-    let shared = var("TMPDIR").into_iter().chain(["/var/tmp", "/tmp", "/dev/shm"].map(Into::into));
-    let own = own.into_iter().flatten().map(|dir| dir.join("fdr"));
-    own.chain(shared.map(|dir| dir.join(format!("fdr-{}", user())))).filter(|dir| dir.is_absolute())
+    let mut caches = Vec::new();
+    caches.extend(var("XDG_CACHE_HOME").map(|dir| dir.join("fdr")));
+    caches.extend(var("HOME").map(|home| home.join(".cache/fdr")));
+    let name = format!("fdr-{}", user());
+    caches.extend(var("TMPDIR").map(|dir| dir.join(&name)));
+    for shared in ["/var/tmp", "/tmp", "/dev/shm"] {
+        caches.push(Path::new(shared).join(&name));
+    }
+    caches.retain(|dir| dir.is_absolute());
+    caches
 }
 
 /// Whether the path means itself in `LD_PRELOAD`, an rpath, `-Wl,` and a pkg-config file.
@@ -170,11 +179,9 @@ fn claim(cache: &Path) -> Result<()> {
     // Under sudo, HOME may be another user's.
     let above = cache.ancestors().skip(1).find_map(|dir| fs::metadata(dir).ok());
     let above = above.context("cannot be reached")?;
-    let guarded = match above.mode() & STICKY {
-        0 => [0, user()].contains(&above.uid()) && above.mode() & 0o002 == 0,
-        _ => true,
-    };
-    ensure!(guarded, "another user can write to the directory above");
+    let is_sticky = above.mode() & STICKY != 0;
+    let is_private = [0, user()].contains(&above.uid()) && above.mode() & 0o002 == 0;
+    ensure!(is_sticky || is_private, "another user can write to the directory above");
     make_dirs(cache)?;
     let own = fs::symlink_metadata(cache)?;
     ensure!(own.is_dir(), "is a symbolic link");
@@ -220,52 +227,4 @@ fn replace(path: &Path, bytes: &[u8]) -> Result<()> {
         Ok(file.into_temp_path().persist(path)?)
     };
     write().with_context(|| format!("cannot write {}", path.display()))
-}
-
-/// Say where libfdr and fdr.h are, or install them
-#[derive(clap::Args)]
-#[command(after_help = "Examples:
-  LD_PRELOAD=$(fdr libs --shared) FDR_OPTIONS=... ./server
-  PKG_CONFIG_PATH=$(fdr libs --pkg-config-dir) pkg-config --cflags --libs fdr
-  fdr libs --install /usr/local")]
-pub struct Args {
-    /// Copy the files to PREFIX/include and PREFIX/lib, and print those paths
-    #[arg(long, value_name = "PREFIX")]
-    install: Option<PathBuf>,
-    /// Print only the path of libfdr.so
-    #[arg(long, group = "one")]
-    shared: bool,
-    /// Print only the path of libfdr.a
-    #[arg(long, group = "one")]
-    archive: bool,
-    /// Print only the directory of fdr.h
-    #[arg(long, group = "one")]
-    include_dir: bool,
-    /// Print only the directory of the libraries
-    #[arg(long, group = "one")]
-    lib_dir: bool,
-    /// Print only the directory of fdr.pc
-    #[arg(long, group = "one")]
-    pkg_config_dir: bool,
-}
-
-/// Runs `fdr libs`.
-pub fn run(args: Args) -> Result<ExitCode> {
-    let libs = args.install.as_deref().map_or_else(Libs::unpack, Libs::install)?;
-    let rows = [
-        (args.shared, "shared", libs.shared()),
-        (args.archive, "archive", libs.archive()),
-        (args.include_dir, "include-dir", libs.include_dir()),
-        (args.lib_dir, "lib-dir", libs.lib_dir()),
-        (args.pkg_config_dir, "pkg-config-dir", libs.pkg_config_dir()),
-    ];
-    let mut out = io::stdout().lock();
-    if let Some((_, _, path)) = rows.iter().find(|(chosen, ..)| *chosen) {
-        out.write_all(&[path.as_os_str().as_bytes(), b"\n"].concat())?;
-    } else {
-        for (_, label, path) in &rows {
-            writeln!(out, "{label:<15} {}", path.display())?;
-        }
-    }
-    Ok(ExitCode::SUCCESS)
 }

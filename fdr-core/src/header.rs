@@ -3,7 +3,7 @@
 use zerocopy::little_endian::{U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
-use crate::{Nanos, TickRate, Ticks};
+use crate::units::{Nanos, TickRate, Ticks};
 
 /// The first eight bytes of every log.
 pub const MAGIC: [u8; 8] = *b"\x89FDR\r\n\x1a\n";
@@ -154,9 +154,12 @@ impl Header {
     /// Turns this into the header of a closed log.
     pub fn close(&mut self) {
         self.layout = Self::CLOSED;
-        (self.tables_offset, self.tables_len) = (U64::ZERO, U64::ZERO);
-        (self.ring_offset, self.stream_offset) = (U64::ZERO, U64::ZERO);
-        (self.slot_size, self.slot_count) = (U32::ZERO, U32::ZERO);
+        self.tables_offset = U64::ZERO;
+        self.tables_len = U64::ZERO;
+        self.ring_offset = U64::ZERO;
+        self.slot_size = U32::ZERO;
+        self.slot_count = U32::ZERO;
+        self.stream_offset = U64::ZERO;
         self.checksum.set(self.checksum());
     }
 }

@@ -6,7 +6,8 @@
 //! use fdr_core::record::{CallKind, Record, Records, Word};
 //! use fdr_core::{FunctionId, Ticks};
 //!
-//! let words = [Word::timestamp(Ticks(1 << 32)), Word::call(CallKind::Entry, FunctionId(7), Ticks(40), 0)];
+//! let entry = Word::call(CallKind::Entry, FunctionId(7), Ticks(40), 0);
+//! let words = [Word::timestamp(Ticks(1 << 32)), entry];
 //! let bytes = zerocopy::IntoBytes::as_bytes(&words);
 //! let Some(Ok(Record::Call(call))) = Records::new(bytes).next() else { panic!() };
 //! assert_eq!((call.function, call.ticks), (FunctionId(7), Ticks((1 << 32) + 40)));
@@ -22,17 +23,29 @@ pub mod record;
 pub mod slot;
 pub mod table;
 mod units;
-// Shared by libfdr and the reader, which depend on this exact version. No part of the API.
+mod word;
+
+// Shared by the writer, libfdr and the reader, which depend on this exact version. No part of the API.
+#[doc(hidden)]
+pub mod calendar;
+#[doc(hidden)]
+pub mod closed;
+#[doc(hidden)]
+pub mod copy;
+#[doc(hidden)]
+pub mod metadata;
+#[doc(hidden)]
+pub mod nesting;
+#[doc(hidden)]
+pub mod order;
+#[doc(hidden)]
+pub mod seats;
+#[doc(hidden)]
+pub mod sled_map;
 #[doc(hidden)]
 pub mod xray;
 
-mod primitive {
-    //! The atomics under the queue, swapped for loom's so that the model checks the shipped code.
-    #[cfg(loom)]
-    pub(crate) use loom::sync::atomic::AtomicU64;
-    #[cfg(not(loom))]
-    pub(crate) use std::sync::atomic::AtomicU64;
-}
+mod primitive;
 
 pub use reason::Reason;
 pub use units::{FunctionId, Nanos, ParseError, TickRate, Ticks, parse_size};
@@ -45,6 +58,7 @@ pub fn until_nul(field: &[u8]) -> &[u8] {
 /// A fixed-size field that holds as much of `text` as fits, padded with zeros.
 pub fn nul_padded<const N: usize>(text: &[u8]) -> [u8; N] {
     let mut field = [0; N];
-    field.iter_mut().zip(text).for_each(|(to, from)| *to = *from);
+    let len = text.len().min(N);
+    field[..len].copy_from_slice(&text[..len]);
     field
 }

@@ -9,53 +9,13 @@ use zerocopy::little_endian::{U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
 use crate::buffer::NewBuffer;
-use crate::{FunctionId, Ticks};
+use crate::units::{FunctionId, Ticks};
+pub use crate::word::{
+    CallKind, MAX_PAYLOAD, MetaKind, STACK_BASE_SHIFT, STACK_WINDOW, Word, stack_base_for,
+};
 
-/// The bytes of stack that one Stack record covers.
-pub const STACK_WINDOW: u64 = 8 << (32 - FunctionId::BITS);
-/// A Stack record's value is its base address shifted right by this.
-pub const STACK_BASE_SHIFT: u32 = 10;
-/// The longest payload that a metadata record can state.
-pub const MAX_PAYLOAD: usize = (1 << 14) - 1;
 /// The most values in an Arguments record.
 pub const MAX_ARGUMENTS: usize = 8;
-
-/// The low two bits of a call record.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[repr(u8)]
-pub enum CallKind {
-    /// The function was entered.
-    Entry = 0,
-    /// The function ended by jumping to another.
-    Tail = 1,
-    /// The function returned.
-    Exit = 3,
-}
-
-/// What a metadata record says. Readers skip kinds that they do not know.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct MetaKind(pub u8);
-
-impl MetaKind {
-    /// The payload is a [`NewBuffer`].
-    pub const NEW_BUFFER: Self = Self(1);
-    /// EOB: the thread released the buffer. The value is an [`EndReason`].
-    pub const END_OF_BUFFER: Self = Self(2);
-    /// The value is the high half of the clock for the call records that follow.
-    pub const TIMESTAMP: Self = Self(3);
-    /// The value is the stack base for the call records that follow.
-    pub const STACK: Self = Self(4);
-    /// Arguments of the entry before it. The value holds an [`ArgumentType`] for each.
-    pub const ARGUMENTS: Self = Self(5);
-    /// A custom event: its time, then its bytes. The value is 0, or its type plus 1.
-    pub const EVENT: Self = Self(6);
-    /// The entry before it is a poll. The value is the task times 2, plus 1 on the first poll.
-    pub const POLL: Self = Self(7);
-    /// The payload is a [`TaskEnd`]. The value is the task.
-    pub const TASK_END: Self = Self(8);
-    /// The exit before it was taken by a panic.
-    pub const UNWOUND: Self = Self(9);
-}
 
 /// Why a thread released a buffer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -88,8 +48,12 @@ impl ArgumentType {
     /// The type of argument `index`, from an Arguments record's value.
     pub fn of(types: u64, index: usize) -> Self {
         let shift = u32::try_from(index).map_or(u32::MAX, |index| index.saturating_mul(2));
-        [Self::Unsigned, Self::Signed, Self::Bool, Self::Char]
-            [(types.unbounded_shr(shift) & 3) as usize]
+        match types.unbounded_shr(shift) & 3 {
+            0 => Self::Unsigned,
+            1 => Self::Signed,
+            2 => Self::Bool,
+            _ => Self::Char,
+        }
     }
 }
 
@@ -122,74 +86,6 @@ impl TaskEnd {
     pub const PANICKED: u32 = 2;
 }
 
-/// A call record, or the first eight bytes of a metadata record.
-#[derive(
-    Clone,
-    Copy,
-    Debug,
-    Default,
-    PartialEq,
-    Eq,
-    FromBytes,
-    IntoBytes,
-    Immutable,
-    KnownLayout,
-    Unaligned,
-)]
-#[repr(transparent)]
-pub struct Word(pub U64);
-
-const _: () = assert!(size_of::<Word>() == 8);
-
-impl Word {
-    /// The low two bits of a metadata record.
-    pub const META: u64 = 2;
-    /// Where a metadata record's value starts.
-    pub const VALUE_SHIFT: u32 = 22;
-
-    /// A call record. `stack_offset` is in bytes above the stack base, under [`STACK_WINDOW`].
-    #[inline]
-    pub const fn call(
-        kind: CallKind,
-        function: FunctionId,
-        ticks: Ticks,
-        stack_offset: u64,
-    ) -> Self {
-        let tag = (stack_offset >> 3) << FunctionId::BITS | function.0 as u64;
-        Word(U64::new(tag << 32 | ticks.0 & 0xffff_fffc | kind as u64))
-    }
-
-    /// The start of a metadata record with `payload` bytes after it and a 42-bit value.
-    #[inline]
-    pub const fn meta(kind: MetaKind, payload: usize, value: u64) -> Self {
-        let payload = (payload & MAX_PAYLOAD) as u64;
-        Word(U64::new(
-            value << Self::VALUE_SHIFT | payload << 8 | (kind.0 as u64) << 2 | Self::META,
-        ))
-    }
-
-    /// The Timestamp record under which a call record can stand for `ticks`.
-    pub const fn timestamp(ticks: Ticks) -> Self {
-        Self::meta(MetaKind::TIMESTAMP, 0, ticks.0 >> 32)
-    }
-
-    /// The Stack record for a base from [`stack_base_for`].
-    pub const fn stack(base: u64) -> Self {
-        Self::meta(MetaKind::STACK, 0, base >> STACK_BASE_SHIFT)
-    }
-
-    /// The record as a number.
-    #[inline]
-    pub const fn bits(self) -> u64 {
-        self.0.get()
-    }
-}
-
-/// The stack base that leaves `stack_pointer` near the middle of the window.
-pub const fn stack_base_for(stack_pointer: u64) -> u64 {
-    stack_pointer.saturating_sub(STACK_WINDOW / 2) >> STACK_BASE_SHIFT << STACK_BASE_SHIFT
-}
-
 /// An entry or an exit, with its time and stack pointer made whole.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Call {
@@ -214,12 +110,38 @@ pub struct Meta<'a> {
     pub payload: &'a [u8],
 }
 
-impl Meta<'_> {
+impl<'a> Meta<'a> {
     /// The time and bytes of an Event record.
     pub fn event(&self) -> Option<(Ticks, &[u8])> {
-        let (ticks, bytes) =
-            self.payload.split_first_chunk().filter(|_| self.kind == MetaKind::EVENT)?;
+        if self.kind != MetaKind::EVENT {
+            return None;
+        }
+        let (ticks, bytes) = self.payload.split_first_chunk()?;
         Some((Ticks(u64::from_le_bytes(*ticks)), bytes))
+    }
+
+    /// The metadata record that starts `bytes`, and what follows it. Gives `None` for a call record,
+    /// and for one that is cut.
+    #[doc(hidden)]
+    #[inline]
+    pub fn split_first(bytes: &'a [u8]) -> Option<(Self, &'a [u8])> {
+        let (word, rest) = bytes.split_first_chunk()?;
+        let word = u64::from_le_bytes(*word);
+        if word & 3 != Word::META {
+            return None;
+        }
+        Self::split(word, rest).ok()
+    }
+
+    /// The record that `word` starts, with its payload from `rest`, and what follows that.
+    #[inline]
+    fn split(word: u64, rest: &'a [u8]) -> Result<(Self, &'a [u8]), Overrun> {
+        let claimed = (word >> 8) as usize & MAX_PAYLOAD;
+        let Some((padded, after)) = rest.split_at_checked(claimed.next_multiple_of(8)) else {
+            return Err(Overrun { claimed, left: rest.len() });
+        };
+        let kind = MetaKind((word >> 2) as u8 & 63);
+        Ok((Meta { kind, value: word >> Word::VALUE_SHIFT, payload: &padded[..claimed] }, after))
     }
 }
 
@@ -258,7 +180,8 @@ pub struct Records<'a> {
 }
 
 impl<'a> Records<'a> {
-    /// Decodes `bytes`, a buffer from [`RECORDS_OFFSET`](crate::buffer::BufferHeader::RECORDS_OFFSET) on.
+    /// Decodes `bytes`, a buffer from
+    /// [`RECORDS_OFFSET`](crate::buffer::BufferHeader::RECORDS_OFFSET) on.
     pub fn new(bytes: &'a [u8]) -> Self {
         Records { rest: bytes, time_high: 0, stack_base: 0 }
     }
@@ -270,25 +193,25 @@ impl<'a> Records<'a> {
 
     /// Consumes a metadata record's payload. Gives nothing for the two kinds that only set state.
     fn metadata(&mut self, word: u64) -> Option<Result<Record<'a>, Overrun>> {
-        let (kind, value) = (MetaKind((word >> 2) as u8 & 63), word >> Word::VALUE_SHIFT);
-        let claimed = (word >> 8) as usize & MAX_PAYLOAD;
-        let Some((padded, rest)) = self.rest.split_at_checked(claimed.next_multiple_of(8)) else {
-            let left = std::mem::take(&mut self.rest).len();
-            return Some(Err(Overrun { claimed, left }));
+        let (meta, rest) = match Meta::split(word, self.rest) {
+            Ok(split) => split,
+            Err(overrun) => {
+                self.rest = &[];
+                return Some(Err(overrun));
+            }
         };
         self.rest = rest;
-        let payload = &padded[..claimed];
-        match kind {
-            MetaKind::TIMESTAMP => self.time_high = value << 32,
-            MetaKind::STACK => self.stack_base = value << STACK_BASE_SHIFT,
+        match meta.kind {
+            MetaKind::TIMESTAMP => self.time_high = meta.value << 32,
+            MetaKind::STACK => self.stack_base = meta.value << STACK_BASE_SHIFT,
             _ => {
-                if let (MetaKind::NEW_BUFFER, Ok((start, _))) =
-                    (kind, NewBuffer::ref_from_prefix(payload))
+                if meta.kind == MetaKind::NEW_BUFFER
+                    && let Ok((start, _)) = NewBuffer::ref_from_prefix(meta.payload)
                 {
                     self.time_high = start.ticks.get() >> 32 << 32;
                     self.stack_base = start.stack_base.get();
                 }
-                return Some(Ok(Record::Meta(Meta { kind, value, payload })));
+                return Some(Ok(Record::Meta(meta)));
             }
         }
         None

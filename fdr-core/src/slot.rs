@@ -5,12 +5,13 @@
 //! thread takes back trailing records, which happens only if the header has a `min_duration`.
 
 use std::mem::offset_of;
-use std::sync::atomic::{AtomicU64, Ordering, fence};
+use std::sync::atomic::Ordering;
 
 use zerocopy::{FromBytes, IntoBytes};
 
 use crate::block::{BlockHeader, BlockKind};
 use crate::buffer::{BufferHeader, Cursor};
+use crate::primitive::{AtomicU64, fence};
 use crate::record::{MetaKind, Record, Records};
 
 const HEADER_WORDS: usize = size_of::<BufferHeader>() / 8;
@@ -54,7 +55,9 @@ pub fn buffers(slot: &[AtomicU64]) -> impl Iterator<Item = (BlockHeader, &[Atomi
 /// whether the recording has a `min_duration`. The slot may be mapped read-only.
 pub fn copy(slot: &[AtomicU64], takes_back: bool, out: &mut Vec<u64>) -> bool {
     let Some(generation) = slot.get(GENERATION_WORD) else { return true };
-    let (before, original_len) = (acquire(generation), out.len());
+    // Pairs with the store in `recycle`.
+    let before = acquire(generation);
+    let original_len = out.len();
     for (mut header, words) in buffers(slot) {
         let start = out.len();
         out.extend(words.iter().map(|word| word.load(Ordering::Relaxed)));
@@ -67,14 +70,27 @@ pub fn copy(slot: &[AtomicU64], takes_back: bool, out: &mut Vec<u64>) -> bool {
         front.fill(0);
         front[..size_of::<BlockHeader>()].copy_from_slice(header.as_bytes());
     }
-    // Pairs with the release fence after the writer's change of generation: if any word above came
-    // from the slot's next use, the load below sees that change.
+    // Pairs with the fence in `recycle`: if any word above came from the slot's next use, the load
+    // below sees the new generation.
     fence(Ordering::Acquire);
     let intact = generation.load(Ordering::Relaxed) == before;
     if !intact {
         out.truncate(original_len);
     }
     intact
+}
+
+/// Empties a slot that the caller holds, so that a [`copy`] under way fails. Never allocates or panics.
+#[doc(hidden)]
+pub fn recycle(slot: &[AtomicU64]) {
+    let (Some(commit), Some(generation)) = (slot.first(), slot.get(GENERATION_WORD)) else {
+        return;
+    };
+    commit.store(0, Ordering::Relaxed);
+    // A copier that sees this generation sees the slot empty, by its first load in `copy`.
+    generation.store(generation.load(Ordering::Relaxed).wrapping_add(1), Ordering::Release);
+    // Pairs with the last fence in `copy`: one that sees what follows sees the generation.
+    fence(Ordering::Release);
 }
 
 /// The header of the longest prefix of `copied` that the buffer held at one instant.
@@ -90,7 +106,9 @@ fn settled_prefix(mut header: BlockHeader, words: &[AtomicU64], copied: &[u64]) 
         + again.take_while(|(word, copy)| word.load(Ordering::Relaxed) == **copy).count();
 
     let bytes = &copied[..same].as_bytes()[BufferHeader::RECORDS_OFFSET..];
-    let (mut records, mut events, mut left) = (Records::new(bytes), 0, bytes.len());
+    let mut records = Records::new(bytes);
+    let mut events = 0;
+    let mut left = bytes.len();
     while let Some(Ok(record)) = records.next() {
         events += u32::from(!matches!(record, Record::Meta(meta) if meta.kind != MetaKind::EVENT));
         left = records.rest().len();

@@ -5,13 +5,40 @@
 //!
 //! As a Rust library it offers only [`inspect`], which says what is instrumented in a file.
 
+// Without libfdr, only a part of what these three offer is used.
+#[cfg_attr(not(libfdr), allow(dead_code))]
+mod analysis;
+#[cfg_attr(not(libfdr), allow(dead_code))]
 mod arch;
+#[cfg_attr(not(libfdr), allow(dead_code))]
 mod elf;
+mod inspect;
 
-pub use elf::{Error, Instrumentation, inspect};
+#[cfg(libfdr)]
+mod capi;
+#[cfg(libfdr)]
+mod environment;
+#[cfg(libfdr)]
+mod heap;
+#[cfg(libfdr)]
+mod image;
+#[cfg(libfdr)]
+mod loader;
+#[cfg(libfdr)]
+mod setup;
+#[cfg(libfdr)]
+mod sources;
+#[cfg(libfdr)]
+mod start;
+#[cfg(libfdr)]
+mod text;
+#[cfg(libfdr)]
+mod wrappers;
+#[cfg(libfdr)]
+mod xray;
+
+pub use elf::Error;
+pub use inspect::{Instrumentation, inspect};
 // For the `fdr` command, which depends on this exact version. No part of the API.
 #[doc(hidden)]
-pub use elf::{left_alone, program};
-
-#[cfg(all(feature = "runtime", recorder))]
-mod runtime;
+pub use {analysis::program, inspect::left_alone};

@@ -16,9 +16,7 @@ use std::marker::PhantomData;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::atomic::{AtomicPtr, AtomicU32};
 
-use fdr_core::record::TaskEnd;
-
-use crate::{Error, ErrorKind};
+use fdr_core::record::{CallKind, TaskEnd};
 
 /// A borrowed run of bytes.
 #[derive(Clone, Copy, Debug)]
@@ -45,11 +43,11 @@ impl<'a> Bytes<'a> {
     }
 }
 
-/// A function or scope marked in Rust source.
+/// A function with `#[instrument]`, or a `scope!`.
 #[derive(Debug)]
 #[repr(C)]
-pub struct Site {
-    /// The site word: zero while the site is off. The host stores it.
+pub struct MacroFunction {
+    /// The site word: zero while the function is off. The host stores it.
     pub word: AtomicU32,
     /// The same, but zero also while exits are of no interest, as in `count` mode.
     pub exit_word: AtomicU32,
@@ -67,8 +65,8 @@ pub struct Site {
     pub slow_nanos: u64,
 }
 
-/// The code that sites call, by the convention of `arch::call_hook`. The host stores both before it
-/// turns a site on.
+/// The code that macro functions call, by the convention of `arch::call_hook`. The host stores both before it
+/// turns one on.
 #[derive(Debug)]
 #[repr(C)]
 pub struct Hooks {
@@ -84,7 +82,7 @@ pub struct Hooks {
 pub struct Call<'a> {
     /// The site word.
     pub word: u32,
-    /// A [`CallKind`](fdr_core::record::CallKind), with [`Call::COUNTED`] and [`Call::POLL`].
+    /// A [`CallKind`], with [`Call::COUNTED`] and [`Call::POLL`].
     pub what: u32,
     /// The stack pointer of the function.
     pub stack: u64,
@@ -97,25 +95,35 @@ impl Call<'_> {
     pub const COUNTED: u32 = 4;
     /// This is a poll of a task, whose [`Runtime::end_task`] is what a slow trigger measures.
     pub const POLL: u32 = 8;
+
+    /// The kind in a value of `what`.
+    #[inline]
+    pub fn kind(what: u32) -> CallKind {
+        match what & 3 {
+            0 => CallKind::Entry,
+            1 => CallKind::Tail,
+            _ => CallKind::Exit,
+        }
+    }
 }
 
 /// A writer on the other side of the interface.
 #[repr(C)]
-pub struct Output<'a> {
+pub struct Writer<'a> {
     context: *mut c_void,
     write: unsafe extern "C" fn(*mut c_void, Bytes<'_>) -> bool,
     borrow: PhantomData<&'a mut ()>,
 }
 
-impl Output<'_> {
+impl Writer<'_> {
     /// Lends `writer` to `user`. An error of the writer comes back as it is, and its panic goes on.
     pub(crate) fn lend<T>(
         writer: &mut dyn Write,
-        user: impl FnOnce(Output<'_>) -> T,
+        user: impl FnOnce(Writer<'_>) -> T,
     ) -> io::Result<T> {
         type Lent<'w> = (&'w mut dyn Write, std::thread::Result<io::Result<()>>);
         unsafe extern "C" fn write(context: *mut c_void, bytes: Bytes<'_>) -> bool {
-            // SAFETY: `context` is the `lent` below, which the `Output` borrows exclusively.
+            // SAFETY: `context` is the `lent` below, which the `Writer` borrows exclusively.
             let (writer, outcome) = unsafe { &mut *context.cast::<Lent<'_>>() };
             if matches!(outcome, Ok(Ok(()))) {
                 *outcome = catch_unwind(AssertUnwindSafe(|| writer.write_all(bytes.get())));
@@ -123,12 +131,14 @@ impl Output<'_> {
             matches!(outcome, Ok(Ok(())))
         }
         let mut lent: Lent<'_> = (writer, Ok(Ok(())));
-        let value = user(Output { context: (&raw mut lent).cast(), write, borrow: PhantomData });
-        lent.1.unwrap_or_else(|panic| resume_unwind(panic)).map(|()| value)
+        let value = user(Writer { context: (&raw mut lent).cast(), write, borrow: PhantomData });
+        let (_, outcome) = lent;
+        outcome.unwrap_or_else(|panic| resume_unwind(panic))?;
+        Ok(value)
     }
 }
 
-impl Write for Output<'_> {
+impl Write for Writer<'_> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         // SAFETY: `lend` paired the function with its context.
         let written = unsafe { (self.write)(self.context, Bytes::new(bytes)) };
@@ -150,7 +160,7 @@ impl Handle {
     pub const RUNNING: Handle = Handle(0);
 }
 
-/// The part of a recording that a snapshot holds.
+/// What a snapshot holds of a recording.
 #[derive(Clone, Copy, Debug, Default)]
 #[repr(C)]
 pub struct Selection {
@@ -165,10 +175,10 @@ pub struct Selection {
 /// What a copy asks of the host, off the recording path.
 #[repr(C, u32)]
 pub enum Request<'a> {
-    /// Adds sites, and starts recording if the environment says so.
-    AddSites(&'static Hooks, *const Site, usize),
-    /// Forgets the sites that were added with these hooks, before their library is unloaded.
-    RemoveSites(&'static Hooks),
+    /// Adds an object's macro functions, and starts recording if the environment says so.
+    AddFunctions(&'static Hooks, *const MacroFunction, usize),
+    /// Forgets those that were added with these hooks, before their library is unloaded.
+    RemoveFunctions(&'static Hooks),
     /// Starts a recording with these options. Answers its handle.
     Init(Bytes<'a>),
     /// Stops recording.
@@ -180,7 +190,7 @@ pub enum Request<'a> {
     /// Writes part or all of the log to a path.
     Save(Handle, Selection, Bytes<'a>),
     /// Writes part or all of the log to a writer.
-    Write(Handle, Selection, Output<'a>),
+    Write(Handle, Selection, Writer<'a>),
     /// Replies with the output's path, if it has one.
     Path,
     /// Changes the output.
@@ -211,7 +221,7 @@ impl Request<'_> {
 /// The outcome of a request.
 #[repr(C)]
 pub struct Answer {
-    /// Zero, or an [`ErrorKind`] whose message is in the reply.
+    /// Zero, or an [`ErrorKind`](crate::ErrorKind) whose message is in the reply.
     pub error: u32,
     /// What the request says.
     pub value: u64,
@@ -221,7 +231,7 @@ pub struct Answer {
 /// panic or change `errno`, and they do nothing while no recording runs.
 #[repr(C)]
 pub struct Runtime {
-    /// Records an entry or an exit. Gives its ticks, or zero in `count` mode or if the site is off.
+    /// Records an entry or an exit. Gives its ticks, or zero in `count` mode or if the function is off.
     pub call: extern "C" fn(&Call<'_>) -> u64,
     /// Records a custom event, given an Event record's value and its bytes.
     pub event: extern "C" fn(u64, Bytes<'_>),
@@ -236,24 +246,5 @@ pub struct Runtime {
     /// Reads the recording's clock. Zero in `count` mode.
     pub now: extern "C" fn() -> u64,
     /// Serves a request, and writes its reply or its error message.
-    pub request: unsafe extern "C" fn(&mut Request<'_>, Output<'_>) -> Answer,
-}
-
-/// Sends a request to the host. Gives the answer's value and the reply.
-///
-/// The sites of [`Request::AddSites`] must live until they are removed.
-pub(crate) fn ask(mut request: Request<'_>) -> Result<(u64, Vec<u8>), Error> {
-    let Some(runtime) = crate::client::host::get() else {
-        return Err(Error::new(ErrorKind::Unsupported, "fdr records only on x86-64 Linux"));
-    };
-    let mut reply = Vec::new();
-    // SAFETY: the only raw pointer in a request is that of `AddSites`, whose sender keeps the sites.
-    let answer =
-        Output::lend(&mut reply, |output| unsafe { (runtime.request)(&mut request, output) });
-    match answer.map_err(|error| Error::new(ErrorKind::Io, error.to_string()))? {
-        Answer { error: 0, value } => Ok((value, reply)),
-        Answer { error, .. } => {
-            Err(Error::new(ErrorKind::from_code(error), String::from_utf8_lossy(&reply)))
-        }
-    }
+    pub request: unsafe extern "C" fn(&mut Request<'_>, Writer<'_>) -> Answer,
 }

@@ -63,7 +63,8 @@ impl std::error::Error for Error {}
 
 /// Turns an I/O error into one that says what was being done.
 #[cfg(recorder)]
-pub(crate) trait Context<T> {
+pub trait Context<T> {
+    /// The error reads "cannot WHAT: CAUSE".
     fn cannot(self, what: impl fmt::Display) -> Result<T, Error>;
 }
 

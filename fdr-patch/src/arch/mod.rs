@@ -1,5 +1,6 @@
-//! What an object's machine code says about its sleds.
+//! All that the patcher knows of the CPU: how to decode a file's code, and the bytes that go into a process.
+//! Each port is a folder with the same exports. Nothing here makes a system call or keeps a lock.
 
 mod x86_64;
 
-pub(crate) use x86_64::*;
+pub(crate) use self::x86_64::*;

@@ -7,7 +7,7 @@ use gimli::{BaseAddresses, EhFrame, EhFrameHdr, LittleEndian, UnwindSection};
 use object::read::elf::ProgramHeader;
 use object::{Object, ObjectSection, ObjectSymbol, SymbolKind, elf};
 
-use super::Elf;
+use super::file::Elf;
 
 struct Segment {
     addresses: Range<u64>,
@@ -63,8 +63,9 @@ impl<'a> Contents<'a> {
 pub struct Pointers(Vec<(u64, u64)>);
 
 impl Pointers {
-    pub fn new(elf: &Elf<'_>) -> Pointers {
-        let mut pointers: Vec<_> = relocations(elf, elf::R_X86_64_RELATIVE).collect();
+    /// `relative` is the CPU's relocation that adds the object's bias.
+    pub fn new(elf: &Elf<'_>, relative: elf::RelocationType) -> Pointers {
+        let mut pointers: Vec<_> = relocations(elf, relative).collect();
         pointers.sort_unstable();
         Pointers(pointers)
     }

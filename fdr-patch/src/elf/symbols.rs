@@ -2,7 +2,7 @@
 
 use object::{Object, ObjectSymbol, SymbolKind};
 
-use super::Elf;
+use super::file::Elf;
 
 /// The address and the name of each function that the file defines.
 pub fn all<'a>(elf: &Elf<'a>) -> impl Iterator<Item = (u64, &'a [u8])> {

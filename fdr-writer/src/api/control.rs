@@ -2,12 +2,9 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::Error;
-use crate::abi::{Bytes, Handle, Request, ask};
-
-pub(crate) fn has_status(bit: u64) -> bool {
-    ask(Request::Status).is_ok_and(|(status, _)| status & bit != 0)
-}
+use crate::abi::{Bytes, Handle, Request};
+use crate::client::{ask, has_status, runtime};
+use crate::error::Error;
 
 /// Whether a recording is running in this process.
 pub fn is_recording() -> bool {
@@ -102,7 +99,7 @@ fn switch(glob: &str, on: bool) -> Result<usize, Error> {
 /// Never locks or allocates.
 #[inline]
 pub fn event(payload: impl AsRef<[u8]>) {
-    if let Some(runtime) = crate::client::host::get() {
+    if let Some(runtime) = runtime() {
         (runtime.event)(0, Bytes::new(payload.as_ref()));
     }
 }
@@ -110,14 +107,15 @@ pub fn event(payload: impl AsRef<[u8]>) {
 /// Records a custom event with a type of the program's choosing. See [`event`].
 #[inline]
 pub fn typed_event(kind: u16, payload: impl AsRef<[u8]>) {
-    if let Some(runtime) = crate::client::host::get() {
+    if let Some(runtime) = runtime() {
         (runtime.event)(u64::from(kind) + 1, Bytes::new(payload.as_ref()));
     }
 }
 
 /// Names this thread in the log, with up to 32 bytes. Otherwise it has the name that the system has.
 pub fn set_thread_name(name: &str) {
-    if let Some(runtime) = crate::client::host::get() {
-        (runtime.name_thread)(Bytes::new(&name.as_bytes()[..name.floor_char_boundary(32)]));
+    if let Some(runtime) = runtime() {
+        let cut = &name[..name.floor_char_boundary(32)];
+        (runtime.name_thread)(Bytes::new(cut.as_bytes()));
     }
 }

@@ -1,4 +1,4 @@
-//! What a Rust program calls.
+//! What a Rust program calls. Each function is a request to the host, so this layer keeps no state.
 
 pub mod control;
 pub mod options;

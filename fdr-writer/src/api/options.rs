@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use fdr_core::header::Mode;
 
-use crate::config::Config;
-use crate::{Error, ErrorKind};
+use crate::config;
+use crate::error::{Error, ErrorKind};
 
 /// How to record. Each method sets the `fdr record` option of the same name.
 ///
@@ -26,7 +26,8 @@ use crate::{Error, ErrorKind};
 #[must_use]
 pub struct Options {
     text: String,
-    unspeakable: Option<String>,
+    /// Why a value is missing from the text.
+    unwritable: Option<String>,
 }
 
 impl Options {
@@ -40,16 +41,14 @@ impl Options {
         let separator = if self.text.is_empty() { "" } else { " " };
         match shlex::try_quote(&value) {
             Ok(quoted) => self.text += &format!("{separator}{name}={quoted}"),
-            Err(_) => {
-                self.unspeakable = Some(format!("option {name}: {value:?} holds a zero byte"))
-            }
+            Err(_) => self.unwritable = Some(format!("option {name}: {value:?} holds a zero byte")),
         }
         self
     }
 
     fn set_path(mut self, name: &str, path: &Path) -> Self {
         if path.to_str().is_none() {
-            self.unspeakable = Some(format!("option {name}: {path:?} is not UTF-8"));
+            self.unwritable = Some(format!("option {name}: {path:?} is not UTF-8"));
         }
         self.set(name, path.display())
     }
@@ -60,9 +59,10 @@ impl Options {
 
     /// The options as text, unless a value cannot be written as text.
     pub(crate) fn text(&self) -> Result<&str, Error> {
-        self.unspeakable
-            .as_ref()
-            .map_or(Ok(&self.text), |why| Err(Error::new(ErrorKind::Options, why)))
+        match &self.unwritable {
+            Some(why) => Err(Error::new(ErrorKind::Options, why)),
+            None => Ok(&self.text),
+        }
     }
 
     /// Where the log goes: a path, `fd:N` for an open descriptor, or `unix:SOCKET` for `fdr collect`.
@@ -179,13 +179,50 @@ impl FromStr for Options {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self, Error> {
-        Config::parse(text)?;
-        Ok(Options { text: text.trim().to_owned(), unspeakable: None })
+        config::parse(text)?;
+        Ok(Options { text: text.trim().to_owned(), unwritable: None })
     }
 }
 
 impl Display for Options {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.text)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::config::table::OPTIONS;
+
+    #[test]
+    fn each_option_has_a_method_whose_value_parses() {
+        let time = Duration::from_millis(20);
+        let all = Options::new()
+            .output("a b")
+            .mode(Mode::Stream)
+            .size(1 << 20)
+            .in_memory(true)
+            .wait_forks(true)
+            .monotonic_clock(true)
+            .only("a")
+            .skip("b")
+            .paused(true)
+            .budget_percent(2.5)
+            .keep("c")
+            .min_duration(time)
+            .slow("d", time)
+            .on_entry("e")
+            .on_panic(true)
+            .snapshots("f")
+            .max_snapshots(1)
+            .max_snapshot_bytes(2)
+            .every(time)
+            .clear(true)
+            .max_dumps(3);
+        let words = shlex::split(&all.text).unwrap();
+        let names: Vec<_> = words.iter().map(|word| word.split_once('=').unwrap().0).collect();
+        assert_eq!(names, OPTIONS.iter().map(|option| option.name).collect::<Vec<_>>());
+        config::parse_checked(&all.text).unwrap();
     }
 }

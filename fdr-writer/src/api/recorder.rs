@@ -3,8 +3,11 @@
 use std::io::Write;
 use std::path::Path;
 
-use crate::abi::{Bytes, Handle, Request, ask};
-use crate::{Error, Options, Snapshot};
+use super::options::Options;
+use super::snapshot::Snapshot;
+use crate::abi::{Bytes, Handle, Request};
+use crate::client::ask;
+use crate::error::Error;
 
 /// A running recording. Dropping it finalizes and flushes it.
 ///
@@ -34,7 +37,7 @@ impl Recorder {
     pub fn init(options: Options) -> Result<Recorder, Error> {
         let (handle, _) = ask(Request::Init(Bytes::new(options.text()?.as_bytes())))?;
         #[cfg(recorder)]
-        crate::client::constructor::watch_panics();
+        crate::client::constructor::hook_panics();
         Ok(Recorder(Finalized(Handle(handle))))
     }
 

@@ -6,8 +6,9 @@ use std::time::Duration;
 
 use fdr_core::Nanos;
 
-use crate::abi::{Bytes, Handle, Output, Request, Selection, ask};
-use crate::{Error, ErrorKind};
+use crate::abi::{Bytes, Handle, Request, Selection, Writer};
+use crate::client::{ask, runtime};
+use crate::error::{Error, ErrorKind};
 
 /// A moment of the running recording, to take a [`Snapshot`] from later.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -16,7 +17,7 @@ pub struct Timestamp(pub(crate) u64);
 impl Timestamp {
     /// Reads the recording's clock. Costs about as much as one recorded call.
     pub fn now() -> Self {
-        Timestamp(crate::client::host::get().map_or(0, |runtime| (runtime.now)()))
+        Timestamp(runtime().map_or(0, |runtime| (runtime.now)()))
     }
 }
 
@@ -82,7 +83,7 @@ impl Snapshot {
 
     pub(crate) fn write_from(self, handle: Handle, writer: &mut dyn Write) -> Result<(), Error> {
         let failed = |cause| Error::new(ErrorKind::Io, format!("cannot write the log: {cause}"));
-        Output::lend(writer, |output| ask(Request::Write(handle, self.0, output)))
+        Writer::lend(writer, |lent| ask(Request::Write(handle, self.0, lent)))
             .map_err(failed)??;
         writer.flush().map_err(failed)
     }

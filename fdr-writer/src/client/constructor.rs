@@ -4,13 +4,16 @@ use std::ptr::null_mut;
 use std::sync::Once;
 use std::sync::atomic::AtomicPtr;
 
-use crate::abi::{Hooks, Request, Site, ask};
+use super::runtime::{ask, has_status, runtime};
+use crate::abi::{Hooks, MacroFunction, Request};
+use crate::host::lifetime;
+use crate::sys::{self, ProgramState};
 
-/// Every site in this executable or library, called or not.
+/// Every macro function in this executable or library, called or not. libfdr knows the name of its section.
 #[linkme::distributed_slice]
-pub static FDR_SITES: [Site];
+pub static FDR_SITES: [MacroFunction];
 
-/// What those sites call while they are on.
+/// What those functions call while they are on.
 pub static HOOKS: Hooks =
     Hooks { entry: AtomicPtr::new(null_mut()), exit: AtomicPtr::new(null_mut()) };
 
@@ -25,39 +28,42 @@ static LOAD: extern "C" fn() = load;
 static UNLOAD: extern "C" fn() = unload;
 
 extern "C" fn load() {
-    if crate::sys::sys::is_foreign_libc() {
+    if sys::is_foreign_libc() {
         return;
     }
-    crate::client::host::get();
-    crate::host::lifetime::watch_forks();
+    runtime();
+    lifetime::prepare();
     if !FDR_SITES.is_empty() {
-        let _state = crate::sys::sys::ProgramState::save();
+        let _state = ProgramState::save();
         // The host reports its own failures, and the program runs on.
-        let _ = ask(Request::AddSites(&HOOKS, FDR_SITES.as_ptr(), FDR_SITES.len()));
+        let _ = ask(Request::AddFunctions(&HOOKS, FDR_SITES.as_ptr(), FDR_SITES.len()));
     }
-    watch_panics();
+    hook_panics();
 }
 
 extern "C" fn unload() {
-    if crate::sys::sys::is_foreign_libc() {
+    if sys::is_foreign_libc() {
         return;
     }
     if !FDR_SITES.is_empty() {
-        let _ = ask(Request::RemoveSites(&HOOKS));
+        let _ = ask(Request::RemoveFunctions(&HOOKS));
     }
-    crate::host::lifetime::close_after_destructors();
+    lifetime::close_after_destructors();
 }
 
 /// Puts a hook in front of the panic hook, if the recording has the `on-panic` trigger.
-pub(crate) fn watch_panics() {
+pub fn hook_panics() {
     static HOOKED: Once = Once::new();
-    if !std::thread::panicking() && crate::api::control::has_status(Request::ON_PANIC) {
-        HOOKED.call_once(|| {
-            let next = std::panic::take_hook();
-            std::panic::set_hook(Box::new(move |info| {
-                crate::client::host::get().inspect(|runtime| (runtime.panicked)());
-                next(info);
-            }));
-        });
+    if std::thread::panicking() || !has_status(Request::ON_PANIC) {
+        return;
     }
+    HOOKED.call_once(|| {
+        let next = std::panic::take_hook();
+        std::panic::set_hook(Box::new(move |info| {
+            if let Some(runtime) = runtime() {
+                (runtime.panicked)();
+            }
+            next(info);
+        }));
+    });
 }

@@ -1,5 +1,11 @@
-//! Defers to the copy of this crate that records.
+//! Defers to the copy of this crate that records, which may be this one. See [`abi`](crate::abi).
+//!
+//! All that is above goes through here, and so works the same whichever copy is the host.
 
 #[cfg(recorder)]
 pub mod constructor;
-pub mod host;
+mod runtime;
+
+#[cfg(recorder)]
+pub use self::runtime::is_host;
+pub use self::runtime::{ask, has_status, runtime};

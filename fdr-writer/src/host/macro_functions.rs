@@ -7,59 +7,64 @@ use fdr_core::Nanos;
 use fdr_core::header::Mode;
 use fdr_core::table::Object;
 
-use crate::abi::{Hooks, Site};
+use crate::abi::{Hooks, MacroFunction};
+use crate::append::site_word;
+use crate::arch;
 use crate::log::functions::{FunctionInfo, ObjectFile};
-use crate::session::sources::Source;
+use crate::session::source::Source;
 use crate::sys::loaded;
 
-pub struct Sites {
+pub struct MacroFunctions {
     file: ObjectFile,
     hooks: &'static Hooks,
-    sites: &'static [Site],
+    functions: &'static [MacroFunction],
 }
 
-impl Sites {
-    pub fn new(hooks: &'static Hooks, sites: &'static [Site]) -> Sites {
-        let holder = loaded::containing(sites.as_ptr() as usize);
-        let file = holder.map(|object| object.file(Object::MACRO)).unwrap_or_default();
-        Sites { file: ObjectFile { kind: Object::MACRO, ..file }, hooks, sites }
+impl MacroFunctions {
+    pub fn new(hooks: &'static Hooks, functions: &'static [MacroFunction]) -> MacroFunctions {
+        let file = match loaded::containing(functions.as_ptr() as usize) {
+            Some(object) => ObjectFile::of(&object, Object::MACRO),
+            None => ObjectFile { kind: Object::MACRO, ..ObjectFile::default() },
+        };
+        MacroFunctions { file, hooks, functions }
     }
 }
 
-impl Source for Sites {
+impl Source for MacroFunctions {
     fn file(&self) -> &ObjectFile {
         &self.file
     }
 
     fn count(&self) -> usize {
-        self.sites.len()
+        self.functions.len()
     }
 
     fn describe(&self, add: &mut dyn FnMut(&[FunctionInfo<'_>])) {
-        let describe = |site: &Site| FunctionInfo {
+        let describe = |function: &MacroFunction| FunctionInfo {
             address: 0,
-            name: (site.name)().get(),
-            file: site.file.get(),
-            arguments: site.arguments.get(),
-            line: site.line,
-            flags: site.flags,
+            name: (function.name)().get(),
+            file: function.file.get(),
+            arguments: function.arguments.get(),
+            line: function.line,
+            flags: function.flags,
         };
-        add(&self.sites.iter().map(describe).collect::<Vec<_>>());
+        add(&self.functions.iter().map(describe).collect::<Vec<_>>());
     }
 
     fn slow(&self, index: usize) -> Option<Nanos> {
-        Some(Nanos(self.sites.get(index)?.slow_nanos)).filter(|limit| limit.0 != 0)
+        let nanos = self.functions.get(index)?.slow_nanos;
+        (nanos != 0).then_some(Nanos(nanos))
     }
 
     fn apply(&mut self, words: &[u32], mode: Mode) -> io::Result<()> {
-        let [entry, exit] = crate::arch::hooks(mode == Mode::Count);
-        // All of these pair with a site's load of a word, which comes before its load of a hook.
+        let [entry, exit] = arch::hooks(mode == Mode::Count);
+        // All of these pair with a function's load of a word, which comes before its load of a hook.
         self.hooks.entry.store(entry, Release);
         self.hooks.exit.store(exit, Release);
-        for (site, &word) in self.sites.iter().zip(words) {
-            let has_exits = mode != Mode::Count && word & crate::session::word::PAUSED == 0;
-            site.exit_word.store(if has_exits { word } else { 0 }, Release);
-            site.word.store(word, Release);
+        for (function, &word) in self.functions.iter().zip(words) {
+            let has_exits = mode != Mode::Count && site_word::is_on(word);
+            function.exit_word.store(if has_exits { word } else { 0 }, Release);
+            function.word.store(word, Release);
         }
         Ok(())
     }

@@ -1,44 +1,54 @@
 //! Serves the [`Request`]s of every copy of this crate in the process.
-//!
-//! Whatever writes a log does so without the host's lock, so that a slow disk holds up no `fork`.
 
 use std::ffi::OsStr;
 use std::fmt::Display;
 use std::io::Write;
 use std::os::unix::ffi::OsStrExt;
+use std::sync::Arc;
 
 use fdr_core::header::Mode;
 use fdr_core::names::Glob;
 use fdr_core::table::Switch;
 use fdr_core::{Nanos, Ticks};
 
-use super::lock::{self as host, Recording, SharedSink, lock};
-use crate::abi::{Answer, Handle, Hooks, Output, Request, Selection};
-use crate::config::Config;
-use crate::error::Context;
-use crate::host::macro_functions::Sites;
-use crate::log::copy::Part;
+use super::lock::lock;
+use super::macro_functions::MacroFunctions;
+use super::{closing, lifetime, start};
+use crate::abi::{Answer, Handle, Hooks, MacroFunction, Request, Runtime, Selection, Writer};
+use crate::config;
+use crate::error::{Context, Error, ErrorKind};
+use crate::log::copy::{self, Excerpt};
 use crate::output::pattern::{Naming, Pattern};
-use crate::output::{self as sink, Sink, file};
-use crate::session::sources::{Setting, Sources};
-use crate::session::state::Session;
-use crate::session::visit::Guest;
-use crate::sys::sys::{self, CancellationDisabled, ProgramState};
-use crate::{Error, ErrorKind, arch};
+use crate::output::{self, Output, save};
+use crate::session::current::Guest;
+use crate::session::sources::Sources;
+use crate::session::thread::Thread;
+use crate::session::{Session, Setting, record};
+use crate::sys::{self, CancellationDisabled, ProgramState};
 
-/// See [`Runtime::request`](crate::abi::Runtime::request).
-///
+/// This copy's functions.
+pub static RUNTIME: Runtime = Runtime {
+    call: record::call,
+    event: record::event,
+    new_task: record::new_task,
+    end_task: record::end_task,
+    name_thread: record::name_thread,
+    panicked: record::panicked,
+    now: record::now,
+    request: serve,
+};
+
 /// # Safety
 ///
-/// The sites of [`Request::AddSites`] must live until they are removed.
-pub unsafe extern "C" fn serve(request: &mut Request<'_>, mut reply: Output<'_>) -> Answer {
+/// The functions of [`Request::AddFunctions`] must live until they are removed.
+unsafe extern "C" fn serve(request: &mut Request<'_>, mut reply: Writer<'_>) -> Answer {
     if sys::is_foreign_libc() {
         return Answer { error: ErrorKind::Unsupported as u32, value: 0 };
     }
     let _guards = (CancellationDisabled::new(), ProgramState::save());
+    lifetime::prepare();
     // SAFETY: the caller's promise.
-    let served = unsafe { answer(request, &mut reply) };
-    match served {
+    match unsafe { answer(request, &mut reply) } {
         Ok(value) => Answer { error: 0, value },
         Err(error) => {
             // The kind gets through even if the message does not.
@@ -51,52 +61,51 @@ pub unsafe extern "C" fn serve(request: &mut Request<'_>, mut reply: Output<'_>)
 /// # Safety
 ///
 /// As for [`serve`].
-unsafe fn answer(request: &mut Request<'_>, reply: &mut Output<'_>) -> Result<u64, Error> {
-    let key = |hooks: &Hooks| &raw const *hooks as u64;
+unsafe fn answer(request: &mut Request<'_>, reply: &mut Writer<'_>) -> Result<u64, Error> {
     match request {
-        Request::AddSites(hooks, start, len) => {
+        Request::AddFunctions(hooks, start, len) => {
             // SAFETY: the caller's promise.
-            let sites = Sites::new(hooks, unsafe { std::slice::from_raw_parts(*start, *len) });
-            if host::wants_recording() {
-                super::lifetime::pin();
-            }
+            add_functions(hooks, unsafe { std::slice::from_raw_parts(*start, *len) })?;
+        }
+        Request::RemoveFunctions(hooks) => lock()?.sources.remove(key(hooks)),
+        Request::Rescan => {
             let mut host = lock()?;
-            host.sources.add(key(hooks), Box::new(sites));
-            host.refresh(false);
+            host.objects.note_change();
+            start::refresh(&mut host, false);
         }
-        Request::RemoveSites(hooks) => lock()?.sources.remove(key(hooks)),
-        Request::Rescan => lock()?.refresh(false),
         Request::Init(options) => {
-            super::lifetime::pin();
-            let config = Config::parse(&String::from_utf8_lossy(options.get()))?.checked()?;
-            return Ok(lock()?.init(config)?.0);
+            lifetime::pin();
+            let config = config::parse_checked(&String::from_utf8_lossy(options.get()))?;
+            return Ok(start::for_program(&mut lock()?, config)?.0);
         }
-        Request::Finalize(handle) => lock()?.recording(*handle)?.finalize(),
+        Request::Finalize(handle) => lock()?.handles.get(*handle)?.finalize(),
         Request::Close(handle) => close(*handle)?,
         Request::Dump(handle) => dump(*handle)?,
         Request::Save(handle, selection, path) => {
-            save(*handle, *selection, OsStr::from_bytes(path.get()))?;
+            Copying::of(*handle)?.save(*selection, OsStr::from_bytes(path.get()))?;
         }
-        Request::Write(handle, selection, output) => {
-            let (session, _, _guest) = to_copy(*handle)?;
-            let written = session.copying(|log| log.write(&part(session, *selection), output));
-            written.cannot("write the log")?;
+        Request::Write(handle, selection, out) => {
+            Copying::of(*handle)?.write(*selection, out).cannot("write the log")?;
         }
         Request::Path => {
-            let sink = lock()?.recording(Handle::RUNNING)?.sink.clone();
-            let path = sink.and_then(|sink| sink.path()).unwrap_or_default();
+            let output = lock()?.handles.get(Handle::RUNNING)?.output.clone();
+            let path = output.and_then(|output| output.path()).unwrap_or_default();
             reply.write_all(path.as_os_str().as_bytes()).cannot("reply")?;
         }
-        Request::SetOutput(output) => change_sink(|_| {
-            sink::for_dumps(OsStr::from_bytes(output.get()), &Naming::this_process()).map(Some)
+        Request::SetOutput(name) => change_output(|_| {
+            output::for_dumps(OsStr::from_bytes(name.get()), &Naming::this_process()).map(Some)
         })?,
-        Request::Reset => change_sink(|sink| Ok(sink.and_then(Sink::renewed)))?,
+        Request::Reset => change_output(|output| Ok(output.and_then(Output::renewed)))?,
         Request::Clear => {
-            lock()?.recording(Handle::RUNNING)?.session.log.clear().cannot("clear the counters")?;
+            lock()?
+                .handles
+                .get(Handle::RUNNING)?
+                .session
+                .log
+                .clear()
+                .cannot("clear the counters")?;
         }
-        Request::Status => {
-            return Ok(lock()?.recording(Handle::RUNNING).map_or(0, |own| status(own)));
-        }
+        Request::Status => return status(),
         Request::Switch(glob, on) => {
             let glob = Glob::new(&String::from_utf8_lossy(glob.get()));
             return switch(*on, format_args!("'{glob}'"), |sources, setting| {
@@ -112,89 +121,128 @@ unsafe fn answer(request: &mut Request<'_>, reply: &mut Output<'_>) -> Result<u6
     Ok(0)
 }
 
-fn status(recording: &Recording) -> u64 {
-    let is_continuous = recording.sink.as_ref().is_some_and(|sink| sink.is_continuous());
-    Request::RECORDING
-        | (u64::from(is_continuous) * Request::CONTINUOUS)
-        | (u64::from(recording.session.config.on_panic) * Request::ON_PANIC)
+/// The key of an object's macro functions among the sources.
+fn key(hooks: &Hooks) -> u64 {
+    &raw const *hooks as u64
+}
+
+fn add_functions(hooks: &'static Hooks, functions: &'static [MacroFunction]) -> Result<(), Error> {
+    let source = MacroFunctions::new(hooks, functions);
+    if start::environment_wants_recording() {
+        lifetime::pin();
+    }
+    let mut host = lock()?;
+    host.objects.note_change();
+    host.sources.add(key(hooks), Box::new(source));
+    start::refresh(&mut host, false);
+    Ok(())
+}
+
+fn status() -> Result<u64, Error> {
+    let mut host = lock()?;
+    let Ok(running) = host.handles.get(Handle::RUNNING) else { return Ok(0) };
+    let mut status = Request::RECORDING;
+    if running.is_continuous() {
+        status |= Request::CONTINUOUS;
+    }
+    if running.session.config.on_panic {
+        status |= Request::ON_PANIC;
+    }
+    Ok(status)
 }
 
 fn close(handle: Handle) -> Result<(), Error> {
     let mut host = lock()?;
-    let Some(recording) = host.take(handle) else { return Ok(()) };
-    host.unbind_finalized(recording.session);
-    let (session, owns_session) = (recording.session, recording.opener.is_some());
-    let (demangle, guest) = (host.sources.demangle, Guest::arrive());
+    let Some(open) = host.handles.take(handle) else { return Ok(()) };
+    let session = open.session;
+    let owns_session = open.ownership.is_some();
+    host.unbind_finalized(session);
+    let demangle = host.sources.demangle;
+    let guest = Guest::arrive();
     drop(host);
-    let closed = recording.close(demangle);
+    let closed = closing::close(open, demangle);
     drop(guest);
     if owns_session {
         // SAFETY: the host has forgotten the session, and its service has stopped. No handle has
-        // joined it, since only the environment's recording can be joined, which has no handle.
-        unsafe { lock()?.remains.add(session) };
+        // joined it, since only the environment's session can be joined, whose handle nobody has.
+        unsafe { lock()?.retired.add(session) };
     }
     closed
 }
 
-/// A recording that is about to be written, its output, and what keeps it from being freed meanwhile.
-fn to_copy(handle: Handle) -> Result<(&'static Session, Option<SharedSink>, Guest), Error> {
-    let mut host = lock()?;
-    let recording = host.recording(handle)?;
-    let (session, sink) = (recording.session, recording.sink.clone());
-    host.unbind_finalized(session);
-    Ok((session, sink, Guest::arrive()))
+/// A session whose log is being written, and which is not freed meanwhile.
+struct Copying {
+    session: &'static Session,
+    output: Option<Arc<dyn Output>>,
+    _guest: Guest,
+}
+
+impl Copying {
+    fn of(handle: Handle) -> Result<Copying, Error> {
+        let mut host = lock()?;
+        let open = host.handles.get(handle)?;
+        let copying =
+            Copying { session: open.session, output: open.output.clone(), _guest: Guest::arrive() };
+        host.unbind_finalized(copying.session);
+        Ok(copying)
+    }
+
+    fn excerpt(&self, selection: Selection) -> Excerpt {
+        let clock = self.session.log.clock;
+        let mut excerpt = Excerpt { since: Ticks(selection.since_ticks), ..Excerpt::default() };
+        if selection.last_nanos != 0 && self.session.log.mode != Mode::Count {
+            let recent = clock.now().since(clock.rate.to_ticks(Nanos(selection.last_nanos)));
+            excerpt.since = excerpt.since.max(recent);
+        }
+        if self.session.is_finalized() {
+            excerpt.until = Some(Ticks(u64::MAX));
+        }
+        if selection.this_thread {
+            // No thread has the number zero.
+            excerpt.thread = Some(Thread::unchecked().number_in(self.session).unwrap_or(0));
+        }
+        excerpt
+    }
+
+    fn write(&self, selection: Selection, out: &mut dyn Write) -> std::io::Result<()> {
+        self.session.copying(|log| copy::write(log, &self.excerpt(selection), out))
+    }
+
+    fn save(&self, selection: Selection, pattern: &OsStr) -> Result<(), Error> {
+        let path = Pattern::parse(pattern)?.expand(&Naming::this_process());
+        if self.session.log.backing.is_at(&path) {
+            return Ok(());
+        }
+        save::to(&path, |out| self.write(selection, out))
+    }
 }
 
 fn dump(handle: Handle) -> Result<(), Error> {
-    let (session, sink, _guest) = to_copy(handle)?;
-    let sink = sink.ok_or_else(|| {
-        Error::new(
-            ErrorKind::NoOutput,
-            "the recording has no output; set the option output, or write to a path or a writer",
-        )
-    })?;
-    session.copying(|log| Ok(sink.dump(log))).cannot("write the log")??;
-    if let Ok(recording) = lock()?.recording(handle) {
-        recording.is_flushed = handle != Handle::RUNNING;
+    let copying = Copying::of(handle)?;
+    let Some(output) = &copying.output else {
+        let why =
+            "the recording has no output; set the option output, or write to a path or a writer";
+        return Err(Error::new(ErrorKind::NoOutput, why));
+    };
+    copying.session.copying(|log| Ok(output.dump(log))).cannot("write the log")??;
+    if let Ok(open) = lock()?.handles.get(handle) {
+        open.is_flushed = handle != Handle::RUNNING;
     }
     Ok(())
 }
 
-fn save(handle: Handle, selection: Selection, path: &OsStr) -> Result<(), Error> {
-    let (session, _, _guest) = to_copy(handle)?;
-    let path = Pattern::parse(path)?.expand(&Naming::this_process());
-    if session.log.backing.is_at(&path) {
-        return Ok(());
-    }
-    file::save(&path, |out| session.copying(|log| log.write(&part(session, selection), out)))
-}
-
-fn part(session: &Session, selection: Selection) -> Part {
-    let clock = session.log.clock;
-    let recent = (selection.last_nanos != 0 && session.log.mode != Mode::Count)
-        .then(|| clock.now().since(clock.rate.to_ticks(Nanos(selection.last_nanos))));
-    Part {
-        since: Ticks(selection.since_ticks).max(recent.unwrap_or_default()),
-        until: session.is_finalized().then_some(Ticks(u64::MAX)),
-        // No thread has the number zero.
-        thread: selection.this_thread.then(|| arch::thread().number_in(session).unwrap_or(0)),
-        ..Part::default()
-    }
-}
-
-fn change_sink(
-    change: impl FnOnce(Option<&dyn Sink>) -> Result<Option<Box<dyn Sink>>, Error>,
+fn change_output(
+    change: impl FnOnce(Option<&dyn Output>) -> Result<Option<Box<dyn Output>>, Error>,
 ) -> Result<(), Error> {
     let mut host = lock()?;
-    let recording = host.recording(Handle::RUNNING)?;
-    if recording.sink.as_ref().is_some_and(|sink| sink.is_continuous()) {
-        return Err(Error::new(
-            ErrorKind::Continuous,
-            "the recording is continuous, so its file cannot be changed; it goes on as it was, and a snapshot can be saved anywhere",
-        ));
+    let running = host.handles.get(Handle::RUNNING)?;
+    if running.is_continuous() {
+        let why = "the recording is continuous, so its file cannot be changed; it goes on as it was, \
+                   and a snapshot can be saved anywhere";
+        return Err(Error::new(ErrorKind::Continuous, why));
     }
-    if let Some(sink) = change(recording.sink.as_deref())? {
-        recording.sink = Some(sink.into());
+    if let Some(output) = change(running.output.as_deref())? {
+        running.output = Some(output.into());
     }
     Ok(())
 }
@@ -205,17 +253,15 @@ fn switch(
     set: impl FnOnce(&mut Sources, Setting) -> usize,
 ) -> Result<u64, Error> {
     let mut host = lock()?;
-    let session = host.recording(Handle::RUNNING)?.session;
+    host.handles.get(Handle::RUNNING)?;
     let matched = set(&mut host.sources, if on { Setting::On } else { Setting::Off });
     if matched == 0 {
-        return Err(Error::new(
-            ErrorKind::NoMatch,
-            format!("{which} matches no instrumented function"),
-        ));
+        let why = format!("{which} matches no instrumented function");
+        return Err(Error::new(ErrorKind::NoMatch, why));
     }
-    let refused = |error| {
-        Error::new(ErrorKind::Unsupported, format!("cannot make the code writable: {error}"))
-    };
-    host.with_code(|sources| sources.apply(session, Switch::PROGRAM)).map_err(refused)?;
+    if let Err(error) = host.with_code(|sources| sources.apply(Switch::PROGRAM)) {
+        let why = format!("cannot make the code writable: {error}");
+        return Err(Error::new(ErrorKind::Unsupported, why));
+    }
     Ok(matched as u64)
 }

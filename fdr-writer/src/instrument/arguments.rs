@@ -71,7 +71,8 @@ impl<const N: usize> Arguments<N> {
     #[inline(always)]
     pub fn new(encoded: [(ArgumentType, u64); N]) -> Self {
         const { assert!(N <= MAX_ARGUMENTS) };
-        let (mut arguments, mut index) = (Arguments { values: [0; N], types: 0 }, 0);
+        let mut arguments = Arguments { values: [0; N], types: 0 };
+        let mut index = 0;
         // No iterator: in a debug build by `fdr cargo`, its functions would show in the log.
         while index < N {
             arguments.types |= (encoded[index].0 as u16) << (2 * index);

@@ -11,10 +11,10 @@ pub use linkme;
 pub use super::arguments::{Argument, Arguments};
 pub use super::frame::Frame;
 pub use super::task::Task;
-pub use crate::abi::{Bytes, Site};
+pub use crate::abi::{Bytes, MacroFunction};
 pub use crate::client::constructor::FDR_SITES;
 
-/// Puts a site in the table and gives a reference to it. The path of `$item` gives the name, unless
+/// Puts a macro function in the table and gives a reference to it. The path of `$item` gives the name, unless
 /// there is one. libfdr turns off the sled of the function around an item called `__fdr_site`.
 #[doc(hidden)]
 #[macro_export]
@@ -25,8 +25,8 @@ macro_rules! __site {
         }
         #[$crate::__private::linkme::distributed_slice($crate::__private::FDR_SITES)]
         #[linkme(crate = $crate::__private::linkme)]
-        static __FDR_SITE: $crate::__private::Site =
-            $crate::__private::site($item, $is_async, $file, $line, $arguments, $slow);
+        static __FDR_SITE: $crate::__private::MacroFunction =
+            $crate::__private::macro_function($item, $is_async, $file, $line, $arguments, $slow);
         &__FDR_SITE
     }};
 }
@@ -47,18 +47,19 @@ macro_rules! __scope {
     };
 }
 
-/// A site that is off.
-pub const fn site(
+/// One that is off.
+pub const fn macro_function(
     name: extern "C" fn() -> Bytes<'static>,
     is_async: bool,
     file: &'static str,
     line: u32,
     arguments: &'static str,
     slow_nanos: u64,
-) -> Site {
-    let (file, arguments) = (Bytes::new(file.as_bytes()), Bytes::new(arguments.as_bytes()));
+) -> MacroFunction {
+    let file = Bytes::new(file.as_bytes());
+    let arguments = Bytes::new(arguments.as_bytes());
     let flags = if is_async { Function::ASYNC } else { 0 };
-    Site {
+    MacroFunction {
         word: AtomicU32::new(0),
         exit_word: AtomicU32::new(0),
         flags,
@@ -70,9 +71,9 @@ pub const fn site(
     }
 }
 
-/// A site's name: `given`, or else the path of the function around `item`.
+/// A macro function's name: `given`, or else the path of the function around `item`.
 ///
-/// The host asks for it when a recording takes up this object's sites, before it turns any on. That
+/// The host asks for it when a recording takes up this object's functions, before it turns any on. That
 /// is how tasks learn of a new recording.
 pub fn name(given: &'static str, item: &'static str) -> Bytes<'static> {
     super::task::forget_earlier_tasks();
@@ -91,11 +92,10 @@ fn parent(item: &'static str) -> &'static str {
     }
     let path = path.replace(CLOSURE, "");
     let mut rewritten = REWRITTEN.lock().unwrap_or_else(PoisonError::into_inner);
-    rewritten.iter().copied().find(|known| *known == path).unwrap_or_else(|| {
-        let path = &*path.leak();
-        rewritten.push(path);
-        path
-    })
+    if let Some(known) = rewritten.iter().find(|known| **known == path) {
+        return known;
+    }
+    rewritten.push_mut(path.leak())
 }
 
 /// Makes a `move` closure or async block take the whole of a value.

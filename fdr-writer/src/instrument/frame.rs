@@ -1,10 +1,10 @@
 //! A plain call, or a scope.
 //!
-//! While a site is off, its entry and its exit are each a load and a branch. The exit loads the word
+//! While a function is off, its entry and its exit are each a load and a branch. The exit loads the word
 //! anew, because the recording may have changed during the call. An entry is always recorded with
-//! the stack pointer of the marked function, so that its callees lie below it.
+//! the stack pointer of the macro function, so that its callees lie below it.
 //!
-//! The branches are marked cold so that a site that is off takes none. A recorded call hides the
+//! The branches are marked cold so that a function that is off takes none. A recorded call hides the
 //! jumps behind its reads of the clock; the `append` benchmark measures both.
 
 use std::cell::Cell;
@@ -17,29 +17,29 @@ use fdr_core::record::{CallKind, MetaKind, Word};
 use zerocopy::IntoBytes;
 
 use super::arguments::Arguments;
-use crate::abi::{Bytes, Call, Site};
+use crate::abi::{Bytes, Call, MacroFunction};
 use crate::arch::{call_hook, stack_pointer};
 use crate::client::constructor::HOOKS;
+use crate::client::runtime;
 
 /// Records an exit when it is dropped.
 pub struct Frame {
-    site: &'static Site,
+    function: &'static MacroFunction,
     /// The exit belongs to the thread that has the entry.
     on_one_thread: PhantomData<*const ()>,
 }
 
-/// The site's word, which is zero while it is off.
+/// The function's site word, which is zero while it is off.
 #[inline(always)]
-pub(super) fn word(site: &Site) -> u32 {
-    // Pairs with the host's store in `Sites::apply`, and so shows the hooks that it stored before.
-    site.word.load(Acquire)
+pub(super) fn word(function: &MacroFunction) -> u32 {
+    // Pairs with the host's store in `MacroFunctions::apply`, and so shows the hooks that it stored before.
+    function.word.load(Acquire)
 }
 
 /// Records an entry or an exit by way of the host's Rust code. Gives its ticks, or zero.
 #[inline]
 pub(super) fn record(word: u32, what: u32, stack: u64, extra: Bytes<'_>) -> u64 {
-    crate::client::host::get()
-        .map_or(0, |runtime| (runtime.call)(&Call { word, what, stack, extra }))
+    runtime().map_or(0, |runtime| (runtime.call)(&Call { word, what, stack, extra }))
 }
 
 /// The record that marks an exit as taken by a panic.
@@ -55,56 +55,59 @@ thread_local! {
 
 #[cold]
 #[inline(never)]
-extern "C" fn enter_in_panic(site: &Site) {
+extern "C" fn enter_in_panic(function: &MacroFunction) {
     // A frame whose exit will not look must not be counted. The word orders nothing here.
-    let will_leave = site.exit_word.load(Relaxed) != 0;
+    let will_leave = function.exit_word.load(Relaxed) != 0;
     BEGUN_IN_PANIC.set(BEGUN_IN_PANIC.get().saturating_add(will_leave.into()));
 }
 
 #[cold]
 #[inline(never)]
-extern "C" fn leave_in_panic(site: &Site, stack: u64) {
+extern "C" fn leave_in_panic(function: &MacroFunction, stack: u64) {
     let begun_in_panic = BEGUN_IN_PANIC.replace(BEGUN_IN_PANIC.get().saturating_sub(1));
     let extra = if begun_in_panic == 0 { UNWOUND.as_bytes() } else { &[] };
-    record(word(site), CallKind::Exit as u32, stack, Bytes::new(extra));
+    record(word(function), CallKind::Exit as u32, stack, Bytes::new(extra));
 }
 
 #[inline(never)]
 extern "C" fn enter_with<const N: usize>(
-    site: &Site,
+    function: &MacroFunction,
     word: u32,
     stack: u64,
     arguments: &Arguments<N>,
 ) {
     record(word, CallKind::Entry as u32, stack, arguments.after(None).bytes());
     if panicking() {
-        enter_in_panic(site);
+        enter_in_panic(function);
     }
 }
 
 impl Frame {
     /// Records an entry.
     #[inline(always)]
-    pub fn enter(site: &'static Site) -> Frame {
-        if let word @ 1.. = word(site) {
+    pub fn enter(function: &'static MacroFunction) -> Frame {
+        if let word @ 1.. = word(function) {
             cold_path();
             // SAFETY: the host stored the hook before the word, whose load orders this one.
             unsafe { call_hook(HOOKS.entry.load(Relaxed), word) };
             if panicking() {
-                enter_in_panic(site);
+                enter_in_panic(function);
             }
         }
-        Frame { site, on_one_thread: PhantomData }
+        Frame { function, on_one_thread: PhantomData }
     }
 
     /// Records an entry with arguments.
     #[inline(always)]
-    pub fn enter_with<const N: usize>(site: &'static Site, arguments: Arguments<N>) -> Frame {
-        if let word @ 1.. = word(site) {
+    pub fn enter_with<const N: usize>(
+        function: &'static MacroFunction,
+        arguments: Arguments<N>,
+    ) -> Frame {
+        if let word @ 1.. = word(function) {
             cold_path();
-            enter_with(site, word, stack_pointer(), &arguments);
+            enter_with(function, word, stack_pointer(), &arguments);
         }
-        Frame { site, on_one_thread: PhantomData }
+        Frame { function, on_one_thread: PhantomData }
     }
 }
 
@@ -112,13 +115,13 @@ impl Drop for Frame {
     #[inline(always)]
     fn drop(&mut self) {
         // Pairs with the same store as the load in `word`.
-        let exit_word = || self.site.exit_word.load(Acquire);
+        let exit_word = || self.function.exit_word.load(Acquire);
         if exit_word() == 0 {
             return;
         }
         cold_path();
         if panicking() {
-            leave_in_panic(self.site, stack_pointer());
+            leave_in_panic(self.function, stack_pointer());
         } else if let word @ 1.. = exit_word() {
             // Keeping the first load across `panicking` would cost every call a saved register.
             // SAFETY: as in `enter`.

@@ -1,7 +1,7 @@
-//! Functions and scopes marked in Rust source: the two macros, and all that they expand to.
+//! Macro functions: `#[instrument]` and `scope!`, and all that they expand to.
 //!
-//! Each mark is a static [`Site`](crate::abi::Site). A `Frame` records a plain call, and a `Task` an
-//! async one. Where nothing can be recorded, the macros add no code and none of that is built.
+//! Each has a static [`MacroFunction`](crate::abi::MacroFunction). A `Frame` records a plain call, and a
+//! `Task` an async one. Where nothing can be recorded, the macros add no code and none of that is built.
 
 #[cfg(all(recorder, feature = "instrument"))]
 mod arguments;

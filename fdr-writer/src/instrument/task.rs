@@ -14,11 +14,11 @@ use zerocopy::IntoBytes;
 
 use super::arguments::Arguments;
 use super::frame::{UNWOUND, record, word};
-use crate::abi::{Bytes, Call, Site};
+use crate::abi::{Bytes, Call, MacroFunction};
 use crate::arch::stack_pointer;
-use crate::client::host as runtime;
+use crate::client::runtime;
 
-/// Differs from one recording to the next. It changes before the host stores any site's word, and is
+/// Differs from one recording to the next. It changes before the host stores any function's word, and is
 /// read after a word is loaded, which orders it.
 static RECORDING: AtomicU32 = AtomicU32::new(0);
 
@@ -38,7 +38,7 @@ enum State {
 
 /// What a task knows of itself. Dropping it ends the task.
 struct Account {
-    site: &'static Site,
+    function: &'static MacroFunction,
     /// Its number in `recording`, or zero.
     number: u64,
     start: u64,
@@ -52,7 +52,7 @@ impl Account {
     /// Records the entry of a poll. Gives its ticks, or zero.
     #[inline(always)]
     fn enter<const N: usize>(&mut self, arguments: &Arguments<N>, stack: u64) -> u64 {
-        match (word(self.site), self.state) {
+        match (word(self.function), self.state) {
             (_, State::Ended) => 0,
             (0, _) => {
                 self.state = State::Untimed;
@@ -69,10 +69,12 @@ impl Account {
         arguments: &Arguments<N>,
         stack: u64,
     ) -> u64 {
-        let (is_first, recording) = (self.state == State::Unpolled, RECORDING.load(Relaxed));
+        let is_first = self.state == State::Unpolled;
+        let recording = RECORDING.load(Relaxed);
         if self.number == 0 || self.recording != recording {
-            self.number = runtime::get().map_or(0, |runtime| (runtime.new_task)());
-            (self.recording, self.state) = (recording, State::Untimed);
+            self.number = runtime().map_or(0, |runtime| (runtime.new_task)());
+            self.recording = recording;
+            self.state = State::Untimed;
         }
         let poll = Word::meta(MetaKind::POLL, 0, self.number * 2 + u64::from(is_first));
         let what = CallKind::Entry as u32 | Call::POLL | if is_first { 0 } else { Call::COUNTED };
@@ -80,7 +82,8 @@ impl Account {
         if ticks == 0 {
             self.state = State::Untimed;
         } else if is_first {
-            (self.start, self.state) = (ticks, State::Timed);
+            self.start = ticks;
+            self.state = State::Timed;
         }
         ticks
     }
@@ -100,7 +103,7 @@ impl Account {
     fn record_exit(&mut self, entered: u64, stack: u64, outcome: Option<u32>) {
         let extra = if outcome == Some(TaskEnd::PANICKED) { UNWOUND.as_bytes() } else { &[] };
         let what = CallKind::Exit as u32 | Call::POLL;
-        let ticks = record(word(self.site), what, stack, Bytes::new(extra));
+        let ticks = record(word(self.function), what, stack, Bytes::new(extra));
         self.busy += ticks.saturating_sub(entered);
         if ticks == 0 {
             self.state = State::Untimed;
@@ -110,9 +113,12 @@ impl Account {
     }
 
     fn record_end(&self, ticks: u64, outcome: u32) {
-        let word = word(self.site);
+        let word = word(self.function);
         let is_whole = self.state == State::Timed && self.recording == RECORDING.load(Relaxed);
-        if let Some(runtime) = runtime::get().filter(|_| is_whole && ticks != 0) {
+        if is_whole
+            && ticks != 0
+            && let Some(runtime) = runtime()
+        {
             let end = TaskEnd {
                 start: self.start.into(),
                 end: ticks.into(),
@@ -130,7 +136,7 @@ impl Drop for Account {
     #[inline]
     fn drop(&mut self) {
         if let State::Timed = self.state {
-            self.record_end(runtime::get().map_or(0, |runtime| (runtime.now)()), TaskEnd::DROPPED);
+            self.record_end(runtime().map_or(0, |runtime| (runtime.now)()), TaskEnd::DROPPED);
         }
     }
 }
@@ -144,9 +150,10 @@ pub struct Task<const N: usize> {
 impl<const N: usize> Task<N> {
     /// A call that begins with its first poll.
     #[inline(always)]
-    pub fn new(site: &'static Site, arguments: Arguments<N>) -> Self {
+    pub fn new(function: &'static MacroFunction, arguments: Arguments<N>) -> Self {
         let state = State::Unpolled;
-        let account = Account { site, number: 0, start: 0, busy: 0, polls: 0, recording: 0, state };
+        let account =
+            Account { function, number: 0, start: 0, busy: 0, polls: 0, recording: 0, state };
         Task { account, arguments }
     }
 
@@ -180,7 +187,7 @@ impl<const N: usize> Started<N> {
     #[inline(always)]
     pub fn wrap<F>(mut self, future: F) -> Recorded<F, N> {
         self.task.account.leave(std::mem::take(&mut self.entered), self.stack, None);
-        let blank = Task::new(self.task.account.site, self.task.arguments);
+        let blank = Task::new(self.task.account.function, self.task.arguments);
         std::mem::replace(&mut self.task, blank).wrap(future)
     }
 }

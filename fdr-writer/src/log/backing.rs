@@ -3,15 +3,17 @@
 //! A program may close any descriptor and reuse its number, so the one kept here is never trusted:
 //! each use copies it and checks that the copy leads to the log, and otherwise opens the path.
 
-use std::ffi::CString;
+use std::ffi::{CString, OsStr};
 use std::io;
-use std::os::fd::{AsRawFd, RawFd};
+use std::os::fd::{AsRawFd, FromRawFd, RawFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicI32, Ordering::Relaxed};
 
-use crate::sys::sys::{Descriptor, FileId};
+use rustix::io::Errno;
+
+use crate::sys::{self, Descriptor, FileId};
 
 /// A file that was open at a descriptor, and may have a path.
 #[derive(Debug)]
@@ -31,11 +33,8 @@ impl Backing {
     /// Keeps a high-numbered copy of `descriptor`.
     pub fn hold(descriptor: RawFd) -> io::Result<Backing> {
         let id = Some(FileId::of(descriptor)?);
-        Ok(Backing {
-            descriptor: AtomicI32::new(Descriptor::copy_of(descriptor)?.leak()),
-            path: OnceLock::new(),
-            id,
-        })
+        let copy = Descriptor::copy_of(descriptor)?.leak();
+        Ok(Backing { descriptor: AtomicI32::new(copy), path: OnceLock::new(), id })
     }
 
     /// Says where the file is.
@@ -47,14 +46,12 @@ impl Backing {
 
     /// For a file without a name: lets other processes find it through this one, while it lives.
     pub fn use_proc_path(&self) {
-        self.set_path(
-            format!("/proc/{}/fd/{}", crate::sys::sys::pid(), self.descriptor.load(Relaxed))
-                .as_ref(),
-        );
+        let path = format!("/proc/{}/fd/{}", sys::pid(), self.descriptor.load(Relaxed));
+        self.set_path(path.as_ref());
     }
 
     pub fn path(&self) -> Option<&Path> {
-        self.path.get().map(|path| Path::new(std::ffi::OsStr::from_bytes(path.as_bytes())))
+        self.path.get().map(|path| Path::new(OsStr::from_bytes(path.as_bytes())))
     }
 
     /// The path, if the file has a name of its own and is still there.
@@ -69,7 +66,7 @@ impl Backing {
 
     /// Whether `path` leads to the file.
     pub fn is_at(&self, path: &Path) -> bool {
-        CString::new(path.as_os_str().as_bytes()).is_ok_and(|path| self.is(FileId::at(&path)))
+        self.is(FileId::at(path))
     }
 
     fn is(&self, found: io::Result<FileId>) -> bool {
@@ -77,10 +74,11 @@ impl Backing {
     }
 
     fn checked(&self, opened: io::Result<Descriptor>) -> io::Result<Descriptor> {
-        let stale = || io::Error::from_raw_os_error(libc::ESTALE);
-        opened.and_then(|file| {
-            self.is(FileId::of(file.as_raw_fd())).then_some(file).ok_or_else(stale)
-        })
+        let file = opened?;
+        if !self.is(FileId::of(file.as_raw_fd())) {
+            return Err(Errno::STALE.into());
+        }
+        Ok(file)
     }
 
     /// A descriptor of the file, for one use. Signal-safe.
@@ -96,18 +94,15 @@ impl Backing {
     }
 
     fn open_path(&self) -> io::Result<Descriptor> {
-        let path = self.path.get().ok_or_else(|| io::Error::from_raw_os_error(libc::EBADF))?;
-        self.checked(Descriptor::open(path))
+        let path = self.path.get().ok_or(Errno::BADF)?;
+        self.checked(Descriptor::open(path.as_c_str()))
     }
 
     /// The file opened anew, so that its `flock` is apart from the one that this process holds.
     pub fn open_apart(&self) -> io::Result<Descriptor> {
         self.open_path().or_else(|_| {
             let copy = self.open()?;
-            self.checked(Descriptor::open(&CString::new(format!(
-                "/proc/self/fd/{}",
-                copy.as_raw_fd()
-            ))?))
+            self.checked(Descriptor::open(&format!("/proc/self/fd/{}", copy.as_raw_fd())))
         })
     }
 
@@ -116,7 +111,7 @@ impl Backing {
         let held = self.descriptor.swap(-1, Relaxed);
         if self.is(FileId::of(held)) {
             // SAFETY: the descriptor is open on our file, so it is the one that `hold` made.
-            drop(unsafe { <std::os::fd::OwnedFd as std::os::fd::FromRawFd>::from_raw_fd(held) });
+            drop(unsafe { Descriptor::from_raw_fd(held) });
         }
     }
 }

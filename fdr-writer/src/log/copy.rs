@@ -1,28 +1,29 @@
-//! Copies a live log, or a part of it, as a closed log. No recording thread waits for this.
+//! Copies a live log, or an excerpt of it, as a closed log. No recording thread waits for this.
 
-use std::collections::HashSet;
-use std::io::{self, BufWriter, Write};
-use std::os::unix::fs::FileExt;
+use std::collections::{HashMap, HashSet};
+use std::io::{self, BufWriter, IoSlice, Write};
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use fdr_core::block::{self, BlockHeader, BlockKind};
 use fdr_core::buffer::{BufferHeader, NewBuffer};
+use fdr_core::copy::{Treatment, treatment};
 use fdr_core::header::{Header, Mode, Totals};
 use fdr_core::record::Records;
 use fdr_core::table::{End, Trigger};
 use fdr_core::{Ticks, slot};
+use rustix::fs::FallocateFlags;
 use zerocopy::{FromBytes, IntoBytes};
 
-use super::Log;
 use super::counters::Counts;
-use super::ring::SAVED;
+use super::live::Log;
+use super::slots::{SAVED, event_time};
 
 /// A shorter stream is copied when its log is closed, which leaves no hole in the file.
 const COPIED_STREAM: u64 = 256 << 20;
 
 /// What to copy. The default is everything.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Part {
+pub struct Excerpt {
     pub since: Ticks,
     /// Now, unless given.
     pub until: Option<Ticks>,
@@ -35,212 +36,246 @@ pub struct Part {
 
 /// Where a series of dumps stands, each of which holds only what is new.
 #[derive(Default)]
-pub struct Round {
+pub struct Checkpoint {
     until: Ticks,
     counts: Counts,
     totals: Totals,
 }
 
 fn subtract(now: Totals, earlier: Totals) -> Totals {
-    let [now, earlier]: [[u64; 4]; 2] = zerocopy::transmute!([now, earlier]);
-    zerocopy::transmute!(std::array::from_fn::<u64, 4, _>(
-        |index| now[index].saturating_sub(earlier[index])
-    ))
+    let [mut now, earlier]: [[u64; 4]; 2] = zerocopy::transmute!([now, earlier]);
+    for (now, earlier) in now.iter_mut().zip(earlier) {
+        *now = now.saturating_sub(earlier);
+    }
+    zerocopy::transmute!(now)
 }
 
-impl Log {
-    /// Writes a part of the log.
-    pub fn write(&self, part: &Part, out: &mut dyn Write) -> io::Result<()> {
-        self.write_round(part, &Round::default(), out).map(drop)
+/// Writes an excerpt of the log.
+pub fn write(log: &Log, excerpt: &Excerpt, out: &mut dyn Write) -> io::Result<()> {
+    write_since(log, excerpt, &Checkpoint::default(), out).map(drop)
+}
+
+/// Writes what has happened since `earlier`, and says where that leaves the series.
+pub fn write_since(
+    log: &Log,
+    excerpt: &Excerpt,
+    earlier: &Checkpoint,
+    out: &mut dyn Write,
+) -> io::Result<Checkpoint> {
+    // The window closes before the counters are read, so every call in it has been counted.
+    let until = excerpt.until.unwrap_or_else(|| log.clock.now());
+    let cleared = log.counters().cleared();
+    let counts = log.counters().counted();
+    let mut header = log.header();
+    let totals = header.totals;
+    let whole_since = Ticks(header.window_start.get());
+    let since = excerpt.since.max(earlier.until).max(whole_since);
+
+    let (mut counts_before, mut totals_before) = (&cleared, Totals::default());
+    if earlier.until > whole_since {
+        counts_before = &earlier.counts;
+        totals_before = earlier.totals;
+        header.cleared_at.set(earlier.until.0);
+    }
+    if log.mode != Mode::Count {
+        header.window_start.set(since.0);
+    }
+    // A recording that has ended has no window to speak of.
+    if excerpt.until.is_some() || log.control().closed.load(Relaxed) == 0 {
+        header.window_end.set(until.0);
+    }
+    header.totals = subtract(totals, totals_before);
+    if !excerpt.has_other_clock {
+        header.set_last_pair(log.clock.pair());
+    }
+    header.close();
+
+    let mut out = BufWriter::with_capacity(256 << 10, out);
+    out.write_all(header.as_bytes())?;
+    if let Some(trigger) = &excerpt.trigger {
+        out.write_all(&block::sealed(BlockKind::TRIGGER, &[trigger.as_bytes()]))?;
+    }
+    write_tables(log, &counts.since(counts_before), &mut out)?;
+
+    let mut buffers = Buffers::new(log, &header, since, excerpt.thread, &mut out);
+    buffers.write_ring()?;
+    let has_recycled_some = log.control().recycled_until.load(Relaxed) >= since.0.max(1);
+    if has_recycled_some && log.mode == Mode::Stream {
+        buffers.write_saved()?;
     }
 
-    /// Writes what has happened since `earlier`, and says where that leaves the series.
-    pub fn write_round(
-        &self,
-        part: &Part,
-        earlier: &Round,
-        out: &mut dyn Write,
-    ) -> io::Result<Round> {
-        // The window closes before the counters are read, so every call in it has been counted.
-        let until = part.until.unwrap_or_else(|| self.clock.now());
-        let (counts, cleared) = self.counts();
-        let mut header = self.header();
-        let totals = header.totals;
-        let whole_since = Ticks(header.window_start.get());
-        let since = part.since.max(earlier.until).max(whole_since);
-        let is_new_round = earlier.until > whole_since;
-        let (counted, totals_before) = if is_new_round {
-            (counts.since(&earlier.counts), earlier.totals)
-        } else {
-            (counts.since(&cleared), Totals::default())
-        };
-        if is_new_round {
-            header.cleared_at.set(earlier.until.0);
-        }
-        if self.mode != Mode::Count {
-            header.window_start.set(since.0);
-        }
-        // A recording that has ended has no window to speak of.
-        if part.until.is_some() || self.control().closed.load(Relaxed) == 0 {
-            header.window_end.set(until.0);
-        }
-        header.totals = subtract(totals, totals_before);
-        if !part.has_other_clock {
-            header.set_last_pair(self.clock.pair());
-        }
-        header.close();
-
-        let mut out = BufWriter::with_capacity(256 << 10, out);
-        out.write_all(header.as_bytes())?;
-        if let Some(trigger) = &part.trigger {
-            out.write_all(&block::sealed(BlockKind::TRIGGER, &[trigger.as_bytes()]))?;
-        }
-        self.write_tables(&counted, &mut out)?;
-        let wanted = |start: &NewBuffer| {
-            start.ticks.get() <= header.window_end.get()
-                && part.thread.is_none_or(|thread| thread == start.thread.get())
-        };
-        let (buffers, missed) =
-            self.write_buffers(since, &wanted, header.min_duration.get() != 0, &mut out)?;
-
-        let mut end = End { totals: header.totals, buffers: buffers.into() };
-        if since > whole_since && !missed {
-            end.totals.overwritten_events.set(0);
-        } else if missed {
-            // What the ring overwrote during the copy is missing from it too.
-            let now = subtract(self.header().totals, totals_before);
-            end.totals.overwritten_events = now.overwritten_events;
-        }
-        self.check_whole()?;
-        out.write_all(&block::sealed(BlockKind::END, &[end.as_bytes()]))?;
-        out.flush()?;
-        Ok(Round { until, counts, totals })
+    let mut end = End { totals: header.totals, buffers: buffers.count.into() };
+    if has_recycled_some && log.mode == Mode::Ring {
+        // What the ring overwrote during the copy is missing from it too.
+        let now = subtract(log.header().totals, totals_before);
+        end.totals.overwritten_events = now.overwritten_events;
+    } else if since > whole_since {
+        end.totals.overwritten_events.set(0);
     }
+    log.check_whole()?;
+    out.write_all(&block::sealed(BlockKind::END, &[end.as_bytes()]))?;
+    out.flush()?;
+    Ok(Checkpoint { until, counts, totals })
+}
 
-    fn write_tables(&self, counts: &Counts, out: &mut dyn Write) -> io::Result<()> {
-        let copied = [BlockKind::PROGRAM, BlockKind::OBJECT, BlockKind::SWITCH, BlockKind::NOTICE];
-        for table in self.all_blocks().filter(|table| copied.contains(&table.kind)) {
+fn write_tables(log: &Log, counts: &Counts, out: &mut dyn Write) -> io::Result<()> {
+    for table in log.tables().all() {
+        if treatment(table.kind) == Treatment::Keep {
             out.write_all(table.sealed()?.as_bytes())?;
         }
-        let counts = if counts.0.is_empty() { &[0, 0] } else { &counts.0[..] };
-        out.write_all(&block::sealed(BlockKind::COUNTERS, &[bytemuck::cast_slice(counts)]))
+    }
+    let counts = if counts.0.is_empty() { &[0, 0] } else { &counts.0[..] };
+    out.write_all(&block::sealed(BlockKind::COUNTERS, &[counts.as_bytes()]))
+}
+
+/// Writes each buffer that reaches into an excerpt, once.
+struct Buffers<'a> {
+    log: &'a Log,
+    since: Ticks,
+    until: Ticks,
+    thread: Option<u32>,
+    takes_back: bool,
+    out: &'a mut dyn Write,
+    /// The thread and the sequence number of those that came from the ring.
+    from_ring: HashSet<(u32, u32)>,
+    count: u64,
+}
+
+fn key(start: &NewBuffer) -> (u32, u32) {
+    (start.thread.get(), start.sequence.get())
+}
+
+impl<'a> Buffers<'a> {
+    fn new(
+        log: &'a Log,
+        header: &Header,
+        since: Ticks,
+        thread: Option<u32>,
+        out: &'a mut dyn Write,
+    ) -> Self {
+        let until = Ticks(header.window_end.get());
+        let takes_back = header.min_duration.get() != 0;
+        Buffers { log, since, until, thread, takes_back, out, from_ring: HashSet::new(), count: 0 }
     }
 
-    /// Writes the wanted buffers that reach past `since`. Gives their number, and whether the ring
-    /// has overwritten any such buffer.
-    fn write_buffers(
-        &self,
-        since: Ticks,
-        wanted: &dyn Fn(&NewBuffer) -> bool,
-        takes_back: bool,
-        out: &mut dyn Write,
-    ) -> io::Result<(u64, bool)> {
-        let times =
-            (0..).zip(self.slot_times()).map(|(slot, time)| (time.load(Relaxed) & !SAVED, slot));
-        let mut slots: Vec<(u64, u32)> =
-            times.filter(|&(time, _)| time >= since.0.max(1)).collect();
+    fn is_wanted(&self, start: &NewBuffer) -> bool {
+        start.ticks.get() <= self.until.0
+            && self.thread.is_none_or(|thread| thread == start.thread.get())
+    }
+
+    fn write_ring(&mut self) -> io::Result<()> {
+        let mut slots = Vec::new();
+        for (slot, time) in (0..).zip(self.log.slots().times()) {
+            let released = time.load(Relaxed) & !SAVED;
+            if released >= self.since.0.max(1) {
+                slots.push((released, slot));
+            }
+        }
         slots.sort_unstable();
         // Oldest first, to stay ahead of the threads that recycle them. Once those have caught up,
         // they could stay ahead to the end, so the rest goes newest first.
-        let (mut slots, mut is_overtaken) = (slots.into_iter(), false);
-        let slots = std::iter::from_fn(|| {
-            let (time, number) = if is_overtaken { slots.next_back() } else { slots.next() }?;
-            is_overtaken |= self.control().recycled_until.load(Relaxed) >= time;
-            Some(number)
-        });
-
-        let (mut copied, mut written) = (Vec::new(), HashSet::new());
-        let key = |start: &NewBuffer| (start.thread.get(), start.sequence.get());
-        for number in slots {
+        let mut slots = slots.into_iter();
+        let mut is_overtaken = false;
+        let mut copied = Vec::new();
+        while let Some((released, slot)) =
+            if is_overtaken { slots.next_back() } else { slots.next() }
+        {
+            is_overtaken |= self.log.control().recycled_until.load(Relaxed) >= released;
             copied.clear();
-            slot::copy(self.slot(number), takes_back, &mut copied);
-            for bytes in slot::blocks(&mut copied) {
-                let Ok((BufferHeader { mut block, start, .. }, _)) =
-                    BufferHeader::read_from_prefix(bytes)
-                else {
-                    continue;
-                };
-                if wanted(&start) && written.insert(key(&start)) {
-                    let body = &bytes[size_of::<BlockHeader>()..];
-                    block.seal(body);
-                    out.write_all(block.as_bytes())?;
-                    out.write_all(body)?;
-                }
-            }
-        }
-
-        let mut buffers = written.len() as u64;
-        let recycled = self.control().recycled_until.load(Relaxed) >= since.0.max(1);
-        if recycled && self.mode == Mode::Stream {
-            // A saved buffer does not say when it ends, so one from before `since` is held back until
-            // the thread's next shows whether it reaches that far.
-            let mut before = std::collections::HashMap::<u32, (u32, Vec<u8>)>::new();
-            self.read_saved(|BufferHeader { start, .. }, bytes| {
-                if start.ticks.get() < since.0 && wanted(start) {
-                    let latest = before.entry(start.thread.get()).or_default();
-                    if start.sequence.get() >= latest.0 {
-                        *latest = (start.sequence.get(), bytes.to_vec());
-                    }
-                } else if wanted(start) && !written.contains(&key(start)) {
-                    buffers += 1;
-                    out.write_all(bytes)?;
-                }
-                Ok(())
-            })?;
-            for (thread, (sequence, bytes)) in before {
-                if !written.contains(&(thread, sequence)) {
-                    buffers += 1;
-                    out.write_all(&bytes)?;
-                }
-            }
-        }
-        Ok((buffers, recycled && self.mode == Mode::Ring))
-    }
-
-    /// The time of the latest record in the ring of a recording that has ended.
-    pub fn latest_record(&self) -> Ticks {
-        let mut latest = Ticks(0);
-        for slot in 0..self.geometry.slot_count as u32 {
-            let mut copied = Vec::new();
-            slot::copy(self.slot(slot), false, &mut copied);
+            slot::copy(self.log.slots().words(slot), self.takes_back, &mut copied);
             for buffer in slot::blocks(&mut copied) {
-                let records = Records::new(&buffer[BufferHeader::RECORDS_OFFSET..]);
-                latest =
-                    records.flatten().filter_map(super::ring::event_time).fold(latest, Ticks::max);
+                self.write_copied(buffer)?;
             }
         }
-        latest
+        Ok(())
     }
 
-    /// Closes a long stream where it lies, since copying it would take as long as recording it.
-    /// Says whether it did. No process may be recording.
-    pub fn close_in_place(&self) -> io::Result<bool> {
-        let (stream, start) = (&self.control().stream, self.geometry.end() as u64);
-        let Ok(header_len) = u32::try_from(start) else { return Ok(false) };
-        // An unfinished save has left a gap, which in a closed log would be damage.
-        if stream.len.load(SeqCst) < COPIED_STREAM || stream.unfinished.load(SeqCst) != 0 {
-            return Ok(false);
+    fn write_copied(&mut self, buffer: &[u8]) -> io::Result<()> {
+        let Ok((header, _)) = BufferHeader::read_from_prefix(buffer) else { return Ok(()) };
+        if !self.is_wanted(&header.start) || !self.from_ring.insert(key(&header.start)) {
+            return Ok(());
         }
-        self.save_the_rest()?;
-        let (counts, cleared) = self.counts();
-        let mut header: Header = self.header();
-        let mut rest = Vec::new();
-        self.write_tables(&counts.since(&cleared), &mut rest)?;
-        let end = End { totals: header.totals, buffers: stream.buffers.load(SeqCst).into() };
-        rest.extend(block::sealed(BlockKind::END, &[end.as_bytes()]));
-        header.len.set(header_len);
-        header.set_last_pair(self.clock.pair());
-        header.close();
-
-        let file = self.backing.open()?;
-        file.write_at(&mut [io::IoSlice::new(&rest)], start + stream.len.load(SeqCst))?;
-        // Freeing the ring's blocks is only a saving.
-        let ring = self.geometry.ring() as u64;
-        let _ = file.fallocate(
-            libc::FALLOC_FL_PUNCH_HOLE | libc::FALLOC_FL_KEEP_SIZE,
-            ring,
-            self.geometry.tables() as u64 - ring,
-        );
-        file.into_file().write_all_at(header.as_bytes(), 0).map(|()| true)
+        let body = &buffer[size_of::<BlockHeader>()..];
+        let mut block = header.block;
+        block.seal(body);
+        self.count += 1;
+        self.out.write_all(block.as_bytes())?;
+        self.out.write_all(body)
     }
+
+    fn write_saved(&mut self) -> io::Result<()> {
+        // A saved buffer does not say when it ends, so of those from before the excerpt each thread's
+        // last is held back, and written too.
+        let mut last_before = HashMap::<u32, (u32, Vec<u8>)>::new();
+        self.log.stream().read_saved(|BufferHeader { start, .. }, buffer| {
+            if !self.is_wanted(start) {
+                return Ok(());
+            }
+            if start.ticks.get() >= self.since.0 {
+                return self.write_sealed(key(start), buffer);
+            }
+            let last = last_before.entry(start.thread.get()).or_default();
+            if start.sequence.get() >= last.0 {
+                *last = (start.sequence.get(), buffer.to_vec());
+            }
+            Ok(())
+        })?;
+        for (thread, (sequence, buffer)) in last_before {
+            self.write_sealed((thread, sequence), &buffer)?;
+        }
+        Ok(())
+    }
+
+    fn write_sealed(&mut self, key: (u32, u32), buffer: &[u8]) -> io::Result<()> {
+        if self.from_ring.contains(&key) {
+            return Ok(());
+        }
+        self.count += 1;
+        self.out.write_all(buffer)
+    }
+}
+
+/// The time of the latest record in the ring of a recording that has ended.
+pub fn latest_record(log: &Log) -> Ticks {
+    let mut latest = Ticks(0);
+    for slot in 0..log.slots().count() {
+        let mut copied = Vec::new();
+        slot::copy(log.slots().words(slot), false, &mut copied);
+        for buffer in slot::blocks(&mut copied) {
+            let records = Records::new(&buffer[BufferHeader::RECORDS_OFFSET..]);
+            latest = records.flatten().filter_map(event_time).fold(latest, Ticks::max);
+        }
+    }
+    latest
+}
+
+/// Closes a long stream where it lies, since copying it would take as long as recording it.
+/// Says whether it did. No process may be recording.
+pub fn close_in_place(log: &Log) -> io::Result<bool> {
+    // The loads of its fields pair with the changes in `Stream::save`.
+    let stream = &log.control().stream;
+    let start = log.geometry.end() as u64;
+    let Ok(header_len) = u32::try_from(start) else { return Ok(false) };
+    // An unfinished save has left a gap, which in a closed log would be damage.
+    if stream.len.load(SeqCst) < COPIED_STREAM || stream.unfinished.load(SeqCst) != 0 {
+        return Ok(false);
+    }
+    log.stream().save_the_rest()?;
+    let mut header = log.header();
+    let mut rest = Vec::new();
+    write_tables(log, &log.counters().current(), &mut rest)?;
+    let end = End { totals: header.totals, buffers: stream.buffers.load(SeqCst).into() };
+    rest.extend(block::sealed(BlockKind::END, &[end.as_bytes()]));
+    header.len.set(header_len);
+    header.set_last_pair(log.clock.pair());
+    header.close();
+
+    let file = log.backing.open()?;
+    file.write_at(&mut [IoSlice::new(&rest)], start.saturating_add(stream.len.load(SeqCst)))?;
+    // Freeing the ring's blocks is only a saving.
+    let ring = log.geometry.ring() as u64;
+    let hole = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
+    let _ = file.fallocate(hole, ring, log.geometry.tables() as u64 - ring);
+    file.write_at(&mut [IoSlice::new(header.as_bytes())], 0)?;
+    Ok(true)
 }

@@ -1,22 +1,29 @@
-//! The function table, and the commands that `fdr enable` and `fdr disable` leave in it.
+//! The function table: the programs and objects of a recording, and the functions in them.
+//!
+//! An object is added once, by the first process that loads it. After that only the flags of its
+//! functions change, each by one atomic step, and any process may change them.
 
 use std::borrow::Cow;
+use std::ffi::OsStr;
 use std::io;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::MetadataExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::Ordering::Relaxed;
 
 use fdr_core::FunctionId;
 use fdr_core::block::BlockKind;
 use fdr_core::names::Glob;
-use fdr_core::table::{Function, Object, Span};
-use zerocopy::{FromBytes, Immutable, IntoBytes};
+use fdr_core::table::{Function, Object, Program, Span};
+use zerocopy::IntoBytes;
 
-use super::Log;
-use super::tables::{Block, RULE, span_after};
-use crate::sys::mapping;
+use super::mapped::Mapped;
+use super::notices::Notices;
+use super::tables::{Block, Tables, span_after};
+use crate::append::shared;
+use crate::config::Config;
+use crate::sys;
+use crate::sys::loaded::Loaded;
 
 const FUNCTION_WORDS: usize = size_of::<Function>() / 8;
 
@@ -32,31 +39,34 @@ pub struct ObjectFile {
     pub path: PathBuf,
     /// Its GNU build id, or nothing.
     pub build_id: Vec<u8>,
-    /// Its size.
+    /// Its size, or zero.
     pub size: u64,
-    /// Its modification time, in nanoseconds since 1970.
+    /// Its modification time, in nanoseconds since 1970, or zero.
     pub modified: u64,
 }
 
 impl ObjectFile {
-    /// Describes a file by its metadata, if that could be had.
-    pub fn new(
-        kind: u32,
-        path: PathBuf,
-        build_id: Vec<u8>,
-        metadata: Option<std::fs::Metadata>,
-    ) -> Self {
-        let nanos = |file: &std::fs::Metadata| {
-            (file.mtime() as u64).wrapping_mul(1_000_000_000).wrapping_add(file.mtime_nsec() as u64)
-        };
-        let (size, modified) = metadata.map_or((0, 0), |file| (file.len(), nanos(&file)));
-        ObjectFile { kind, path, build_id, size, modified }
+    /// Describes the file of a loaded object.
+    pub fn of(loaded: &Loaded, kind: u32) -> ObjectFile {
+        let path = loaded.openable();
+        let build_id = loaded.build_id.clone();
+        let mut file = ObjectFile { kind, path, build_id, size: 0, modified: 0 };
+        if let Ok(status) = sys::call(|| rustix::fs::stat(&file.path)) {
+            file.size = status.st_size as u64;
+            let seconds = (status.st_mtime as u64).wrapping_mul(1_000_000_000);
+            file.modified = seconds.wrapping_add(status.st_mtime_nsec as _);
+        }
+        if file.path.starts_with("/proc")
+            && let Ok(real) = sys::call(|| rustix::fs::readlink(&file.path, Vec::new()))
+        {
+            file.path = OsStr::from_bytes(real.as_bytes()).into();
+        }
+        file
     }
 }
 
 /// A function to add to the table. The fields are those of [`Function`].
 #[derive(Clone, Copy, Debug, Default)]
-#[expect(missing_docs, reason = "see `Function`")]
 pub struct FunctionInfo<'a> {
     pub address: u64,
     pub name: &'a [u8],
@@ -66,35 +76,7 @@ pub struct FunctionInfo<'a> {
     pub flags: u32,
 }
 
-/// What an outside command asks of a function.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Command {
-    /// Off, until the next command.
-    Pause = 1,
-    /// On, whatever turned it off.
-    Enable = 2,
-    /// On, if it is paused.
-    Resume = 3,
-}
-
-impl Command {
-    /// The command in the low bits of a function's [`Functions::command`].
-    pub fn from_bits(bits: u16) -> Option<Command> {
-        [None, Some(Command::Pause), Some(Command::Enable), Some(Command::Resume)]
-            [usize::from(bits & 3)]
-    }
-}
-
-/// A command as the log keeps it, for objects that are loaded later.
-#[derive(FromBytes, IntoBytes, Immutable)]
-#[repr(C)]
-struct Rule {
-    /// What [`Functions::command`] gives for the functions that it selects.
-    bits: u64,
-    glob: Span,
-}
-
-/// One object's part of the function table.
+/// One object's functions in the table.
 #[derive(Clone, Copy)]
 pub struct Functions<'a> {
     block: Block<'a>,
@@ -105,31 +87,40 @@ pub struct Functions<'a> {
 impl<'a> Functions<'a> {
     fn of(block: Block<'a>) -> Self {
         let object: Object = block.front();
-        let words =
-            block.body.get(object.functions.offset.get() as usize / 8..).unwrap_or_default();
-        let words = words.get(..object.functions.len.get() as usize / 8).unwrap_or_default();
-        Functions {
-            block,
-            entries: words.as_chunks().0,
-            first: FunctionId(object.first_function.get()),
-        }
+        let start = object.functions.offset.get() as usize / 8;
+        let len = object.functions.len.get() as usize / 8;
+        let words = block.body.get(start..start + len).unwrap_or_default();
+        let first = FunctionId(object.first_function.get());
+        Functions { block, entries: words.as_chunks().0, first }
     }
 
-    pub fn len(&self) -> usize {
+    pub fn count(&self) -> usize {
         self.entries.len()
+    }
+
+    /// The id of the function at an index.
+    pub fn id(&self, index: usize) -> FunctionId {
+        FunctionId(self.first.0.wrapping_add(index as u32))
+    }
+
+    /// The index of a function, if it is one of these.
+    pub fn index(&self, function: FunctionId) -> Option<usize> {
+        let index = function.0.wrapping_sub(self.first.0) as usize;
+        (index < self.count()).then_some(index)
     }
 
     fn describes(&self, file: &ObjectFile) -> bool {
         let object: Object = self.block.front();
-        (object.kind.get(), object.file_size.get(), object.modified.get())
-            == (file.kind, file.size, file.modified)
+        object.kind.get() == file.kind
+            && object.file_size.get() == file.size
+            && object.modified.get() == file.modified
             && self.block.span(object.path) == file.path.as_os_str().as_bytes()
             && self.block.span(object.build_id) == file.build_id
     }
 
     /// A function's readable name.
     pub fn name(&self, index: usize, demangle: Demangle) -> String {
-        let function: Function = mapping::load(&self.entries[index]);
+        let function: Function = shared::load(&self.entries[index]);
         demangle(&String::from_utf8_lossy(&self.block.span(function.name))).into_owned()
     }
 
@@ -140,147 +131,152 @@ impl<'a> Functions<'a> {
 
     /// A function's flags. Signal-safe.
     pub fn flags(&self, index: usize) -> u32 {
-        // Commands are published by the count in `Control::commands`.
+        // The count in `Control::switches` publishes the stamps among them.
         self.flags_word(index).map_or(0, |word| (word.load(Relaxed) >> 32) as u32)
     }
 
-    /// The last command for a function, with enough of its number to tell it from the one before.
-    pub fn command(&self, index: usize) -> u16 {
+    /// The bits of a function's flags that are the writer's own. Signal-safe.
+    pub(super) fn private_flags(&self, index: usize) -> u16 {
         (self.flags(index) >> 16) as u16
+    }
+
+    /// Replaces those bits. The caller publishes them.
+    pub(super) fn set_private_flags(&self, index: usize, bits: u16) {
+        if let Some(word) = self.flags_word(index) {
+            let replace = |word: u64| Some(word << 16 >> 16 | u64::from(bits) << 48);
+            let _ = word.fetch_update(Relaxed, Relaxed, replace);
+        }
     }
 
     /// Says that a function's count is a lower bound. Signal-safe.
     pub fn mark_inexact(&self, index: usize) {
-        if self.flags(index) & Function::INEXACT == 0 {
+        if self.flags(index) & Function::INEXACT == 0
+            && let Some(word) = self.flags_word(index)
+        {
             // Readers only need it to be there by the time that they look.
-            self.flags_word(index)
-                .inspect(|word| _ = word.fetch_or(u64::from(Function::INEXACT) << 32, Relaxed));
+            word.fetch_or(u64::from(Function::INEXACT) << 32, Relaxed);
+        }
+    }
+
+    /// Says so of every function. Signal-safe.
+    pub fn mark_all_inexact(&self) {
+        for index in 0..self.count() {
+            self.mark_inexact(index);
         }
     }
 
     /// The functions that a glob selects.
-    pub fn matching(&self, glob: &Glob, demangle: Demangle) -> impl Iterator<Item = usize> {
-        let all = glob.to_string() == "*";
-        (0..self.len()).filter(move |&index| {
+    pub fn matching(self, glob: &Glob, demangle: Demangle) -> impl Iterator<Item = usize> {
+        let is_all = glob.to_string() == "*";
+        (0..self.count()).filter(move |&index| {
             self.flags(index) & Function::HIDDEN == 0
-                && (all || glob.matches(&self.name(index, demangle)))
+                && (is_all || glob.matches(&self.name(index, demangle)))
         })
-    }
-
-    fn give_command(&self, rule: Block<'_>, demangle: Demangle) -> usize {
-        let Rule { bits, glob } = rule.front();
-        let glob = Glob::new(&String::from_utf8_lossy(&rule.span(glob)));
-        let set = |word: u64| Some(word << 16 >> 16 | bits << 48);
-        let words = self.matching(&glob, demangle).filter_map(|index| self.flags_word(index));
-        // `Log::command` publishes these.
-        words.inspect(|word| _ = word.fetch_update(Relaxed, Relaxed, set)).count()
     }
 }
 
-impl Log {
+/// The body of an Object block.
+fn object_body(file: &ObjectFile, functions: &[FunctionInfo<'_>], first: u32) -> Vec<u8> {
+    let entries = span_after::<Object>(functions.len() * size_of::<Function>());
+    let mut body = vec![0; size_of::<Object>() + entries.len.get() as usize];
+    let (mut last_file, mut last_file_span) = (&[][..], Span::default());
+    for (index, info) in functions.iter().enumerate() {
+        if info.file != last_file {
+            last_file = info.file;
+            last_file_span = Span::append(&mut body, info.file);
+        }
+        let function = Function {
+            address: info.address.into(),
+            name: Span::append(&mut body, info.name),
+            file: last_file_span,
+            arguments: Span::append(&mut body, info.arguments),
+            line: info.line.into(),
+            flags: info.flags.into(),
+        };
+        let offset = size_of::<Object>() + index * size_of::<Function>();
+        body[offset..][..size_of::<Function>()].copy_from_slice(function.as_bytes());
+    }
+    let object = Object {
+        first_function: first.into(),
+        kind: file.kind.into(),
+        functions: entries,
+        path: Span::append(&mut body, file.path.as_os_str().as_bytes()),
+        build_id: Span::append(&mut body, &file.build_id),
+        file_size: file.size.into(),
+        modified: file.modified.into(),
+    };
+    body[..size_of::<Object>()].copy_from_slice(object.as_bytes());
+    body
+}
+
+/// A log's function table.
+#[derive(Clone, Copy)]
+pub struct FunctionTable<'a>(pub(super) &'a Mapped);
+
+impl<'a> FunctionTable<'a> {
     /// Every object's functions. Signal-safe.
-    pub fn objects(&self) -> impl Iterator<Item = Functions<'_>> {
-        self.blocks(BlockKind::OBJECT).map(Functions::of)
+    pub fn objects(self) -> impl Iterator<Item = Functions<'a>> {
+        Tables(self.0).of_kind(BlockKind::OBJECT).map(Functions::of)
     }
 
-    /// Says that every count is a lower bound. Signal-safe.
-    pub fn mark_all_inexact(&self) {
+    /// Says that a function's count is a lower bound. Signal-safe.
+    pub fn mark_inexact(self, function: FunctionId) {
         for object in self.objects() {
-            for index in 0..object.len() {
-                object.mark_inexact(index);
+            if let Some(index) = object.index(function) {
+                return object.mark_inexact(index);
             }
         }
     }
 
     /// The functions of a file that this or another process has added.
-    pub fn find_object(&self, file: &ObjectFile, count: usize) -> Option<Functions<'_>> {
-        self.objects().find(|object| object.len() == count && object.describes(file))
+    pub fn find(self, file: &ObjectFile, count: usize) -> Option<Functions<'a>> {
+        self.objects().find(|object| object.count() == count && object.describes(file))
     }
 
     /// Adds an object and gives its functions their ids.
-    pub fn add_object(
-        &self,
+    pub fn add(
+        self,
         file: &ObjectFile,
         functions: &[FunctionInfo<'_>],
-        demangle: Demangle,
-    ) -> io::Result<Functions<'_>> {
+    ) -> io::Result<Functions<'a>> {
+        const MOST: u32 = FunctionId::MAX.0;
         let count = u32::try_from(functions.len()).unwrap_or(u32::MAX);
+        let take = |taken: u32| taken.checked_add(count).filter(|&last| last <= MOST);
         // Ids only have to be unique.
-        let taken = self.control().functions.fetch_update(Relaxed, Relaxed, |taken| {
-            taken.checked_add(count).filter(|&last| last <= FunctionId::MAX.0)
-        });
-        let too_many = |_| {
-            io::Error::other(format!("a recording holds at most {} functions", FunctionId::MAX.0))
+        let Ok(taken) = self.0.control().functions.fetch_update(Relaxed, Relaxed, take) else {
+            return Err(io::Error::other(format!("a recording holds at most {MOST} functions")));
         };
-        let first = taken.map_err(too_many)? + 1;
-
-        let entries = span_after::<Object>(functions.len() * size_of::<Function>());
-        let mut body = vec![0; size_of::<Object>() + entries.len.get() as usize];
-        let mut source: (&[u8], Span) = Default::default();
-        for (index, info) in functions.iter().enumerate() {
-            if info.file != source.0 {
-                source = (info.file, Span::append(&mut body, info.file));
-            }
-            let function = Function {
-                address: info.address.into(),
-                name: Span::append(&mut body, info.name),
-                file: source.1,
-                arguments: Span::append(&mut body, info.arguments),
-                line: info.line.into(),
-                flags: info.flags.into(),
-            };
-            body[size_of::<Object>() + index * size_of::<Function>()..][..size_of::<Function>()]
-                .copy_from_slice(function.as_bytes());
-        }
-        let object = Object {
-            first_function: first.into(),
-            kind: file.kind.into(),
-            functions: entries,
-            path: Span::append(&mut body, file.path.as_os_str().as_bytes()),
-            build_id: Span::append(&mut body, &file.build_id),
-            file_size: file.size.into(),
-            modified: file.modified.into(),
-        };
-        let added = Functions::of(self.add_block(
-            BlockKind::OBJECT,
-            &object,
-            &body[size_of::<Object>()..],
-        )?);
-        self.blocks(RULE).for_each(|rule| _ = added.give_command(rule, demangle));
-        Ok(added)
+        let body = object_body(file, functions, taken + 1);
+        Tables(self.0).add(BlockKind::OBJECT, &(), &body).map(Functions::of)
     }
 
-    /// Tells every process to carry out a command at its next call. Gives the number of functions.
-    pub fn command(&self, command: Command, glob: &str, demangle: Demangle) -> io::Result<usize> {
-        let number = self.control().commands.load(Relaxed).wrapping_add(1);
-        let rule = Rule {
-            bits: u64::from(number) << 2 | command as u64,
-            glob: span_after::<Rule>(glob.len()),
+    /// The number of the program at `path`, which is added if it is new. Zero if there is no room.
+    pub fn program(self, path: &Path) -> u32 {
+        let path = path.as_os_str().as_bytes();
+        for block in Tables(self.0).of_kind(BlockKind::PROGRAM) {
+            let program: Program = block.front();
+            if block.span(program.path) == path {
+                return program.number.get();
+            }
+        }
+        // Only has to be unique.
+        let number = self.0.control().programs.fetch_add(1, Relaxed).wrapping_add(1);
+        let program = Program {
+            number: number.into(),
+            pid: sys::pid().into(),
+            path: span_after::<Program>(path.len()),
         };
-        let rule = self.add_block(RULE, &rule, glob.as_bytes())?;
-        let matched = self.objects().map(|object| object.give_command(rule, demangle)).sum();
-        // Pairs with the load in `Session::follow_commands`, and comes before the call for attention.
-        self.control().commands.fetch_add(1, SeqCst);
-        self.call_for_attention();
-        Ok(matched)
+        Tables(self.0).add(BlockKind::PROGRAM, &program, path).map_or(0, |_| number)
     }
 
     /// Adds a notice for each glob of the options that selects no function of any process.
-    pub fn notice_unmatched(&self, config: &crate::config::Config, demangle: Demangle) {
-        let slow: Vec<Glob> = config.slow.iter().map(|(glob, _)| glob.clone()).collect();
-        let options = [
-            ("only", &config.only),
-            ("skip", &config.skip),
-            ("keep", &config.keep),
-            ("slow", &slow),
-            ("on-entry", &config.on_entry),
-        ];
-        for (option, glob) in options
-            .into_iter()
-            .flat_map(|(option, globs)| globs.iter().map(move |glob| (option, glob)))
-        {
+    pub fn notice_unmatched(self, config: &Config, demangle: Demangle) {
+        for (option, glob) in config.globs() {
             if !self.objects().any(|object| object.matching(glob, demangle).next().is_some()) {
-                self.notice(format_args!("--{option} '{glob}' matches no function; a glob matches the whole name, so try '*{glob}*'"));
+                Notices(self.0).add(format_args!(
+                    "--{option} '{glob}' matches no function; a glob matches the whole name, so try \
+                     '*{glob}*'"
+                ));
             }
         }
     }

@@ -1,96 +1,91 @@
-//! How a recorded thread asks for a snapshot without doing any I/O: it leaves a note in a mailbox.
+//! How a recorded thread asks for a snapshot without doing any I/O: it leaves the fired trigger in a cell.
+//!
+//! A cell is its poster's from the exchange that makes it `FILLING`, and the service's once it is `FULL`.
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicU32, AtomicU64};
 use std::time::Duration;
 
 use fdr_core::table::Trigger;
 use zerocopy::IntoBytes;
 
-use super::Log;
-use crate::sys::{mapping, sys};
+use super::layout::{MailboxCell, MailboxCells};
+use super::mapped::Mapped;
+use crate::append::shared;
+use crate::sys::wait;
 
 const EMPTY: u64 = 0;
 const FILLING: u64 = 1;
 const FULL: u64 = 2;
 
-#[repr(C)]
-pub(super) struct Mailbox {
-    /// Changes whenever the service should look up.
-    bell: AtomicU32,
-    /// Set once no more snapshots will be saved, so that triggers are only counted.
-    closed: AtomicU32,
-    cells: [Cell; 1024],
-}
+/// A log's mailbox.
+#[derive(Clone, Copy)]
+pub struct Mailbox<'a>(pub(super) &'a Mapped);
 
-#[repr(C)]
-struct Cell {
-    state: AtomicU64,
-    trigger: [AtomicU64; size_of::<Trigger>() / 8],
-}
-
-impl Log {
-    /// Asks for a snapshot, or counts the trigger as skipped. Signal-safe.
-    pub fn post_trigger(&self, trigger: &Trigger) {
-        let mailbox = &self.control().triggers;
-        // Pairs with the store of EMPTY in `take_triggers`, whose reads are done by then.
-        let claim =
-            |cell: &&Cell| cell.state.compare_exchange(EMPTY, FILLING, Acquire, Relaxed).is_ok();
-        // A stale `closed` only leaves the counting to the service.
-        match (mailbox.closed.load(Relaxed) == 0)
-            .then(|| mailbox.cells.iter().find(claim))
-            .flatten()
-        {
-            Some(cell) => {
-                mapping::store_bytes(&cell.trigger, trigger.as_bytes());
-                // Pairs with the load of FULL in `take_triggers`.
-                cell.state.store(FULL, Release);
-                self.ring_bell();
-            }
-            None => self.skip_trigger(),
-        }
+impl<'a> Mailbox<'a> {
+    fn shared(self) -> &'a MailboxCells {
+        &self.0.control().mailbox
     }
 
-    /// Counts a trigger that gets no snapshot.
-    pub fn skip_trigger(&self) {
-        self.totals().skipped_triggers.fetch_add(1, Relaxed);
+    fn claim(self) -> Option<&'a MailboxCell> {
+        // A stale value only leaves the counting to the service.
+        if self.shared().closed.load(Relaxed) != 0 {
+            return None;
+        }
+        // Pairs with the store of EMPTY in `take`, whose reads are done by then.
+        let claim = |cell: &&MailboxCell| {
+            cell.state.compare_exchange(EMPTY, FILLING, Acquire, Relaxed).is_ok()
+        };
+        self.shared().cells.iter().find(claim)
+    }
+
+    /// Asks for a snapshot, or counts the trigger as skipped. Signal-safe.
+    pub fn post(self, trigger: &Trigger) {
+        let Some(cell) = self.claim() else { return self.count_skipped(1) };
+        shared::store_bytes(&cell.trigger, trigger.as_bytes());
+        // Pairs with the load in `take`.
+        cell.state.store(FULL, Release);
+        self.wake();
+    }
+
+    /// Counts triggers that get no snapshot.
+    pub fn count_skipped(self, triggers: usize) {
+        self.0.totals().skipped_triggers.fetch_add(triggers as u64, Relaxed);
     }
 
     /// Makes later triggers count as skipped at once.
-    pub fn close_mailbox(&self) {
-        self.control().triggers.closed.store(1, Relaxed);
+    pub fn close(self) {
+        self.shared().closed.store(1, Relaxed);
     }
 
     /// Empties the mailbox, oldest first. Only the one service calls this.
-    pub fn take_triggers(&self) -> Vec<Trigger> {
-        // These pair with the store and the exchange in `post_trigger`.
-        let full =
-            self.control().triggers.cells.iter().filter(|cell| cell.state.load(Acquire) == FULL);
-        let take = |cell: &Cell| {
-            let trigger = mapping::load(&cell.trigger);
-            cell.state.store(EMPTY, Release);
-            trigger
-        };
-        let mut triggers: Vec<Trigger> = full.map(take).collect();
+    pub fn take(self) -> Vec<Trigger> {
+        let mut triggers: Vec<Trigger> = Vec::new();
+        for cell in &self.shared().cells {
+            // These pair with the store in `post` and the exchange in `claim`.
+            if cell.state.load(Acquire) == FULL {
+                triggers.push(shared::load(&cell.trigger));
+                cell.state.store(EMPTY, Release);
+            }
+        }
         triggers.sort_by_key(|trigger| trigger.end.get());
         triggers
     }
 
     /// Wakes the service. Signal-safe.
-    pub fn ring_bell(&self) {
-        // Pairs with the load in `bell`.
-        self.control().triggers.bell.fetch_add(1, Release);
-        sys::futex_wake(&self.control().triggers.bell);
+    pub fn wake(self) {
+        // Pairs with the load in `wakeups`.
+        self.shared().wakeups.fetch_add(1, Release);
+        wait::wake(&self.shared().wakeups);
     }
 
-    /// The state of the bell, to be read before looking for work.
-    pub fn bell(&self) -> u32 {
-        // Pairs with the addition in `ring_bell`.
-        self.control().triggers.bell.load(Acquire)
+    /// The count of wake-ups, to be read before looking for work.
+    pub fn wakeups(self) -> u32 {
+        // Pairs with the addition in `wake`.
+        self.shared().wakeups.load(Acquire)
     }
 
-    /// Sleeps until the bell has rung since `seen`, or for `timeout`.
-    pub fn wait_for_bell(&self, seen: u32, timeout: Duration) {
-        sys::futex_wait(&self.control().triggers.bell, seen, timeout);
+    /// Sleeps until there has been a wake-up since `seen`, or for `timeout`.
+    pub fn wait(self, seen: u32, timeout: Duration) {
+        wait::for_change(&self.shared().wakeups, seen, timeout);
     }
 }

@@ -6,70 +6,70 @@
 use std::ffi::OsStr;
 use std::os::fd::AsRawFd;
 
+use super::kind::{Opener, Output};
+use super::memory;
 use super::pattern::Naming;
-use super::{Opener, Sink, memory};
 use crate::config::Config;
-use crate::error::Context;
+use crate::error::{Context, Error, ErrorKind};
 use crate::log::Log;
 use crate::log::backing::Backing;
-use crate::log::copy::Part;
-use crate::sys::sys;
-use crate::{Error, ErrorKind};
+use crate::log::copy::{self, Excerpt};
+use crate::sys;
 
-pub struct Descriptor {
+pub struct Inherited {
     number: i32,
     /// Checked at each use, so that no log goes to a file that the program has opened in its place.
     backing: Backing,
     is_continuous: bool,
 }
 
-impl Descriptor {
-    pub fn hold(number: &OsStr) -> Result<Descriptor, Error> {
-        let parsed = number.to_str().and_then(|number| number.parse().ok());
-        let number = parsed.ok_or_else(|| {
-            Error::new(
-                ErrorKind::Options,
-                format!("fd:{} is not fd: and a number", number.display()),
-            )
-        })?;
+impl Inherited {
+    pub fn hold(number: &OsStr) -> Result<Inherited, Error> {
+        let Some(Ok(number)) = number.to_str().map(str::parse) else {
+            let why = format!("fd:{} is not fd: and a number", number.display());
+            return Err(Error::new(ErrorKind::Options, why));
+        };
         let backing = Backing::hold(number).cannot(format_args!("use descriptor {number}"))?;
-        Ok(Descriptor { number, backing, is_continuous: false })
+        Ok(Inherited { number, backing, is_continuous: false })
     }
 
-    pub fn open(
-        mut self,
+    fn is_empty_file(&self) -> bool {
+        let metadata = self.backing.open().and_then(|file| file.into_file().metadata());
+        metadata.is_ok_and(|file| file.is_file() && file.len() == 0)
+    }
+
+    pub fn create_log(
+        &mut self,
         config: &Config,
         naming: &Naming,
         opener: Opener,
-    ) -> Result<(Log, Descriptor), Error> {
+    ) -> Result<Log, Error> {
         // Opened apart, so that the log's lock ends with its writers and not with whoever passed it.
-        let is_empty_file = self
-            .backing
-            .open()
-            .and_then(|file| file.into_file().metadata())
-            .is_ok_and(|file| file.is_file() && file.len() == 0);
-        let log = match (is_empty_file && !config.in_memory).then(|| self.backing.open_apart()) {
-            Some(Ok(file)) => {
-                self.is_continuous = true;
-                let log = Log::create(Some(file.as_raw_fd()), config)
-                    .cannot(format_args!("record to descriptor {}", self.number))?;
-                log.backing.use_proc_path();
-                log
-            }
-            _ => memory::create(config, naming, opener)?,
-        };
-        Ok((log, self))
+        if self.is_empty_file()
+            && !config.in_memory
+            && let Ok(file) = self.backing.open_apart()
+        {
+            self.is_continuous = true;
+            let log = Log::create(Some(file.as_raw_fd()), config)
+                .cannot(format_args!("record to descriptor {}", self.number))?;
+            log.backing.use_proc_path();
+            return Ok(log);
+        }
+        memory::create(config, naming, opener)
     }
 }
 
-impl Sink for Descriptor {
+impl Output for Inherited {
     fn is_continuous(&self) -> bool {
         self.is_continuous
     }
 
     fn dump(&self, log: &Log) -> Result<(), Error> {
-        let write = || log.write(&Part::default(), &mut self.backing.open()?.into_file());
-        let written = if self.is_continuous { Ok(()) } else { sys::without_io_signals(write) };
-        written.cannot(format_args!("write the log to descriptor {}", self.number))
+        if self.is_continuous {
+            return Ok(());
+        }
+        let write = || copy::write(log, &Excerpt::default(), &mut self.backing.open()?.into_file());
+        sys::without_io_signals(write)
+            .cannot(format_args!("write the log to descriptor {}", self.number))
     }
 }

@@ -1,26 +1,19 @@
 //! A path as the output.
-//!
-//! A file is always made under another name and renamed into place. So a reader never sees half of
-//! one, a file that someone has mapped is never cut, and a symbolic link is replaced, not followed.
 
-use std::ffi::{CString, OsString};
-use std::fs::{self, OpenOptions};
-use std::io::{self, Write};
+use std::ffi::OsString;
+use std::io;
 use std::os::fd::AsRawFd;
-use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
-use std::time::Duration;
 
+use super::kind::{Opened, Opener, Output};
 use super::pattern::{Naming, Pattern};
-use super::{Opened, Opener, Sink, memory, ticket};
-use crate::Error;
+use super::save::{self, Draft};
+use super::{inherit, memory};
 use crate::config::Config;
-use crate::error::Context;
+use crate::error::{Context, Error};
 use crate::log::Log;
-use crate::log::copy::Part;
-use crate::sys::sys::{self, Descriptor, FileId};
+use crate::log::copy::{self, Excerpt};
+use crate::sys::FileId;
 
 /// The output of `FDR_OPTIONS` that names none. Forked children share it, in spite of its `%p`.
 pub const DEFAULT_OUTPUT: &str = "./%e.%p.fdr";
@@ -48,60 +41,71 @@ pub(super) fn open(
     let is_continuous =
         (opener == Opener::Supervisor || pattern.is_continuous()) && !config.in_memory;
     let mut file = File { is_continuous, ..File::for_dumps(pattern, naming) };
-    let live = |path: &Path| if is_continuous { path.to_owned() } else { live_path(path) };
     let doing = format!("record to {}", file.path.display());
-    check_replaceable(&file.path).cannot(&doing)?;
-    let identity = |path: &Path| FileId::at(&c_path(path).ok()?).ok();
-    if identity(&file.path).is_some_and(|log| Some(log) == identity(&naming.executable)) {
+    save::check_replaceable(&file.path).cannot(&doing)?;
+    if let (Ok(log), Ok(program)) = (FileId::at(&file.path), FileId::at(&naming.executable))
+        && log == program
+    {
         return Err(io::Error::other("that is the program; the option names the log"))
             .cannot(&doing);
     }
 
-    let inherited = (opener == Opener::Environment && !config.in_memory)
-        .then(|| ticket::join_relatives(&live(&file.path)))
-        .flatten();
-    let joined = inherited.is_some();
-    let log = match inherited {
-        Some(log) => log,
-        None if config.in_memory => memory::create(config, naming, opener)?,
-        None => {
-            let mut draft = Draft::beside(&file.path).cannot(&doing)?;
-            let log = Log::create(Some(draft.file.as_raw_fd()), config).cannot(&doing)?;
-            let placed = draft.place(&live(&file.path), None).or_else(|error| {
-                if error.kind() != io::ErrorKind::ResourceBusy {
-                    return Err(error);
-                }
-                let mut extension = OsString::from(naming.pid.to_string());
-                extension.extend(
-                    file.path
-                        .extension()
-                        .into_iter()
-                        .flat_map(|extension| [".".as_ref(), extension]),
-                );
-                let other = file.path.with_extension(extension);
-                log.notice(format_args!(
-                    "{} is in use by another recording, so this one goes to {}",
-                    file.path.display(),
-                    other.display()
-                ));
-                file.path = other;
-                draft.place(&live(&file.path), None)
-            });
-            placed.cannot(&doing)?;
-            log.backing.set_path(&live(&file.path));
-            log
-        }
+    let mut joined = false;
+    let log = if config.in_memory {
+        memory::create(config, naming, opener)?
+    } else if opener == Opener::Environment
+        && let Some(log) = inherit::join_relatives(&file.live_path())
+    {
+        joined = true;
+        log
+    } else {
+        file.create_log(config, naming).cannot(&doing)?
     };
-    Ok(Opened { log, sink: Some(Box::new(file)), joined, is_per_process })
+    Ok(Opened { log, output: Some(Box::new(file)), joined, is_per_process })
+}
+
+/// `run.4711.fdr` for `run.fdr`.
+fn with_pid(path: &Path, pid: u32) -> PathBuf {
+    let mut extension = OsString::from(pid.to_string());
+    if let Some(own) = path.extension() {
+        extension.push(".");
+        extension.push(own);
+    }
+    path.with_extension(extension)
 }
 
 impl File {
-    pub fn for_dumps(pattern: Pattern, naming: &Naming) -> File {
+    pub(super) fn for_dumps(pattern: Pattern, naming: &Naming) -> File {
         File { path: pattern.expand(naming), pattern, is_continuous: false }
+    }
+
+    fn live_path(&self) -> PathBuf {
+        if self.is_continuous { self.path.clone() } else { live_path(&self.path) }
+    }
+
+    /// If another recording has the path, this one takes a path of its own.
+    fn create_log(&mut self, config: &Config, naming: &Naming) -> io::Result<Log> {
+        let mut draft = Draft::beside(&self.path)?;
+        let log = Log::create(Some(draft.as_raw_fd()), config)?;
+        match draft.put_at(&self.live_path(), None) {
+            Err(error) if error.kind() == io::ErrorKind::ResourceBusy => {
+                let other = with_pid(&self.path, naming.pid);
+                log.notices().add(format_args!(
+                    "{} is in use by another recording, so this one goes to {}",
+                    self.path.display(),
+                    other.display()
+                ));
+                self.path = other;
+                draft.put_at(&self.live_path(), None)?;
+            }
+            result => result?,
+        }
+        log.backing.set_path(&self.live_path());
+        Ok(log)
     }
 }
 
-impl Sink for File {
+impl Output for File {
     fn is_continuous(&self) -> bool {
         self.is_continuous
     }
@@ -110,16 +114,15 @@ impl Sink for File {
         Some(self.path.clone())
     }
 
-    fn renewed(&self) -> Option<Box<dyn Sink>> {
+    fn renewed(&self) -> Option<Box<dyn Output>> {
         Some(Box::new(File::for_dumps(self.pattern.clone(), &Naming::this_process())))
     }
 
     fn dump(&self, log: &Log) -> Result<(), Error> {
         if self.is_continuous {
-            Ok(())
-        } else {
-            save(&self.path, |out| log.write(&Part::default(), out))
+            return Ok(());
         }
+        save::to(&self.path, |out| copy::write(log, &Excerpt::default(), out))
     }
 
     fn finish(&self, log: &Log) -> Result<(), Error> {
@@ -129,122 +132,15 @@ impl Sink for File {
             return Ok(());
         }
         let doing = format!("write {}", self.path.display());
-        let in_place = |live: &&Path| live.parent() == self.path.parent();
-        if let Some(live) = live.filter(in_place)
-            && log.close_in_place().cannot(&doing)?
+        if let Some(live) = live
+            && live.parent() == self.path.parent()
+            && copy::close_in_place(log).cannot(&doing)?
         {
-            return fs::rename(live, &self.path).cannot(&doing);
+            return std::fs::rename(live, &self.path).cannot(&doing);
         }
-        let written = replace(&self.path, log.backing.id(), |out| log.write(&Part::default(), out));
-        // A live log is as readable as a packed one, so a failure here loses nothing.
+        let fill = |out: &mut dyn io::Write| copy::write(log, &Excerpt::default(), out);
+        let written = save::replace(&self.path, log.backing.id(), fill);
+        // A live log is as readable as a closed one, so a failure here loses nothing.
         if self.is_continuous { Ok(()) } else { written.cannot(&doing) }
-    }
-}
-
-/// Writes a file, which appears whole or not at all. Makes its directory if need be.
-pub fn save<T>(
-    path: &Path,
-    fill: impl FnOnce(&mut dyn Write) -> io::Result<T>,
-) -> Result<T, Error> {
-    replace(path, None, fill).cannot(format_args!("write {}", path.display()))
-}
-
-fn replace<T>(
-    path: &Path,
-    ours: Option<FileId>,
-    fill: impl FnOnce(&mut dyn Write) -> io::Result<T>,
-) -> io::Result<T> {
-    check_replaceable(path)?;
-    let mut draft = Draft::beside(path)?;
-    let value = sys::without_io_signals(|| fill(&mut draft.file))?;
-    draft.place(path, ours).map(|()| value)
-}
-
-/// A rename would put a file in the place of `/dev/null` as readily as of an old log.
-fn check_replaceable(path: &Path) -> io::Result<()> {
-    let is_special =
-        fs::symlink_metadata(path).is_ok_and(|file| !file.is_file() && !file.is_symlink());
-    let is_device = path.parent().is_some_and(|parent| {
-        ["/dev", "/dev/fd", "/proc/self/fd"].iter().any(|devices| parent == Path::new(devices))
-    });
-    if is_special || is_device || path.as_os_str().as_bytes().ends_with(b"/") {
-        return Err(io::Error::other(
-            "it is not a regular file; name a file, or an open descriptor as fd:N",
-        ));
-    }
-    Ok(())
-}
-
-/// A new file of mode 0600 under a temporary name, removed unless it is placed.
-struct Draft {
-    file: fs::File,
-    temporary: PathBuf,
-    is_named: bool,
-}
-
-fn c_path(path: &Path) -> io::Result<CString> {
-    Ok(CString::new(path.as_os_str().as_bytes())?)
-}
-
-impl Draft {
-    fn beside(path: &Path) -> io::Result<Draft> {
-        // Only has to be unique.
-        static DRAFTS: AtomicU32 = AtomicU32::new(0);
-        let directory =
-            path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(".".as_ref());
-        fs::create_dir_all(directory)?;
-        let unique =
-            (sys::pid(), DRAFTS.fetch_add(1, Relaxed), sys::read_clock(libc::CLOCK_MONOTONIC));
-        let temporary = directory.join(format!(".fdr-{}-{}-{:x}", unique.0, unique.1, unique.2));
-        let mut options = OpenOptions::new();
-        let file = options.read(true).write(true).mode(0o600).create_new(true).open(&temporary)?;
-        let mut draft = Draft { file, temporary, is_named: true };
-        // The program's own descriptors should get the numbers that they would get without us.
-        draft.file = Descriptor::copy_of(draft.file.as_raw_fd())?.into_file();
-        Ok(draft)
-    }
-
-    /// Renames the file to `path`, unless a recording other than `ours` is live there.
-    fn place(&mut self, path: &Path, ours: Option<FileId>) -> io::Result<()> {
-        let (from, to) = (c_path(&self.temporary)?, c_path(path)?);
-        let here = libc::AT_FDCWD as usize;
-        for _ in 0..5 {
-            let arguments = [
-                here,
-                from.as_ptr() as usize,
-                here,
-                to.as_ptr() as usize,
-                libc::RENAME_NOREPLACE as usize,
-            ];
-            // SAFETY: the kernel reads two C strings.
-            if unsafe { sys::call(libc::SYS_renameat2, arguments) }.is_ok() {
-                self.is_named = false;
-                return Ok(());
-            }
-            // Holding the old file's lock keeps another recorder from replacing it at the same time.
-            let flags = libc::O_NOFOLLOW | libc::O_NONBLOCK;
-            let old = OpenOptions::new().read(true).custom_flags(flags).open(path);
-            let is_free = |old: &fs::File| {
-                let id = FileId::of(old.as_raw_fd()).ok();
-                (id == ours || !matches!(old.try_lock(), Err(fs::TryLockError::WouldBlock)))
-                    && id == FileId::at(&to).ok()
-            };
-            if old.as_ref().ok().is_none_or(is_free) {
-                fs::rename(&self.temporary, path)?;
-                self.is_named = false;
-                return Ok(());
-            }
-            sys::sleep(Duration::from_millis(1));
-        }
-        Err(io::Error::new(io::ErrorKind::ResourceBusy, "a recording is running there"))
-    }
-}
-
-impl Drop for Draft {
-    fn drop(&mut self) {
-        if self.is_named {
-            // The error that brought us here is the one to report.
-            let _ = fs::remove_file(&self.temporary);
-        }
     }
 }

@@ -1,69 +1,73 @@
 //! How a program that was started by `exec` finds the log of its process tree.
 //!
-//! Under `fdr record` the environment has a *ticket*: an inherited descriptor, the file's identity,
-//! and its path for programs that close descriptors. The descriptor also keeps the log locked while
-//! a process that records nothing, such as a shell, may yet start one that does.
+//! Under `fdr record` the environment has `FDR_LOG`: an inherited descriptor, the file's identity, and its
+//! path for programs that close descriptors. The descriptor also keeps the log locked while a process
+//! that records nothing, such as a shell, may yet start one that does.
 
-use std::ffi::{CString, OsStr, OsString};
+use std::ffi::{OsStr, OsString};
 use std::io;
 use std::os::fd::{AsRawFd, RawFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::sync::atomic::Ordering::Relaxed;
 
-use crate::log::Log;
-use crate::sys::identity;
-use crate::sys::sys::{self, Descriptor, FileId};
+use rustix::fs::FlockOperation;
+use rustix::io::FdFlags;
 
-/// The environment variable that holds the ticket.
-pub const VARIABLE: &str = "FDR_LOG";
+use crate::log::Log;
+use crate::sys::{self, Descriptor, FileId, identity};
+
+/// The environment variable that leads to the log.
+pub const LOG_VARIABLE: &str = "FDR_LOG";
+/// The one that asks for a recording without a supervisor.
+pub const OPTIONS_VARIABLE: &str = "FDR_OPTIONS";
+
+const ENDED: &str = "its recording has ended";
 
 /// Opens and locks the live log at `path` for a program that the caller is about to `exec`, and
-/// gives the ticket for its environment.
+/// gives the value of [`LOG_VARIABLE`] for it.
 pub fn pass_on(path: &Path) -> io::Result<OsString> {
-    let file = Descriptor::copy_of(open(path)?.as_raw_fd())?;
-    file.flock(libc::LOCK_SH)?;
-    let id = FileId::of(file.as_raw_fd())?;
-    // SAFETY: takes only numbers.
-    unsafe { sys::call(libc::SYS_fcntl, [file.as_raw_fd() as usize, libc::F_SETFD as usize, 0]) }?;
-    let mut ticket = OsString::from(format!("{}:{}:{}:", file.leak(), id.device, id.inode));
-    ticket.push(path);
-    Ok(ticket)
+    let file = Descriptor::copy_of(Descriptor::open(path)?.as_raw_fd())?;
+    file.flock(FlockOperation::LockShared)?;
+    let FileId { device, inode } = FileId::of(file.as_raw_fd())?;
+    sys::call(|| rustix::io::fcntl_setfd(&file, FdFlags::empty()))?;
+    let mut value = OsString::from(format!("{}:{device}:{inode}:", file.leak()));
+    value.push(path);
+    Ok(value)
 }
 
-pub(crate) fn open(path: &Path) -> io::Result<Descriptor> {
-    Descriptor::open(&CString::new(path.as_os_str().as_bytes())?)
+fn parse(value: &OsStr) -> Option<(RawFd, FileId, &Path)> {
+    let mut fields = value.as_bytes().splitn(4, |&byte| byte == b':');
+    let mut number = || str::from_utf8(fields.next()?).ok()?.parse::<u64>().ok();
+    let descriptor = number()? as RawFd;
+    let id = FileId { device: number()?, inode: number()? };
+    Some((descriptor, id, OsStr::from_bytes(fields.next()?).as_ref()))
 }
 
-/// Joins the log that a ticket names.
-pub(crate) fn redeem(ticket: &OsStr) -> io::Result<Log> {
-    let mut fields = ticket.as_bytes().splitn(4, |&byte| byte == b':');
-    let mut number = || std::str::from_utf8(fields.next()?).ok()?.parse::<u64>().ok();
-    let (Some(descriptor), Some(device), Some(inode), Some(path)) =
-        (number(), number(), number(), fields.next())
-    else {
-        return Err(io::Error::other(format!("{VARIABLE} is not as `fdr record` sets it")));
+/// Joins the log that a value of [`LOG_VARIABLE`] leads to.
+pub fn join_supervised(value: &OsStr) -> io::Result<Log> {
+    let Some((inherited, id, path)) = parse(value) else {
+        return Err(io::Error::other(format!("{LOG_VARIABLE} is not as `fdr record` sets it")));
     };
-    let (path, id) = (Path::new(OsStr::from_bytes(path)), FileId { device, inode });
     let is_the_log = |descriptor| FileId::of(descriptor).is_ok_and(|found| found == id);
-    let file = if is_the_log(descriptor as RawFd) {
-        Descriptor::copy_of(descriptor as RawFd)?
+    let file = if is_the_log(inherited) {
+        Descriptor::copy_of(inherited)?
     } else {
-        open(path)?
+        Descriptor::open(path)?
     };
     if !is_the_log(file.as_raw_fd()) {
-        return Err(io::Error::other("its recording has ended"));
+        return Err(io::Error::other(ENDED));
     }
     join(&file, path)
 }
 
 fn join(file: &Descriptor, path: &Path) -> io::Result<Log> {
     // Whoever holds the lock alone is testing it, or closing the log, and neither takes long.
-    file.flock(libc::LOCK_SH)?;
+    file.flock(FlockOperation::LockShared)?;
     let log = Log::attach(file.as_raw_fd())?;
-    // The lock orders this with the store in `is_last`.
+    // The lock orders this with the store in `ending::is_last`.
     if log.control().closed.load(Relaxed) != 0 {
-        return Err(io::Error::other("its recording has ended"));
+        return Err(io::Error::other(ENDED));
     }
     log.control().is_shared.store(1, Relaxed);
     log.backing.set_path(path);
@@ -72,10 +76,13 @@ fn join(file: &Descriptor, path: &Path) -> io::Result<Log> {
 
 /// Joins the live log at `path` if this process, before its `exec`, or an ancestor records into it.
 pub(super) fn join_relatives(path: &Path) -> Option<Log> {
-    std::fs::symlink_metadata(path).ok().filter(|file| file.is_file())?;
-    let file = open(path).ok()?;
-    let visitor = Log::attach(file.as_raw_fd()).ok()?;
-    let living: Vec<u32> = visitor.living_processes().collect();
-    drop(visitor);
-    identity::ancestry().any(|pid| living.contains(&pid)).then(|| join(&file, path).ok())?
+    if !path.symlink_metadata().ok()?.is_file() {
+        return None;
+    }
+    let file = Descriptor::open(path).ok()?;
+    let living: Vec<u32> = Log::attach(file.as_raw_fd()).ok()?.seats().living_processes().collect();
+    if !identity::ancestry().any(|pid| living.contains(&pid)) {
+        return None;
+    }
+    join(&file, path).ok()
 }

@@ -1,18 +1,18 @@
 //! A live log that touches no file system.
 
-use std::ffi::CString;
-use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
+use std::io;
+use std::os::fd::AsRawFd;
 use std::os::unix::fs::OpenOptionsExt;
 
 use fdr_core::header::Mode;
+use rustix::fs::{MemfdFlags, SealFlags};
 
-use super::Opener;
+use super::kind::Opener;
 use super::pattern::Naming;
-use crate::Error;
 use crate::config::Config;
-use crate::error::Context;
+use crate::error::{Context, Error};
 use crate::log::Log;
-use crate::sys::sys;
+use crate::sys;
 
 /// The name of a process's memfd.
 pub fn name(naming: &Naming) -> String {
@@ -20,38 +20,20 @@ pub fn name(naming: &Naming) -> String {
 }
 
 /// Makes a log in a memfd that nobody can shrink, so that whoever maps it is safe from `SIGBUS`.
-pub fn in_memfd(config: &Config, naming: &Naming) -> std::io::Result<Log> {
-    let name = CString::new(name(naming))?;
-    let flags = libc::MFD_CLOEXEC | libc::MFD_ALLOW_SEALING;
-    // SAFETY: the kernel reads a C string, and gives a descriptor that nobody else owns.
-    let file = unsafe {
-        OwnedFd::from_raw_fd(sys::call(
-            libc::SYS_memfd_create,
-            [name.as_ptr() as usize, flags as usize],
-        )? as _)
-    };
+pub fn in_memfd(config: &Config, naming: &Naming) -> io::Result<Log> {
+    let flags = MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING;
+    let file = sys::call(|| rustix::fs::memfd_create(name(naming), flags))?;
     let log = Log::create(Some(file.as_raw_fd()), config)?;
-    // SAFETY: takes only numbers.
-    let sealed = unsafe {
-        sys::call(
-            libc::SYS_fcntl,
-            [file.as_raw_fd() as usize, libc::F_ADD_SEALS as usize, libc::F_SEAL_SHRINK as usize],
-        )
-    };
-    sealed?;
+    sys::call(|| rustix::fs::fcntl_add_seals(&file, SealFlags::SHRINK))?;
     log.backing.use_proc_path();
     Ok(log)
 }
 
 /// Makes a log in a file of shared memory that has no name.
-fn in_unnamed_file(config: &Config) -> std::io::Result<Log> {
+fn in_unnamed_file(config: &Config) -> io::Result<Log> {
     let mut options = std::fs::File::options();
-    let file = options
-        .read(true)
-        .write(true)
-        .mode(0o600)
-        .custom_flags(libc::O_TMPFILE)
-        .open("/dev/shm")?;
+    options.read(true).write(true).mode(0o600).custom_flags(libc::O_TMPFILE);
+    let file = options.open("/dev/shm")?;
     let log = Log::create(Some(file.as_raw_fd()), config)?;
     log.backing.use_proc_path();
     Ok(log)

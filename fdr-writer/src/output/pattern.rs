@@ -5,9 +5,10 @@ use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use crate::error::Context;
-use crate::sys::{identity, sys};
-use crate::{Error, ErrorKind};
+use fdr_core::calendar::DateTime;
+
+use crate::error::{Context, Error, ErrorKind};
+use crate::sys::{self, clock, identity};
 
 /// The process that a path is named after.
 #[derive(Clone, Debug)]
@@ -53,25 +54,31 @@ impl Pattern {
         let mut bytes = text.as_bytes().iter();
         let mut pieces = Vec::new();
         while let Some(&byte) = bytes.next() {
-            pieces.push(match (byte == b'%').then(|| bytes.next()) {
-                None | Some(Some(b'%')) => Piece::Byte(byte),
-                Some(Some(b'p')) => Piece::Pid,
-                Some(Some(b'h')) => Piece::Host,
-                Some(Some(b'e')) => Piece::Program,
-                Some(Some(b't')) => Piece::Time,
-                Some(Some(b'c')) => Piece::Continuous,
-                Some(_) => {
-                    let why = format!("{text:?} has an unknown pattern; a path takes %p, %h, %e, %t, %c, and %% for a percent sign");
+            if byte != b'%' {
+                pieces.push(Piece::Byte(byte));
+                continue;
+            }
+            pieces.push(match bytes.next() {
+                Some(b'%') => Piece::Byte(byte),
+                Some(b'p') => Piece::Pid,
+                Some(b'h') => Piece::Host,
+                Some(b'e') => Piece::Program,
+                Some(b't') => Piece::Time,
+                Some(b'c') => Piece::Continuous,
+                _ => {
+                    let why = format!(
+                        "{text:?} has an unknown pattern; a path takes %p, %h, %e, %t, %c, and %% \
+                         for a percent sign"
+                    );
                     return Err(Error::new(ErrorKind::Options, why));
                 }
             });
         }
-        let is_relative = Path::new(text).is_relative();
-        let directory = is_relative
-            .then(std::env::current_dir)
-            .transpose()
-            .cannot("find the current directory")?;
-        Ok(Pattern { directory: directory.unwrap_or_default(), pieces })
+        let mut directory = PathBuf::new();
+        if Path::new(text).is_relative() {
+            directory = std::env::current_dir().cannot("find the current directory")?;
+        }
+        Ok(Pattern { directory, pieces })
     }
 
     pub fn is_continuous(&self) -> bool {
@@ -89,11 +96,10 @@ impl Pattern {
             match piece {
                 Piece::Byte(byte) => path.push(*byte),
                 Piece::Pid => path.extend(naming.pid.to_string().bytes()),
-                Piece::Host => path.extend(
-                    fdr_core::until_nul(&identity::host_name())
-                        .iter()
-                        .filter(|&&byte| byte != b'/'),
-                ),
+                Piece::Host => {
+                    let name = identity::host_name();
+                    path.extend(fdr_core::until_nul(&name).iter().filter(|&&byte| byte != b'/'));
+                }
                 Piece::Program => path.extend(naming.program.as_bytes()),
                 Piece::Time => path.extend(utc(distinct_micros()).bytes()),
                 Piece::Continuous => {}
@@ -108,33 +114,16 @@ impl Pattern {
 fn distinct_micros() -> u64 {
     // Only has to be unique.
     static LAST: AtomicU64 = AtomicU64::new(0);
-    let now = sys::read_clock(libc::CLOCK_REALTIME) / 1000;
+    let now = clock::read(libc::CLOCK_REALTIME).0 / 1000;
     LAST.fetch_max(now, Relaxed);
     LAST.fetch_add(1, Relaxed)
 }
 
 /// Microseconds since 1970 as text that sorts, such as `20240229T235959.250000Z`.
 fn utc(micros: u64) -> String {
-    let (mut day, second) = (micros / 86_400_000_000, micros / 1_000_000 % 86_400);
-    let (mut year, mut month) = (1970_u64, 0);
-    loop {
-        let leap =
-            year.is_multiple_of(4) && (!year.is_multiple_of(100) || year.is_multiple_of(400));
-        let days = [31, 28 + u64::from(leap), 31, 30, 31, 30, 31, 31, 30, 31, 30, 31][month];
-        if day < days {
-            break;
-        }
-        day -= days;
-        (year, month) = if month == 11 { (year + 1, 0) } else { (year, month + 1) };
-    }
-    let (hour, minute) = (second / 3600, second / 60 % 60);
-    format!(
-        "{year}{:02}{:02}T{hour:02}{minute:02}{:02}.{:06}Z",
-        month + 1,
-        day + 1,
-        second % 60,
-        micros % 1_000_000
-    )
+    let DateTime { year, month, day, hour, minute, second } =
+        DateTime::from_unix_seconds(micros / 1_000_000);
+    format!("{year}{month:02}{day:02}T{hour:02}{minute:02}{second:02}.{:06}Z", micros % 1_000_000)
 }
 
 #[cfg(test)]

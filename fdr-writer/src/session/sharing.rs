@@ -4,11 +4,11 @@
 //! Nothing but a system call tells the two apart. So the state is unsealed, which sends every event of
 //! both to Rust. There the thread records as before, and the other task's calls are only counted.
 
-use super::thread::{Local, Thread};
-use crate::arch;
-use crate::sys::sys;
+use crate::append::state::{AppendState, Local};
+use crate::sys;
 
-const SHARED: u32 = !Thread::SEALED;
+/// The seal of a state that is shared.
+pub const SHARED: u32 = !AppendState::SEALED;
 /// The thread asks whether the other task is gone once in this many events.
 const CHECK_EVERY: u32 = 1024;
 
@@ -20,56 +20,46 @@ pub struct Sharing {
     countdown: Local<u32>,
 }
 
-impl Thread {
-    /// The calling thread's state, unless the caller may not use it.
-    #[inline]
-    pub fn of_caller() -> Option<&'static Thread> {
-        match arch::thread_seal() {
-            Thread::SEALED => Some(arch::thread()),
-            SHARED => Some(arch::thread()).filter(|thread| thread.is_owner_calling()),
-            _ => None,
-        }
-    }
-
+impl Sharing {
+    /// Whether the caller is the thread itself. Seals its state again once it is alone.
     #[cold]
-    fn is_owner_calling(&self) -> bool {
+    pub fn is_owner_calling(&self, state: &AppendState) -> bool {
         let caller = sys::tid();
-        if caller == 0 || caller != self.sharing.owner.get() {
+        if caller == 0 || caller != self.owner.get() {
             return false;
         }
-        let countdown = self.sharing.countdown.get();
-        self.sharing.countdown.set(countdown.checked_sub(1).unwrap_or(CHECK_EVERY));
+        let countdown = self.countdown.get();
+        self.countdown.set(countdown.checked_sub(1).unwrap_or(CHECK_EVERY));
         if countdown == 0 && self.other_is_gone() {
-            self.seal.set(Thread::SEALED);
+            state.seal.set(AppendState::SEALED);
         }
         true
     }
 
     fn other_is_gone(&self) -> bool {
-        let other = self.sharing.other.get();
+        let other = self.other.get();
         other != 0 && sys::thread_is_gone(other, other) && sys::thread_is_gone(sys::pid(), other)
     }
 
-    /// In a forked child, which has no other task.
-    pub fn stop_sharing(&self) {
-        self.seal.set(Thread::SEALED);
+    /// Runs `clone`, which makes such a task, and gives its id or less than 1.
+    pub fn begin(&self, state: &AppendState, clone: impl FnOnce() -> i32) -> i32 {
+        let was_alone = match state.seal.get() {
+            AppendState::SEALED => true,
+            SHARED => self.is_owner_calling(state) && self.other_is_gone(),
+            _ => false,
+        };
+        self.other.set(0);
+        if !was_alone {
+            return clone();
+        }
+        self.owner.set(sys::tid());
+        state.seal.set(SHARED);
+        let child = clone();
+        if child > 0 {
+            self.other.set(child as u32);
+        } else {
+            state.seal.set(AppendState::SEALED);
+        }
+        child
     }
-}
-
-/// Runs `clone`, which makes a task that shares the calling thread's TLS, and gives its id or less than 1.
-pub fn share_tls(clone: impl FnOnce() -> i32) -> i32 {
-    let is_alone = |own: &Thread| own.seal.get() == Thread::SEALED || own.other_is_gone();
-    let (thread, was_alone) = (arch::thread(), Thread::of_caller().is_some_and(is_alone));
-    thread.sharing.other.set(0);
-    if was_alone {
-        thread.sharing.owner.set(sys::tid());
-        thread.seal.set(SHARED);
-    }
-    let child = clone();
-    match u32::try_from(child) {
-        Ok(child @ 1..) if was_alone => thread.sharing.other.set(child),
-        _ if was_alone => thread.stop_sharing(),
-        _ => {}
-    }
-    child
 }

@@ -1,9 +1,12 @@
-//! Who a process is, and whether another still runs.
+//! Who a process is, and whether another still runs. Only what says so is signal-safe.
 
-use std::ffi::OsString;
+use std::ffi::{CStr, OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
-use super::sys::{self, FileId};
+use super::call::{call, raw};
+use super::file::{Descriptor, FileId};
+use super::{clock, process};
 
 /// A thread as any process in its pid namespace can check on it, packed so that one atomic holds it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -18,10 +21,10 @@ impl Owner {
     pub fn this_process() -> Owner {
         // The inode numbers of namespaces count up, so their low bits differ. Without /proc, a value
         // that no other process shares keeps anyone from judging by ids that may mean something else.
-        let unique = || sys::read_clock(libc::CLOCK_MONOTONIC) >> 4;
+        let unique = || clock::read(libc::CLOCK_MONOTONIC).0 >> 4;
         let namespace =
             FileId::at(c"/proc/self/ns/pid").map_or_else(|_| unique(), |file| file.inode);
-        let pid = sys::pid();
+        let pid = process::pid();
         Owner((namespace << ID_BITS | u64::from(pid)) << ID_BITS).with_tid(pid)
     }
 
@@ -45,7 +48,7 @@ impl Owner {
 
     /// Whether `observer` can tell for certain that this thread has ended. Signal-safe.
     pub fn is_gone(self, observer: Owner) -> bool {
-        self.is_comparable(observer) && sys::thread_is_gone(self.pid(), self.tid())
+        self.is_comparable(observer) && process::thread_is_gone(self.pid(), self.tid())
     }
 }
 
@@ -57,21 +60,23 @@ pub fn image() -> u32 {
     random.into_iter().fold(0, |digest, word| digest ^ word)
 }
 
-/// An environment variable, unless the program is setuid or otherwise privileged.
-pub fn trusted_variable(name: &str) -> Option<OsString> {
+/// An environment variable, unless it is empty, or the program is setuid or otherwise privileged.
+pub fn setting(name: &str) -> Option<OsString> {
     // SAFETY: takes only a number.
-    let secure = unsafe { libc::getauxval(libc::AT_SECURE) } != 0;
-    std::env::var_os(name).filter(|_| !secure)
+    if unsafe { libc::getauxval(libc::AT_SECURE) } != 0 {
+        return None;
+    }
+    std::env::var_os(name).filter(|value| !value.is_empty())
 }
 
 /// The path of the running executable.
 pub fn executable() -> PathBuf {
-    std::env::current_exe().unwrap_or_else(|_| {
-        // SAFETY: the kernel puts a C string at `AT_EXECFN`, for the life of the process.
-        let name =
-            unsafe { std::ffi::CStr::from_ptr(libc::getauxval(libc::AT_EXECFN) as *const _) };
-        name.to_string_lossy().into_owned().into()
-    })
+    if let Ok(path) = call(|| rustix::fs::readlink(c"/proc/self/exe", Vec::new())) {
+        return OsStr::from_bytes(path.as_bytes()).into();
+    }
+    // SAFETY: the kernel puts a C string at `AT_EXECFN`, for the life of the process.
+    let name = unsafe { CStr::from_ptr(libc::getauxval(libc::AT_EXECFN) as *const _) };
+    OsStr::from_bytes(name.to_bytes()).into()
 }
 
 /// The host's name, padded with zeros.
@@ -79,7 +84,7 @@ pub fn host_name() -> [u8; 64] {
     // The kernel's `struct utsname`.
     let mut names = [[0_u8; 65]; 6];
     // SAFETY: the kernel only writes `names`. If it refuses, the name stays empty.
-    let _ = unsafe { sys::call(libc::SYS_uname, [names.as_mut_ptr() as usize]) };
+    let _ = unsafe { raw(libc::SYS_uname, [names.as_mut_ptr() as usize]) };
     fdr_core::nul_padded(&names[1])
 }
 
@@ -95,7 +100,7 @@ pub struct Status {
 
 impl Status {
     pub fn of(pid: u32) -> Option<Status> {
-        let text = std::fs::read(format!("/proc/{pid}/stat")).ok()?;
+        let text = Descriptor::open_to_read(&format!("/proc/{pid}/stat")).ok()?.read_all().ok()?;
         // The name comes second, and may hold spaces and parentheses.
         let after_name = std::str::from_utf8(text.rsplit(|&byte| byte == b')').next()?).ok()?;
         let fields: Vec<&str> = after_name.split_whitespace().collect();
@@ -111,8 +116,6 @@ impl Status {
 
 /// The calling process, its parent, and so on up.
 pub fn ancestry() -> impl Iterator<Item = u32> {
-    std::iter::successors(Some(sys::pid()), |&pid| {
-        Status::of(pid).map(|status| status.parent).filter(|&pid| pid > 0)
-    })
-    .take(256)
+    let parent = |&pid: &u32| Some(Status::of(pid)?.parent).filter(|&parent| parent > 0);
+    std::iter::successors(Some(process::pid()), parent).take(256)
 }

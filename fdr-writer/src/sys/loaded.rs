@@ -1,20 +1,32 @@
-//! The executable and the libraries that are loaded in this process.
+//! The executable and the libraries that are loaded in this process. Looking at them takes the
+//! loader's lock on its list, so nothing here is signal-safe.
 
-use std::ffi::{CStr, OsStr, c_int, c_void};
+use std::ffi::{CStr, CString, OsStr, c_char, c_int, c_void};
 use std::ops::{ControlFlow, Range};
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
-use super::{identity, sys};
-use crate::log::functions::ObjectFile;
+use rustix::mm::MprotectFlags;
+
+use super::c_library::symbol;
+use super::file::{Descriptor, FileId};
+use super::identity;
+use crate::arch::PAGE;
 
 /// A loaded segment.
 #[derive(Clone, Debug)]
 pub struct Segment {
     /// Its addresses in this process.
     pub addresses: Range<usize>,
-    /// Its `PROT_` flags.
-    pub protection: i32,
+    /// What the loader allows there.
+    pub protection: MprotectFlags,
+}
+
+impl Segment {
+    /// Whether it can be executed.
+    pub fn is_code(&self) -> bool {
+        self.protection.contains(MprotectFlags::EXEC)
+    }
 }
 
 /// An executable or a library.
@@ -31,20 +43,27 @@ pub struct Loaded {
 }
 
 impl Loaded {
+    /// Whether it is the executable.
+    pub fn is_executable(&self) -> bool {
+        self.name.as_os_str().is_empty()
+    }
+
     /// A path at which its file can be opened now.
     pub fn openable(&self) -> PathBuf {
-        let is_executable = self.name.as_os_str().is_empty();
-        let itself = PathBuf::from("/proc/self/exe");
-        // SAFETY: takes only a number.
-        let by_loader = || unsafe { libc::getauxval(libc::AT_BASE) } == 0 && all().len() > 2;
-        match () {
-            () if !is_executable && self.name.is_absolute() => self.name.clone(),
-            () if is_executable && itself.exists() && !by_loader() => itself,
-            // The directory may have changed since, and `ld.so PROGRAM` makes the loader the executable.
-            () => self.mapped_path().unwrap_or_else(|| {
-                if is_executable { identity::executable() } else { self.name.clone() }
-            }),
+        const ITSELF: &str = "/proc/self/exe";
+        if !self.is_executable() {
+            // The directory may have changed since a relative name was used.
+            let path = if self.name.is_absolute() { None } else { self.mapped_path() };
+            return path.unwrap_or_else(|| self.name.clone());
         }
+        // SAFETY: takes only a number.
+        let has_no_interpreter = unsafe { libc::getauxval(libc::AT_BASE) } == 0;
+        // `ld.so PROGRAM` makes the loader the kernel's idea of the executable.
+        let was_run_by_loader = has_no_interpreter && all().len() > 2;
+        if !was_run_by_loader && FileId::at(ITSELF).is_ok() {
+            return ITSELF.into();
+        }
+        self.mapped_path().unwrap_or_else(identity::executable)
     }
 
     /// Whether it is the kernel's own library, which has no file.
@@ -55,20 +74,11 @@ impl Loaded {
     }
 
     fn mapped_path(&self) -> Option<PathBuf> {
-        let prefix = format!("{:08x}-", self.segments.first()?.addresses.start & !0xfff);
-        let maps = std::fs::read("/proc/self/maps").ok()?;
+        let prefix = format!("{:08x}-", self.segments.first()?.addresses.start & !(PAGE - 1));
+        let maps = Descriptor::open_to_read(c"/proc/self/maps").ok()?.read_all().ok()?;
         let line =
             maps.split(|&byte| byte == b'\n').find(|line| line.starts_with(prefix.as_bytes()))?;
         Some(OsStr::from_bytes(&line[line.iter().position(|&byte| byte == b'/')?..]).into())
-    }
-
-    /// Its description for the log, with an [`Object`](fdr_core::table::Object) kind.
-    pub fn file(&self, kind: u32) -> ObjectFile {
-        let path = self.openable();
-        let metadata = path.metadata().ok();
-        // Not `canonicalize`, which would call the program's `malloc`.
-        let real = path.starts_with("/proc").then(|| path.read_link().ok()).flatten();
-        ObjectFile::new(kind, real.unwrap_or(path), self.build_id.clone(), metadata)
     }
 
     /// The segment that holds all of `addresses`.
@@ -123,14 +133,12 @@ impl<'a> Headers<'a> {
 
     fn describe(&self) -> Loaded {
         const BUILD_ID: u32 = 3;
-        const PROTECTIONS: [(u32, i32); 3] = [
-            (libc::PF_R, libc::PROT_READ),
-            (libc::PF_W, libc::PROT_WRITE),
-            (libc::PF_X, libc::PROT_EXEC),
-        ];
         let segment = |(addresses, header): (_, &libc::Elf64_Phdr)| {
-            let allowed = PROTECTIONS.iter().filter(|(flag, _)| header.p_flags & flag != 0);
-            Segment { addresses, protection: allowed.map(|(_, protection)| protection).sum() }
+            let mut protection = MprotectFlags::empty();
+            protection.set(MprotectFlags::READ, header.p_flags & libc::PF_R != 0);
+            protection.set(MprotectFlags::WRITE, header.p_flags & libc::PF_W != 0);
+            protection.set(MprotectFlags::EXEC, header.p_flags & libc::PF_X != 0);
+            Segment { addresses, protection }
         };
         Loaded {
             bias: self.bias,
@@ -232,19 +240,17 @@ pub fn containing(address: usize) -> Option<Loaded> {
 ///
 /// Takes the loader's lock, so the caller must hold no other.
 pub fn pin_this_object() {
-    let Some(library) = containing(pin_this_object as *const () as usize)
-        .filter(|object| !object.name.as_os_str().is_empty())
-    else {
+    type Open = unsafe extern "C" fn(*const c_char, c_int) -> *mut c_void;
+    let Some(object) = containing(pin_this_object as *const () as usize) else { return };
+    if object.is_executable() {
         return;
-    };
+    }
+    let Ok(name) = CString::new(object.name.as_os_str().as_bytes()) else { return };
     // Looked up, since linking `dlopen` into a static executable draws a warning.
+    let address = symbol(libc::RTLD_DEFAULT, c"dlopen");
     // SAFETY: the symbol has this type, and the call reads a C string.
     unsafe {
-        let open: Option<unsafe extern "C" fn(*const std::ffi::c_char, c_int) -> *mut c_void> =
-            std::mem::transmute(sys::symbol(libc::RTLD_DEFAULT, c"dlopen"));
-        if let (Some(open), Ok(name)) =
-            (open, std::ffi::CString::new(library.name.as_os_str().as_bytes()))
-        {
+        if let Some(open) = std::mem::transmute::<*mut c_void, Option<Open>>(address) {
             open(name.as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD | libc::RTLD_NODELETE);
         }
     }

@@ -12,7 +12,7 @@ use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::time::Duration;
 
-use super::sys;
+use super::{process, wait};
 
 const FREE: u32 = 0;
 const ABANDONED: u32 = u32::MAX;
@@ -45,7 +45,7 @@ pub struct Guard<'a, T>(&'a Lock<T>);
 
 /// Not zero, even where a sandbox refuses to tell.
 fn this_process() -> u32 {
-    sys::pid().max(1)
+    process::pid().max(1)
 }
 
 impl<T> Lock<T> {
@@ -71,7 +71,8 @@ impl<T> Lock<T> {
 
     /// Waits for the lock. Nothing if this process has had to abandon it.
     pub fn lock(&self) -> Option<Guard<'_, T>> {
-        let (me, mut courtesy) = (this_process(), COURTESY);
+        let me = this_process();
+        let mut courtesy = COURTESY;
         loop {
             match self.take(me) {
                 Ok(guard) if !self.is_wanted_by_fork() => return Some(guard),
@@ -82,10 +83,10 @@ impl<T> Lock<T> {
                 Ok(guard) => {
                     drop(guard);
                     courtesy -= 1;
-                    sys::sleep(NAP);
+                    wait::sleep(NAP);
                 }
                 Err(holder) if holder & !RESTING != me => return None,
-                Err(holder) => sys::futex_wait(&self.state, holder, 100 * NAP),
+                Err(holder) => wait::for_change(&self.state, holder, 100 * NAP),
             }
         }
     }
@@ -99,24 +100,26 @@ impl<T> Lock<T> {
     /// Says whether the holder, who calls this, has nothing half changed and may have to wait.
     pub fn set_resting(&self, is_resting: bool) {
         // With the loads in `before_fork` and `in_child`, which see the changes so far.
-        match is_resting {
-            true => self.state.fetch_or(RESTING, SeqCst),
-            false => self.state.fetch_and(!RESTING, SeqCst),
-        };
+        if is_resting {
+            self.state.fetch_or(RESTING, SeqCst);
+        } else {
+            self.state.fetch_and(!RESTING, SeqCst);
+        }
     }
 
     /// For the thread that is about to fork.
     pub fn before_fork(&self) {
         self.generation.fetch_add(1, Relaxed);
         self.forks.fetch_add(1, SeqCst);
-        let (me, mut rested) = (this_process(), 0);
+        let me = this_process();
+        let mut rested = 0;
         for _ in 0..WAIT_FOR_WORKING {
             let holder = self.state.load(SeqCst);
             rested = if holder & RESTING == 0 { 0 } else { rested + 1 };
             if holder & !RESTING != me || rested > WAIT_FOR_RESTING {
                 return;
             }
-            sys::futex_wait(&self.state, holder, NAP);
+            wait::for_change(&self.state, holder, NAP);
         }
     }
 
@@ -155,6 +158,6 @@ impl<T> Drop for Guard<'_, T> {
     fn drop(&mut self) {
         // Pairs with the exchange in `Lock::take`.
         self.0.state.store(FREE, SeqCst);
-        sys::futex_wake(&self.0.state);
+        wait::wake(&self.0.state);
     }
 }

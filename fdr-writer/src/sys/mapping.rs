@@ -1,26 +1,25 @@
-//! Mapped memory, seen as atomics because other threads and processes change it.
+//! Mapped memory.
 
+use std::ffi::c_void;
 use std::io;
 use std::ops::Range;
-use std::os::fd::RawFd;
-use std::sync::atomic::AtomicU64;
+use std::os::fd::AsFd;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicU32};
 
-use super::sys;
+use rustix::mm::{self, Advice, MapFlags, MprotectFlags, MremapFlags, ProtFlags};
 
-/// The size of a page.
-pub const PAGE: usize = 4096;
-const READ_WRITE: i32 = libc::PROT_READ | libc::PROT_WRITE;
+use super::call::{call, raw};
+use crate::append::shared::Shared;
+use crate::arch::PAGE;
 
-/// A type that a mapping may hold.
-///
-/// # Safety
-///
-/// It must consist of atomics alone, so that any bytes are a value of it and anyone may change them,
-/// and be aligned to at most a page.
-pub unsafe trait Shared: Sync {}
+const READ_WRITE: ProtFlags = ProtFlags::READ.union(ProtFlags::WRITE);
+const SHARED: MapFlags = MapFlags::SHARED.union(MapFlags::NORESERVE);
+const PRIVATE: MapFlags = MapFlags::PRIVATE.union(MapFlags::NORESERVE);
 
-// SAFETY: it is an atomic.
-unsafe impl Shared for AtomicU64 {}
+fn pointer(address: usize) -> *mut c_void {
+    std::ptr::with_exposed_provenance_mut(address)
+}
 
 /// Pages that can be read and written, unmapped when dropped.
 #[derive(Debug)]
@@ -31,14 +30,17 @@ pub struct Mapping {
 
 impl Mapping {
     /// Maps a file. Only its allocated parts may be touched.
-    pub fn file(descriptor: RawFd, len: usize) -> io::Result<Mapping> {
-        map(0, len, READ_WRITE, libc::MAP_SHARED, descriptor).map(|start| Mapping { start, len })
+    pub fn file(file: impl AsFd, len: usize) -> io::Result<Mapping> {
+        // SAFETY: this takes new addresses.
+        let start = call(|| unsafe { mm::mmap(pointer(0), len, READ_WRITE, SHARED, &file, 0) })?;
+        Ok(Mapping { start: start.expose_provenance(), len })
     }
 
     /// Maps zeros that forked children share.
     pub fn anonymous(len: usize) -> io::Result<Mapping> {
-        let flags = libc::MAP_SHARED | libc::MAP_ANONYMOUS;
-        map(0, len, READ_WRITE, flags, -1).map(|start| Mapping { start, len })
+        // SAFETY: this takes new addresses.
+        let start = call(|| unsafe { mm::mmap_anonymous(pointer(0), len, READ_WRITE, SHARED) })?;
+        Ok(Mapping { start: start.expose_provenance(), len })
     }
 
     /// Maps zeros for this process alone.
@@ -50,7 +52,7 @@ impl Mapping {
     pub fn wiped_on_fork(len: usize) -> io::Result<Mapping> {
         let mapping = Self::private(len)?;
         // Before Linux 4.14 this fails, and the handler of `fork` does the wiping.
-        mapping.advise(0, len, libc::MADV_WIPEONFORK);
+        mapping.advise(0, len, Advice::LinuxWipeOnFork);
         Ok(mapping)
     }
 
@@ -65,11 +67,10 @@ impl Mapping {
     }
 
     /// Gives the kernel advice about a range of pages. Advice that is refused costs only time.
-    pub fn advise(&self, offset: usize, len: usize, advice: i32) {
+    pub fn advise(&self, offset: usize, len: usize, advice: Advice) {
         let len = len.min(self.len.saturating_sub(offset));
         // SAFETY: the range is ours, and at worst becomes zeros, which are a value of any `Shared`.
-        let _ =
-            unsafe { sys::call(libc::SYS_madvise, [self.start + offset, len, advice as usize]) };
+        let _ = call(|| unsafe { mm::madvise(pointer(self.start + offset), len, advice) });
     }
 
     /// Puts zeros in place of the contents, and so lets go of the file and its lock. The addresses
@@ -82,7 +83,8 @@ impl Mapping {
     /// Unmaps all but the pages that hold the addresses in `kept`.
     pub fn keep(self, mut kept: Vec<Range<usize>>) -> Vec<Mapping> {
         let end = self.addresses().end;
-        let (mut done, mut pieces) = (self.leak(), Vec::new());
+        let mut done = self.leak();
+        let mut pieces = Vec::new();
         kept.sort_unstable_by_key(|range| range.start);
         for range in kept {
             let start = (range.start & !(PAGE - 1)).clamp(done, end);
@@ -150,32 +152,52 @@ impl Mapping {
 
 impl Drop for Mapping {
     fn drop(&mut self) {
-        if self.len > 0 {
-            // SAFETY: the pages are ours, and every reference into them has borrowed `self`. If they
-            // stay, they only take up room.
-            let _ = unsafe { sys::call(libc::SYS_munmap, [self.start, self.len]) };
-        }
+        // SAFETY: the pages are ours, and every reference into them has borrowed `self`.
+        unsafe { unmap(self.addresses()) };
     }
 }
 
-/// Maps new pages or, at an address other than zero, replaces our own.
-fn map(at: usize, len: usize, protection: i32, flags: i32, descriptor: RawFd) -> io::Result<usize> {
-    let flags = flags | libc::MAP_NORESERVE | if at == 0 { 0 } else { libc::MAP_FIXED };
-    let arguments = [at, len, protection as usize, flags as usize, descriptor as usize, 0];
-    // SAFETY: this takes new addresses, or replaces our own with equally valid ones.
-    unsafe { sys::call(libc::SYS_mmap, arguments) }
+/// The bytes of a file that does not change, such as a program's.
+pub struct FileBytes(Mapping);
+
+impl FileBytes {
+    /// Maps the first `len` bytes, to be read.
+    ///
+    /// # Safety
+    ///
+    /// The file must have them, and stay as it is.
+    pub unsafe fn map(file: impl AsFd, len: usize) -> io::Result<FileBytes> {
+        // SAFETY: this takes new addresses.
+        let start =
+            call(|| unsafe { mm::mmap(pointer(0), len, ProtFlags::READ, PRIVATE, &file, 0) })?;
+        Ok(FileBytes(Mapping { start: start.expose_provenance(), len }))
+    }
 }
 
-/// The pages are listed as write-only, though the CPU reads them all the same. That hides them from a
+impl std::ops::Deref for FileBytes {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        // SAFETY: the pages are readable, and `map` was promised that they stay as they are.
+        unsafe { std::slice::from_raw_parts(pointer(self.0.start).cast(), self.0.len) }
+    }
+}
+
+/// Maps zeros at new addresses or, at an address other than zero, in place of our own pages.
+///
+/// They are listed as write-only, though the CPU reads them all the same. That hides them from a
 /// program that tests its memory by overwriting all of it, as Redis does when it crashes.
 fn map_private(at: usize, len: usize) -> io::Result<usize> {
-    let start = map(at, len, libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS, -1)?;
+    let flags = if at == 0 { PRIVATE } else { PRIVATE | MapFlags::FIXED };
+    // SAFETY: this takes new addresses, or replaces our own with equally valid ones.
+    let start = call(|| unsafe { mm::mmap_anonymous(pointer(at), len, ProtFlags::WRITE, flags) })?;
+    let start = start.expose_provenance();
     // An emulator such as qemu-user takes the protection at its word, in system calls.
     let block_nothing = [libc::SIG_BLOCK as usize, start, 0, 8];
     // SAFETY: the kernel reads zeros, which are the empty set. The pages are ours to protect.
     unsafe {
-        if at == 0 && sys::call(libc::SYS_rt_sigprocmask, block_nothing).is_err() {
-            let _ = sys::call(libc::SYS_mprotect, [start, len, READ_WRITE as usize]);
+        if at == 0 && raw(libc::SYS_rt_sigprocmask, block_nothing).is_err() {
+            let _ = protect(start..start + len, MprotectFlags::READ | MprotectFlags::WRITE);
         }
     }
     Ok(start)
@@ -184,43 +206,65 @@ fn map_private(at: usize, len: usize) -> io::Result<usize> {
 /// # Safety
 ///
 /// Both ranges must be the caller's, and nothing may use the first afterwards.
-unsafe fn remap(from: usize, len: usize, to: usize) -> io::Result<usize> {
-    let flags = (libc::MREMAP_MAYMOVE | libc::MREMAP_FIXED) as usize;
+unsafe fn remap(from: usize, len: usize, to: usize) -> io::Result<()> {
     // SAFETY: the caller's promise.
-    unsafe { sys::call(libc::SYS_mremap, [from, len, len, flags, to]) }
+    call(|| unsafe {
+        mm::mremap_fixed(pointer(from), len, len, MremapFlags::MAYMOVE, pointer(to))
+    })?;
+    Ok(())
 }
 
-/// Stores `bytes` into `words`, the last padded with zeros. The caller publishes them.
-pub fn store_bytes(words: &[AtomicU64], bytes: &[u8]) {
-    for (word, chunk) in words.iter().zip(bytes.chunks(8)) {
-        word.store(
-            u64::from_le_bytes(fdr_core::nul_padded(chunk)),
-            std::sync::atomic::Ordering::Relaxed,
-        );
-    }
-}
-
-/// Loads a value from the front of `words`, which the caller knows to be published.
-pub fn load<T: zerocopy::FromBytes + zerocopy::IntoBytes>(words: &[AtomicU64]) -> T {
-    let mut value = T::new_zeroed();
-    load_bytes(words, value.as_mut_bytes());
-    value
-}
-
-/// Fills `bytes` from the front of `words`.
-pub fn load_bytes(words: &[AtomicU64], bytes: &mut [u8]) {
-    for (word, chunk) in words.iter().zip(bytes.chunks_mut(8)) {
-        let loaded = word.load(std::sync::atomic::Ordering::Relaxed).to_le_bytes();
-        chunk.iter_mut().zip(loaded).for_each(|(to, from)| *to = from);
-    }
-}
-
-/// `words` as plain bytes.
+/// Frees pages. If the kernel refuses, they only take up room.
 ///
 /// # Safety
 ///
-/// Nobody may change them while the result lives.
-pub unsafe fn frozen(words: &[AtomicU64]) -> &[u8] {
-    // SAFETY: the same memory, which the caller says is constant for now.
-    unsafe { std::slice::from_raw_parts(words.as_ptr().cast(), size_of_val(words)) }
+/// Nothing may use them again.
+pub unsafe fn unmap(pages: Range<usize>) {
+    if !pages.is_empty() {
+        // SAFETY: the caller's promise.
+        let _ = call(|| unsafe { mm::munmap(pointer(pages.start), pages.len()) });
+    }
+}
+
+/// Sets the protection of the pages that hold `addresses`.
+///
+/// # Safety
+///
+/// It must allow all that the program does with those pages.
+pub unsafe fn protect(addresses: Range<usize>, protection: MprotectFlags) -> io::Result<()> {
+    let start = addresses.start & !(PAGE - 1);
+    // SAFETY: the caller's promise.
+    call(|| unsafe { mm::mprotect(pointer(start), addresses.end - start, protection) })
+}
+
+/// Has the kernel store into the word at `address` what it holds, in one atomic step. That fails with
+/// `EFAULT` where a store of our own would end in `SIGSEGV` or `SIGBUS`.
+pub fn try_store(address: usize) -> io::Result<()> {
+    const OPERATION: usize = (libc::FUTEX_WAKE_OP | libc::FUTEX_PRIVATE_FLAG) as usize;
+    const OR_WITH_ZERO: usize = (libc::FUTEX_OP_OR as usize) << 28;
+    const IF_UNLIKELY: usize = (libc::FUTEX_OP_CMP_EQ as usize) << 24 | 0x7a5;
+    // The kernel wakes a waiter here, and one at `address` if that holds an unlikely value.
+    let unused = AtomicU32::new(0);
+    let arguments =
+        [unused.as_ptr() as usize, OPERATION, 0, 0, address & !3, OR_WITH_ZERO | IF_UNLIKELY];
+    // SAFETY: the kernel checks the address, which a reference could not be made to, and changes no bit.
+    unsafe { raw(libc::SYS_futex, arguments) }.map(drop)
+}
+
+/// Stored before a page is replaced, so whoever has read its zeros loads this as set.
+static HAS_LOST_PAGES: AtomicBool = AtomicBool::new(false);
+
+/// Puts zeros in place of the page at `address`, which its file no longer backs. For a handler of `SIGBUS`.
+///
+/// # Safety
+///
+/// The page must be part of a [`Mapping`].
+pub unsafe fn replace_lost_page(address: usize) -> io::Result<()> {
+    HAS_LOST_PAGES.store(true, SeqCst);
+    map_private(address & !(PAGE - 1), PAGE).map(drop)
+}
+
+/// Whether some page has been [replaced](replace_lost_page).
+pub fn has_lost_pages() -> bool {
+    HAS_LOST_PAGES.load(SeqCst)
 }

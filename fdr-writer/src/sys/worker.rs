@@ -1,4 +1,4 @@
-//! A thread of the recorder's own.
+//! A thread of the recorder's own. Nothing here is signal-safe.
 //!
 //! `std::thread` keeps blocks from the program's `malloc` that only the new thread points to. In a
 //! forked child, which lacks that thread, LeakSanitizer would report them and change the exit status.
@@ -11,7 +11,8 @@ use std::ptr::null_mut;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
 
-use super::sys;
+use super::process;
+use super::signals::SignalsBlocked;
 
 const STACK: usize = 256 << 10;
 
@@ -60,7 +61,7 @@ impl<T: Send + 'static> Worker<T> {
             null_mut()
         }
         let job = Box::into_raw(Box::new(Job { name, work, value, has_finished: false }));
-        let _blocked = sys::SignalsBlocked::all();
+        let _blocked = SignalsBlocked::all();
         let mut thread = MaybeUninit::uninit();
         let mut attributes = MaybeUninit::uninit();
         // SAFETY: the attributes are made before they are used, and `run` takes the job as what it is.
@@ -82,7 +83,7 @@ impl<T: Send + 'static> Worker<T> {
         };
         match error {
             // SAFETY: the call has written the thread's handle.
-            0 => Ok(Worker { thread: unsafe { thread.assume_init() }, pid: sys::pid(), job }),
+            0 => Ok(Worker { thread: unsafe { thread.assume_init() }, pid: process::pid(), job }),
             error => {
                 // SAFETY: no thread has got the job.
                 drop(unsafe { Box::from_raw(job) });
@@ -97,14 +98,17 @@ impl<T: Send + 'static> Worker<T> {
         // A forked child does not have the thread. If it was the process's last, it is the one that
         // runs the exit handlers.
         // SAFETY: takes nothing.
-        if self.pid != sys::pid() || self.thread == unsafe { libc::pthread_self() } {
+        if self.pid != process::pid() || self.thread == unsafe { libc::pthread_self() } {
             self.abandon();
             return None;
         }
         ask();
         // SAFETY: the thread is joined once, and has then done with the job.
         let job = unsafe {
-            (libc::pthread_join(self.thread, null_mut()) == 0).then(|| Box::from_raw(self.job))?
+            if libc::pthread_join(self.thread, null_mut()) != 0 {
+                return None;
+            }
+            Box::from_raw(self.job)
         };
         job.has_finished.then_some(job.value)
     }

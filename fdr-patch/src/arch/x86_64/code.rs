@@ -30,7 +30,8 @@ impl<'a> Code<'a> {
 
     /// Every instruction in `addresses`, unless some bytes there are none.
     pub fn sweep(&mut self, addresses: Range<u64>) -> Option<Vec<Instruction>> {
-        let (mut instructions, mut address) = (Vec::new(), addresses.start);
+        let mut instructions = Vec::new();
+        let mut address = addresses.start;
         while address < addresses.end {
             let instruction = self.at(address)?;
             address = instruction.next_ip();

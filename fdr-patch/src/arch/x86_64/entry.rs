@@ -9,13 +9,13 @@ use std::cell::OnceCell;
 use std::collections::HashSet;
 use std::ops::Range;
 
+use fdr_core::sled_map::{Kind, Sled};
 use iced_x86::{FlowControl, Instruction, Mnemonic, OpKind, Register, RflagsBits};
 
-use super::SLED_LEN;
 use super::code::{Code, stack_change, target};
+use super::target::{RELATIVE, SLED_LEN};
 use crate::elf::Elf;
 use crate::elf::contents::{Extents, Pointers};
-use crate::elf::map::{Kind, Sled};
 
 const STATUS_FLAGS: u32 = RflagsBits::OF
     | RflagsBits::SF
@@ -122,7 +122,8 @@ impl<'a, 'data> Entries<'a, 'data> {
 
     /// Whether every path from `start` overwrites each status flag before it reads it.
     pub fn flags_are_dead(&mut self, start: u64) -> bool {
-        let (mut address, mut unwritten) = (start, STATUS_FLAGS);
+        let mut address = start;
+        let mut unwritten = STATUS_FLAGS;
         let (mut branches, mut seen) = (Vec::new(), Vec::new());
         for _ in 0..FLAG_SEARCH {
             let Some(instruction) = self.code.at(address) else { return false };
@@ -195,7 +196,8 @@ impl<'a, 'data> Entries<'a, 'data> {
 
     fn frameless(&mut self, sled: &Sled) -> Option<Frameless> {
         let mut found = Frameless::default();
-        let (mut pending, mut next) = (Vec::new(), Some(sled.address + SLED_LEN as u64));
+        let mut pending = Vec::new();
+        let mut next = Some(sled.address + SLED_LEN as u64);
         while let Some(start) = next.take().or_else(|| pending.pop()) {
             let Some(last) = self.end_of_block(start)? else { continue };
             if self.jumps_back(&last, sled) {
@@ -284,7 +286,7 @@ impl<'a, 'data> Entries<'a, 'data> {
             let offsets = contents.from(table).as_chunks().0.iter();
             let relative =
                 offsets.map(|offset| table.wrapping_add_signed(i32::from_le_bytes(*offset).into()));
-            let pointers = self.pointers.get_or_init(|| Pointers::new(self.elf));
+            let pointers = self.pointers.get_or_init(|| Pointers::new(self.elf, RELATIVE));
             let absolute =
                 (0..).map_while(|index| pointers.at(table.checked_add(8 * index)?, contents));
             let mut places = relative.take_while(is_inside).chain(absolute.take_while(is_inside));

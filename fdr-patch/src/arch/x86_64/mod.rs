@@ -1,10 +1,27 @@
-//! x86-64 code, as it lies in a file. Addresses here are the file's own, and nothing here changes code.
+//! x86-64.
 
+// These read a file, with the file's own addresses.
 mod code;
 mod entry;
+pub mod hooked;
 pub mod plan;
-#[cfg(feature = "runtime")]
 pub mod reach;
+mod target;
 
-/// The length of an entry, exit or tail sled.
-pub const SLED_LEN: usize = 11;
+// These write and run in a process.
+#[cfg(libfdr)]
+mod bytes;
+#[cfg(libfdr)]
+mod event;
+#[cfg(libfdr)]
+pub mod shims;
+#[cfg(libfdr)]
+pub mod site;
+#[cfg(libfdr)]
+mod sled;
+#[cfg(libfdr)]
+pub mod stub;
+#[cfg(libfdr)]
+pub mod trampolines;
+
+pub use self::target::*;

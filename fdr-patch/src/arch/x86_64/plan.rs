@@ -5,12 +5,12 @@
 //! that takes the necessary care.
 
 use fdr_core::Reason;
+use fdr_core::sled_map::{self, Kind, Sled};
 use iced_x86::{Code as Opcode, FlowControl, Instruction, OpKind};
 
-use super::SLED_LEN;
 use super::entry::Entries;
+use super::target::SLED_LEN;
 use crate::elf::Elf;
-use crate::elf::map::{self, Kind, Sled};
 
 /// The longest `push` of a memory operand: two prefixes, REX, opcode, ModRM, SIB and a displacement.
 pub const LONGEST_PUSH: usize = 10;
@@ -41,6 +41,13 @@ pub enum Form {
     Event,
 }
 
+impl Form {
+    /// Whether a sled of this form cannot call the recorder in place.
+    pub fn needs_stub(self) -> bool {
+        !matches!(self, Form::Entry | Form::Exit | Form::BeforeReturn | Form::Tail | Form::Event)
+    }
+}
+
 /// Sends a jump to an entry sled past that sled, since a round of a loop is no call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Redirect {
@@ -62,9 +69,10 @@ impl Redirect {
         let before = bytes.get(jump.len() - width..jump.len())?;
         let displacement = jump.near_branch64().wrapping_sub(jump.next_ip()) as i64;
         let displacement = displacement + SLED_LEN as i64;
-        let after = match is_short {
-            true => i32::from(i8::try_from(displacement).ok()?),
-            false => i32::try_from(displacement).ok()?,
+        let after = if is_short {
+            i32::from(i8::try_from(displacement).ok()?)
+        } else {
+            i32::try_from(displacement).ok()?
         };
         let mut redirect = Redirect { word: field & !7, mask: 0, before: 0, after: 0 };
         for (shift, (&before, after)) in
@@ -94,15 +102,15 @@ pub struct Plan {
 pub fn plans(elf: &Elf<'_>, sleds: &[Sled]) -> Vec<Result<Plan, Reason>> {
     let mut entries = Entries::new(elf, sleds);
     // A function without a frame has no check of its own, and still runs on a small segment.
-    let splits_stack = map::functions(sleds).any(|own| entries.splits_stack(own[0].function));
-    map::functions(sleds)
+    let splits_stack = sled_map::functions(sleds).any(|own| entries.splits_stack(own[0].function));
+    sled_map::functions(sleds)
         .map(|own| if splits_stack { Err(Reason::SPLIT_STACK) } else { plan(&mut entries, own) })
         .collect()
 }
 
 fn plan(entries: &mut Entries<'_, '_>, sleds: &[Sled]) -> Result<Plan, Reason> {
     let has_exit = sleds.iter().any(|sled| sled.kind.is_exit());
-    if has_exit && !map::has_entry(sleds) {
+    if has_exit && !sled_map::has_entry(sleds) {
         return Err(Reason::NO_ENTRY_SLED);
     }
     let mut plan = Plan::default();

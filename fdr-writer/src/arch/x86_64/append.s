@@ -1,4 +1,4 @@
-// The append, for x86-64. `x86_64.rs` gives the operands in braces and describes each entry point.
+// The append, for x86-64. `append.rs` gives the operands in braces.
 //
 // An append is a restartable sequence (rseq): if the thread is preempted or takes a signal before the
 // store of the buffer's length, the kernel sends it to the sequence's abort label and it starts over.
@@ -25,11 +25,11 @@
     jne \miss
 .endm
 
-// Jumps to \miss if the thread has lost its place. Each sequence looks at the gate itself, since the
+// Jumps to \miss if the thread's gate is closed. Each sequence looks at that itself, since the
 // buffer is the parent's in a child that a signal handler has forked just before. Clobbers rax.
-.macro FDR_CHECK_PLACE thread, miss
+.macro FDR_CHECK_GATE thread, miss
     mov rax, fs:[\thread + {GATE}]
-    cmp qword ptr [rax + {COMMANDS}], 0
+    cmp qword ptr [rax + {SWITCHES}], 0
     je \miss
 .endm
 
@@ -117,7 +117,7 @@
     mov [rcx], edx
 .endm
 
-// Counts the entry of function \id, or jumps to \miss if an outside command wants attention.
+// Counts the entry of function \id, or jumps to \miss if a switch from outside wants attention.
 // In: rax the counters.
 .macro FDR_COUNT id, miss
     cmp dword ptr [rax], 0
@@ -135,8 +135,8 @@
     .type fdr_thread, @tls_object
 fdr_thread:
     .quad {closed_gate}, 0, {full_buffer}, {SEALED}
-    .zero {THREAD_SIZE} - 32
-    .size fdr_thread, {THREAD_SIZE}
+    .zero {TLS_LEN} - 32
+    .size fdr_thread, {TLS_LEN}
     .popsection
 
     .pushsection .text.fdr_append, "ax", @progbits
@@ -266,11 +266,11 @@ FDR_FUNCTION fdr_general
     mov r8, rcx
     FDR_CHECK_SEAL r8, .Lgeneral_rust
     mov rax, fs:[r8 + {GATE}]
-    mov rcx, [rax + {COMMANDS}]
+    mov rcx, [rax + {SWITCHES}]
     test rcx, rcx
     jz .Lgeneral_rust
     mov ecx, [rcx]
-    cmp ecx, [rip + {globals} + {COMMANDS_SEEN}]
+    cmp ecx, [rip + {switches_seen}]
     jne .Lgeneral_rust
     cmp esi, [rax + {ID_LIMIT}]
     jae .Lgeneral_flagged
@@ -288,7 +288,7 @@ FDR_FUNCTION fdr_general
 .Lgeneral_retry:
     FDR_ARM_IF_POSSIBLE .Lgeneral_descriptor, rdx
 .Lgeneral_start:
-    FDR_CHECK_PLACE r8, .Lgeneral_full
+    FDR_CHECK_GATE r8, .Lgeneral_full
     mov rcx, fs:[r8 + {BUFFER}]
     mov eax, [rcx]
     cmp eax, [rcx + {LIMIT}]
@@ -394,7 +394,7 @@ FDR_END fdr_general
 .macro FDR_REBASE name, header, shift, size, field, register
     FDR_ARM_IF_POSSIBLE .L\name\()_descriptor, rdx
 .L\name\()_start:
-    FDR_CHECK_PLACE r8, .L\name\()_end
+    FDR_CHECK_GATE r8, .L\name\()_end
     mov rcx, fs:[r8 + {BUFFER}]
     mov edx, [rcx]
     cmp edx, [rcx + {LIMIT}]
@@ -434,7 +434,7 @@ FDR_FUNCTION fdr_commit
     mov r8, rdi
     FDR_ARM_IF_POSSIBLE .Lcommit_descriptor, rdx
 .Lcommit_start:
-    FDR_CHECK_PLACE rsi, .Lcommit_failed
+    FDR_CHECK_GATE rsi, .Lcommit_failed
     mov r9, fs:[rsi + {BUFFER}]
     cmp r9, [r8]
     jne .Lcommit_failed
@@ -479,7 +479,7 @@ FDR_FUNCTION fdr_commit
     ret
 FDR_END fdr_commit
 
-// Calls `slow` with rdi, rsi, rdx and rcx. In: r8 the offset of the thread's state. Clobbers as below.
+// Calls the slow path with rdi, rsi, rdx and rcx. In: r8 the offset of the thread's state. Clobbers as below.
 //
 // `xsave` and `xrstor` can take as long as twenty records. So while the upper halves of the vector
 // registers are unused, which is nearly always, this saves only the lower halves, and marks the
@@ -491,7 +491,7 @@ FDR_FUNCTION fdr_call_slow
     FDR_TEST_UPPER_HALVES
 1:  FDR_POP rdx
     FDR_POP rcx
-    mov rax, [rip + {slow}@GOTPCREL]
+    mov rax, [rip + {globals} + {SLOW_PATH}]
     jnz fdr_call_preserving
     push rbp
     .cfi_def_cfa_offset 16
@@ -593,7 +593,7 @@ FDR_END fdr_call_preserving
     FDR_COUNT rdx, .L\name\()_uncounted
   .endif
     lea rax, [rip + .L\name\()_descriptor]
-    mov fs:[{PLACEHOLDER} + {RSEQ_PLACE}], rax
+    mov fs:[{PLACEHOLDER} + {RSEQ_FIELD}], rax
 .L\name\()_start:
     mov rax, fs:[{PLACEHOLDER} + {GATE}]
     cmp edx, [rax + \limit]

@@ -1,0 +1,30 @@
+//! A file as a whole.
+
+use object::Object;
+use object::read::elf::ProgramHeader;
+
+pub type Elf<'a> = object::read::elf::ElfFile64<'a, object::LittleEndian>;
+
+/// A file whose instrumentation cannot be read.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// It is no ELF file for x86-64, or is damaged.
+    #[error("it is not a sound ELF file for x86-64: {0}")]
+    NotElf(String),
+    /// Its sleds come from a compiler that is too old or too new.
+    #[error("its sled table has version {0}, not 2; rebuild it with `fdr cc`")]
+    SledVersion(u8),
+}
+
+impl From<object::Error> for Error {
+    fn from(error: object::Error) -> Self {
+        Error::NotElf(error.to_string())
+    }
+}
+
+/// Whether it is an executable that runs without the dynamic linker.
+pub fn is_static(elf: &Elf<'_>) -> bool {
+    let mut headers = elf.elf_program_headers().iter();
+    elf.entry() != 0 && !headers.any(|header| header.p_type(elf.endian()) == object::elf::PT_INTERP)
+}

@@ -1,0 +1,65 @@
+//! A loaded object together with its file.
+
+use std::io;
+use std::ops::Range;
+
+use fdr_writer::interface::system::Descriptor;
+use fdr_writer::interface::system::loaded::Loaded;
+use fdr_writer::interface::system::mapping::FileBytes;
+use object::{Object, ObjectSymbol};
+
+use crate::analysis;
+use crate::elf::Elf;
+
+/// The bytes of a program's or a library's file.
+pub fn map(file: &Descriptor) -> io::Result<FileBytes> {
+    // SAFETY: a file that is being run cannot change without wrecking its program as well.
+    unsafe { FileBytes::map(file, file.status()?.st_size as usize) }
+}
+
+pub struct Image {
+    pub loaded: Loaded,
+    /// Its constructors, and anything else, may have run before it was found.
+    pub is_late: bool,
+    file: FileBytes,
+}
+
+impl Image {
+    /// `is_first_scan` says that no constructor has run yet.
+    pub fn open(loaded: &Loaded, is_first_scan: bool) -> io::Result<Image> {
+        let file = map(&Descriptor::open_to_read(&loaded.openable())?)?;
+        let elf = analysis::parse(&file).map_err(io::Error::other)?;
+        if elf.build_id().ok().flatten().unwrap_or_default() != loaded.build_id {
+            return Err(io::Error::other("another version has taken its place"));
+        }
+        let announces_itself =
+            || elf.dynamic_symbols().any(|symbol| symbol.name_bytes() == Ok(b"__gmon_start__"));
+        let is_late = !is_first_scan && !announces_itself();
+        Ok(Image { loaded: loaded.clone(), is_late, file })
+    }
+
+    pub fn elf(&self) -> Option<Elf<'_>> {
+        analysis::parse(&self.file).ok()
+    }
+
+    /// Where an address of the file is in this process.
+    pub fn address(&self, in_file: u64) -> usize {
+        self.loaded.bias.wrapping_add(in_file as usize)
+    }
+
+    /// The same for `len` bytes.
+    pub fn addresses(&self, in_file: u64, len: usize) -> Range<usize> {
+        let start = self.address(in_file);
+        start..start.saturating_add(len)
+    }
+
+    /// The other way.
+    pub fn in_file(&self, address: usize) -> u64 {
+        address.wrapping_sub(self.loaded.bias) as u64
+    }
+
+    /// Whether all of `addresses` is in one of its segments.
+    pub fn holds(&self, addresses: Range<usize>) -> bool {
+        self.loaded.segment(addresses).is_some()
+    }
+}

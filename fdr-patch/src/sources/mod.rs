@@ -1,0 +1,12 @@
+//! The kinds of site that libfdr finds in a loaded object, each as a source of functions.
+//!
+//! A kind implements [`Sites`], and [`Instrumented`] does what they have in common. The host owns them,
+//! and calls them under its lock. Nothing here knows how an object was found.
+
+mod describe;
+pub mod events;
+pub mod hooks;
+mod instrumented;
+pub mod sleds;
+
+pub use self::instrumented::{Instrumented, Sites};

@@ -1,0 +1,271 @@
+//! Gives an object's sleds their site words, and remembers what each was given.
+//!
+//! Only the first change allocates. Each needs the object to stay loaded meanwhile.
+
+use std::cell::Cell;
+use std::io;
+use std::ops::Range;
+
+use fdr_core::header::Mode;
+use fdr_core::sled_map::{Kind, Sled};
+use fdr_writer::interface::sources::site_word;
+
+use super::stubs::Stubs;
+use crate::arch::plan::{Form, Plan, Redirect};
+use crate::arch::site::{self, STEPS, Site};
+use crate::arch::trampolines::Targets;
+use crate::image::Image;
+use crate::text::{Text, near, trampolines};
+
+/// A sled that can be patched.
+struct Patchable {
+    site: Site,
+    form: Form,
+    /// The index of its stub, if it has one.
+    stub: Option<u32>,
+    /// What it was last given: its site word, 1 for an event sled that is on, or zero. `None` while
+    /// it is as compiled.
+    given: Cell<Option<u32>>,
+}
+
+/// What is asked of a function, or of the events in it.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Wish {
+    pub word: u32,
+    pub mode: Mode,
+    pub events: bool,
+}
+
+impl Wish {
+    /// Whether the function's calls get records, and not just counts.
+    pub fn has_records(self) -> bool {
+        site_word::is_on(self.word) && self.mode != Mode::Count
+    }
+
+    fn for_sled(self, kind: Kind) -> u32 {
+        match kind {
+            Kind::EntryWithArgument if self.word != 0 => self.word | site_word::ARGUMENT,
+            Kind::Entry | Kind::EntryWithArgument => self.word,
+            Kind::Exit | Kind::Tail if self.has_records() => self.word,
+            Kind::Exit | Kind::Tail => 0,
+            Kind::CustomEvent | Kind::TypedEvent => self.events.into(),
+        }
+    }
+}
+
+struct Function {
+    /// Its share of the sleds: none if it is left alone.
+    sleds: Range<usize>,
+    given: Option<Wish>,
+}
+
+/// What the sleds call and jump to.
+struct Destinations {
+    targets: Targets,
+    stubs: Option<Stubs>,
+}
+
+pub struct Patcher {
+    functions: Vec<Function>,
+    sleds: Vec<Patchable>,
+    /// Each with the address of the entry sled that it passes, by which they are sorted, and of its word.
+    redirects: Vec<(usize, usize, Redirect)>,
+    /// From the first sled or redirect to the last.
+    pub code: Range<usize>,
+    /// All of the object's code, to any of which a stub may jump.
+    all_code: Range<usize>,
+    bias: usize,
+    text: Text,
+    /// Made at the first change.
+    destinations: Option<Result<Destinations, io::ErrorKind>>,
+}
+
+impl Patcher {
+    /// `plans` has each function's sleds, which must be loaded and aligned, and its plan unless it is left
+    /// alone. With `always_stubs`, no thread is ever inside an entry, exit or tail sled.
+    pub fn new<'a>(
+        image: &Image,
+        plans: impl Iterator<Item = (&'a [Sled], Option<Plan>)>,
+        always_stubs: bool,
+    ) -> Patcher {
+        let (mut functions, mut sleds, mut redirects) = (Vec::new(), Vec::new(), Vec::new());
+        let mut stubs = 0..;
+        for (own, plan) in plans {
+            let plan = plan.unwrap_or_default();
+            let first = sleds.len();
+            for (sled, form) in own.iter().zip(plan.forms) {
+                let site = Site { address: image.address(sled.address), kind: sled.kind };
+                let has_stub = form.needs_stub() || always_stubs && !site.kind.is_event();
+                let stub = if has_stub { stubs.next() } else { None };
+                sleds.push(Patchable { site, form, stub, given: Cell::new(None) });
+                if site.kind.is_entry() {
+                    for &redirect in &plan.redirects {
+                        redirects.push((site.address, image.address(redirect.word), redirect));
+                    }
+                }
+            }
+            functions.push(Function { sleds: first..sleds.len(), given: None });
+        }
+        redirects.sort_unstable_by_key(|&(entry, ..)| entry);
+        let words = redirects.iter().map(|&(_, word, _)| word..word + 8);
+        let written = sleds.iter().map(|sled| sled.site.addresses()).chain(words);
+        let code = written.reduce(near::span).unwrap_or_default();
+        let segments = image.loaded.segments.iter().filter(|segment| segment.is_code());
+        let all_code = segments.map(|segment| segment.addresses.clone()).reduce(near::span);
+        Patcher {
+            functions,
+            sleds,
+            redirects,
+            text: Text::new(&image.loaded, &code),
+            code,
+            all_code: all_code.unwrap_or_default(),
+            bias: image.loaded.bias,
+            destinations: None,
+        }
+    }
+
+    /// The first entry sled that gets patched.
+    pub fn first_entry(&self) -> Option<Site> {
+        self.sleds.iter().map(|sled| sled.site).find(|site| site.kind.is_entry())
+    }
+
+    /// The first recording decides which trampoline entries get, since a sled's call never changes.
+    fn make_destinations(&self, mode: Mode) -> io::Result<Destinations> {
+        let page = trampolines::near(&self.code)?;
+        let targets = if mode == Mode::Count { page.targets.for_counting() } else { page.targets };
+        let with_stub = self.sleds.iter().filter(|sled| sled.stub.is_some());
+        let with_stub: Vec<_> = with_stub.map(|sled| (sled.form, sled.site.address)).collect();
+        if with_stub.is_empty() {
+            return Ok(Destinations { targets, stubs: None });
+        }
+        let near = near::span(page.addresses, self.all_code.clone());
+        Ok(Destinations {
+            targets,
+            stubs: Some(Stubs::new(&with_stub, &near, self.bias, &targets)?),
+        })
+    }
+
+    /// Each sled that `wishes` would change, with what it should be given.
+    fn changes(
+        &self,
+        first: usize,
+        wishes: impl Iterator<Item = Wish> + Clone,
+    ) -> impl Iterator<Item = (&Patchable, u32)> + Clone {
+        // A recorded thread may be waiting for this, so functions that stay as they are cost one comparison.
+        let functions = self.functions.iter().skip(first).zip(wishes);
+        let changed = functions.filter(|&(function, wish)| function.given != Some(wish));
+        let sleds = changed.flat_map(|(function, wish)| {
+            let sleds = self.sleds.get(function.sleds.clone()).unwrap_or_default();
+            // Backwards, so that a function's exits are on before its entry is.
+            sleds.iter().rev().map(move |sled| (sled, wish.for_sled(sled.site.kind)))
+        });
+        sleds.filter(|&(sled, wanted)| match sled.given.get() {
+            Some(given) => given != wanted,
+            // As compiled, exits and events are as cheap as they get when off.
+            None => wanted != 0 || !(sled.site.kind == Kind::Exit || sled.site.kind.is_event()),
+        })
+    }
+
+    /// The jumps that have to pass a sled before it is first patched, each with its word's address.
+    fn redirects(&self, sled: &Patchable) -> impl Iterator<Item = (usize, &Redirect)> + Clone {
+        let is_due = sled.stub.is_some() && sled.given.get().is_none();
+        let all = if is_due { &self.redirects[..] } else { &[] };
+        let entry = sled.site.address;
+        let from_own = all.iter().skip(all.partition_point(|&(other, ..)| other < entry));
+        let own = from_own.take_while(move |&&(other, ..)| other == entry);
+        own.map(|(_, word, redirect)| (*word, redirect))
+    }
+
+    /// Grants the wishes of the functions from the index `first` on. `is_loaded` is asked before any code
+    /// is touched.
+    pub fn grant(
+        &mut self,
+        first: usize,
+        wishes: impl Iterator<Item = Wish> + Clone,
+        is_loaded: impl FnOnce() -> bool,
+    ) -> io::Result<()> {
+        let Some(Wish { mode, .. }) = wishes.clone().next() else { return Ok(()) };
+        if self.destinations.is_none() && !self.sleds.is_empty() {
+            self.destinations = Some(self.make_destinations(mode).map_err(|error| error.kind()));
+        }
+        if let Some(destinations) = &self.destinations {
+            let destinations = destinations.as_ref().map_err(|kind| *kind)?;
+            let changes = self.changes(first, wishes.clone());
+            if changes.clone().next().is_some() && is_loaded() {
+                self.write(changes.clone(), destinations)?;
+            }
+            for (sled, wanted) in changes {
+                sled.given.set(Some(wanted));
+            }
+        }
+        for (function, wish) in self.functions.iter_mut().skip(first).zip(wishes) {
+            function.given = Some(wish);
+        }
+        Ok(())
+    }
+
+    fn write<'a>(
+        &self,
+        changes: impl Iterator<Item = (&'a Patchable, u32)> + Clone,
+        destinations: &Destinations,
+    ) -> io::Result<()> {
+        let mut changes_a_stub = false;
+        for (sled, wanted) in changes.clone() {
+            // SAFETY: the object is still there, and the host keeps it there meanwhile.
+            if !unsafe { sled.site.is_known() } {
+                return Err(io::ErrorKind::InvalidData.into());
+            }
+            changes_a_stub |= sled.stub.is_some() && wanted != 0;
+        }
+        let changed_stubs = if changes_a_stub { destinations.stubs.as_ref() } else { None };
+        if let Some(stubs) = changed_stubs {
+            stubs.pages.set_writable(true)?;
+        }
+        let written = changes.clone().flat_map(|(sled, _)| {
+            self.redirects(sled).map(|(word, _)| word..word + 8).chain([sled.site.addresses()])
+        });
+        let changed = self.text.change(written, STEPS, |step| {
+            for (sled, wanted) in changes.clone() {
+                // SAFETY: all that the change writes is writable now.
+                unsafe { self.step(step, sled, wanted, destinations) };
+            }
+        });
+        if let Some(stubs) = changed_stubs {
+            // If they stay writable, they still run.
+            let _ = stubs.pages.set_writable(false);
+        }
+        changed
+    }
+
+    /// # Safety
+    ///
+    /// The sled and its redirects must be loaded and writable, and so must its stub unless `wanted` is zero.
+    unsafe fn step(&self, step: usize, sled: &Patchable, wanted: u32, destinations: &Destinations) {
+        // SAFETY: the caller's promise. `new` was promised the sled's alignment, and numbered its stub.
+        unsafe {
+            let (Some(index), Some(stubs)) = (sled.stub, &destinations.stubs) else {
+                return sled.site.step_in_place(step, sled.form, wanted, &destinations.targets);
+            };
+            if step == 0 {
+                for (word, redirect) in self.redirects(sled) {
+                    site::redirect(word, redirect);
+                }
+            } else if step == 1 && wanted != 0 {
+                stubs.set_word(index, wanted);
+            }
+            sled.site.step_to_stub(step, (wanted != 0).then(|| stubs.start(index, sled.form)));
+        }
+    }
+
+    /// Makes every entry, exit and tail sled skip itself, as it does when compiled.
+    pub fn make_idle(&self) -> io::Result<()> {
+        let patched = self.sleds.iter().filter(|sled| sled.given.get().is_some());
+        let sites = patched.map(|sled| sled.site).filter(|site| !site.kind.is_event());
+        self.text.change(sites.clone().map(Site::addresses), 1, |_| {
+            for site in sites.clone() {
+                // SAFETY: the sled is writable now, and `new` was promised its alignment.
+                unsafe { site.make_idle() };
+            }
+        })
+    }
+}

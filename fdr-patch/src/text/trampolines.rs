@@ -1,0 +1,35 @@
+//! Pages of trampolines within reach of an object's code.
+//!
+//! Objects that lie near each other share one. None is ever unmapped: a thread may be in it, and the
+//! kernel may look at its restartable sequences.
+
+use std::io;
+use std::ops::Range;
+use std::sync::{Mutex, PoisonError};
+
+use fdr_writer::interface::system::PAGE;
+
+use super::near::{self, CodePages};
+use super::unwind::Region;
+use crate::arch::trampolines::{self, Targets};
+
+#[derive(Clone)]
+pub struct TrampolinePage {
+    pub addresses: Range<usize>,
+    pub targets: Targets,
+}
+
+/// One that is in reach of all of `code`.
+pub fn near(code: &Range<usize>) -> io::Result<TrampolinePage> {
+    /// Used only under the host's lock, so it is never contended.
+    static PAGES: Mutex<Vec<TrampolinePage>> = Mutex::new(Vec::new());
+    let mut known = PAGES.lock().unwrap_or_else(PoisonError::into_inner);
+    if let Some(page) = known.iter().find(|page| near::reaches(&page.addresses, code)) {
+        return Ok(page.clone());
+    }
+    let (pages, (targets, len)) = CodePages::new(code, PAGE, Targets::write)?;
+    let addresses = pages.addresses();
+    let region = Region::add(addresses.start..addresses.start + len, trampolines::original);
+    std::mem::forget((pages, region));
+    Ok(known.push_mut(TrampolinePage { addresses, targets }).clone())
+}

@@ -1,0 +1,122 @@
+//! Histograms of durations, true to 1%, for very many functions at once.
+//!
+//! Each power of two has 64 buckets, so the middle of one is within 0.8% of all that it holds. A
+//! function's durations span few powers of two, and only those get a page of buckets.
+
+use std::collections::BTreeMap;
+
+use bytemuck::{Pod, Zeroable};
+
+const BITS: u32 = 6;
+const BUCKETS: usize = 1 << BITS;
+const OCTAVES: usize = 64 - BITS as usize + 2;
+
+/// One function's pages, by power of two: each an index in [`Pages`] plus one, or zero.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(transparent)]
+pub(super) struct Histogram([[u32; OCTAVES / 2]; 2]);
+
+/// The buckets of one worker's histograms.
+#[derive(Default)]
+pub(super) struct Pages {
+    pages: Vec<[u32; BUCKETS]>,
+    /// The page and the bucket, for each time that a bucket wrapped.
+    carries: Vec<(u32, usize)>,
+}
+
+impl Pages {
+    #[inline(always)]
+    pub fn record(&mut self, histogram: &mut Histogram, value: u64) {
+        let octave = (u64::BITS - BITS).saturating_sub(value.leading_zeros());
+        let bucket = (value >> octave.saturating_sub(1)) as usize % BUCKETS;
+        let page = &mut histogram.0.as_flattened_mut()[octave as usize];
+        if *page == 0 {
+            *page = self.add_page();
+        }
+        let count = &mut self.pages[*page as usize - 1][bucket];
+        *count = count.wrapping_add(1);
+        if *count == 0 {
+            self.carry(*page, bucket);
+        }
+    }
+
+    #[cold]
+    fn carry(&mut self, page: u32, bucket: usize) {
+        self.carries.push((page, bucket));
+    }
+
+    #[cold]
+    fn add_page(&mut self) -> u32 {
+        self.pages.push([0; BUCKETS]);
+        self.pages.len() as u32
+    }
+
+    /// Adds a histogram's counts to `into`, under the middle of each bucket.
+    pub fn spill(&self, histogram: &Histogram, into: &mut Distribution) {
+        for (octave, &page) in histogram.0.as_flattened().iter().enumerate() {
+            if page == 0 {
+                continue;
+            }
+            for (bucket, &count) in self.pages[page as usize - 1].iter().enumerate() {
+                into.add(middle(octave, bucket), count.into());
+            }
+            for &(carried, bucket) in &self.carries {
+                if carried == page {
+                    into.add(middle(octave, bucket), 1 << 32);
+                }
+            }
+        }
+    }
+}
+
+/// The value that stands for a bucket.
+fn middle(octave: usize, bucket: usize) -> u64 {
+    match octave.checked_sub(1) {
+        None => bucket as u64,
+        Some(shift) => (((BUCKETS + bucket) as u64) << shift) + (1 << shift) / 2,
+    }
+}
+
+/// How often each duration occurred.
+#[derive(Default)]
+pub(super) struct Distribution(BTreeMap<u64, u64>);
+
+impl Distribution {
+    #[inline]
+    fn add(&mut self, value: u64, count: u64) {
+        if count > 0 {
+            *self.0.entry(value).or_default() += count;
+        }
+    }
+
+    /// Of `n` sorted durations, the one at index `n * percent / 100`, as `llvm-xray account` picks it.
+    pub fn percentile(&self, percent: u64) -> Option<u64> {
+        let rank = self.0.values().sum::<u64>() * percent / 100;
+        let mut seen = 0;
+        for (&value, count) in &self.0 {
+            seen += count;
+            if seen > rank {
+                return Some(value);
+            }
+        }
+        None
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_size_of_value_comes_back_within_one_percent() {
+        let edges = (0..63).flat_map(|bit| [(1 << bit) - 1, 1 << bit, 3 << bit >> 1]);
+        for value in edges.chain(0..300) {
+            let mut pages = Pages::default();
+            let mut histogram = Histogram::zeroed();
+            let mut distribution = Distribution::default();
+            pages.record(&mut histogram, value);
+            pages.spill(&histogram, &mut distribution);
+            assert!(distribution.percentile(50).unwrap().abs_diff(value) <= value / 100, "{value}");
+        }
+    }
+}

@@ -1,0 +1,63 @@
+//! Each function's source file and line: from the log for a macro function, and otherwise from DWARF.
+
+use super::binaries::{by_object, matching_files};
+use super::dwarf::{self, Found};
+use crate::model::{Caveat, CaveatKind, Function, FunctionIndex, Location, Options};
+
+/// Where each function is in its source file, as far as that is known.
+#[derive(Debug, Default)]
+pub struct Locations {
+    found: Found,
+    caveats: Vec<Caveat>,
+}
+
+impl Locations {
+    /// A function's file and line.
+    pub fn get(&self, function: FunctionIndex) -> Option<&Location> {
+        self.found.get(&function)
+    }
+
+    /// Why some objects have no lines.
+    pub fn caveats(&self) -> &[Caveat] {
+        &self.caveats
+    }
+
+    pub(crate) fn of<'a>(functions: impl Iterator<Item = &'a Function>, options: &Options) -> Self {
+        let mut locations = Locations::default();
+        let mut wanted = Vec::new();
+        for function in functions {
+            if let Some(known) = &function.location {
+                locations.found.insert(function.index, known.clone());
+            } else if function.address != 0 {
+                wanted.push(function);
+            }
+        }
+        for own in by_object(wanted) {
+            locations.add_object(&own, options);
+        }
+        locations
+    }
+
+    /// Locates functions of one object, by the first of its files that has a line for any.
+    fn add_object(&mut self, functions: &[&Function], options: &Options) {
+        let object = functions[0].object();
+        let files = matching_files(object, options);
+        let has_file = !files.is_empty();
+        for file in files {
+            let found = dwarf::locate(&file, functions);
+            if !found.is_empty() {
+                self.found.extend(found);
+                return;
+            }
+        }
+        let why = if has_file {
+            "has no debug information; build it with -g, or give --debug-dir"
+        } else if object.path.exists() {
+            "has changed since the recording; restore that build, or give --debug-dir"
+        } else {
+            "is gone; put it back, or give --debug-dir"
+        };
+        let message = format!("no source lines: {} {why}", object.path.display());
+        self.caveats.push(Caveat::new(CaveatKind::Symbols, message));
+    }
+}

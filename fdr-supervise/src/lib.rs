@@ -1,0 +1,18 @@
+//! The side of a recording that runs outside the recorded program: starting it, serving its log, and
+//! reaching a live log from another process.
+//!
+//! It is a part of the `fdr` command, which depends on this exact version. It has no stable API.
+
+#![cfg(recorder)]
+
+mod collector;
+mod launch;
+mod live;
+mod run;
+mod serving;
+mod supervisor;
+mod truncation;
+
+pub use collector::Collector;
+pub use live::{LiveLog, wait_until_complete};
+pub use run::record;

@@ -1,0 +1,113 @@
+//! `fdr record` from start to end: runs a program with libfdr preloaded, and looks after its log.
+
+use std::ffi::OsString;
+use std::path::Path;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::Result;
+use fdr_writer::interface::live_log::{Config, Pattern, parse_checked};
+use fdr_writer::interface::system::warn;
+
+use crate::launch::{Child, leaving, program};
+use crate::supervisor::Supervisor;
+
+/// Checks the options, so that nothing is started with bad ones.
+fn configure(options: &str) -> Result<Config> {
+    let config = parse_checked(options)?;
+    for path in [&config.output, &config.snapshots].into_iter().flatten() {
+        Pattern::parse(path.as_ref())?;
+    }
+    Ok(config)
+}
+
+/// Records `command` with `library` preloaded, and ends as it does. The caller must have one thread.
+pub fn record(
+    command: &[OsString],
+    options: &str,
+    library: &Path,
+    quiet: bool,
+) -> Result<ExitCode> {
+    let config = configure(options)?;
+    let waits_for_forks = config.wait_forks;
+    let mut child = match Child::prepare(command, library, waits_for_forks) {
+        Ok(child) => child,
+        Err(unrunnable) => return Ok(unrunnable.report().into()),
+    };
+    let mut supervisor = match Supervisor::create(config, child.pid(), child.program()) {
+        Ok(supervisor) => supervisor,
+        Err(error) => {
+            warn(format_args!("{error}; the program runs unrecorded"));
+            child.start(None);
+            return Ok(leaving::end_like(child.wait()?));
+        }
+    };
+    let has_started = child.start(supervisor.live_path());
+    // Without the thread, recorded threads save a stream themselves and triggers wait for the end.
+    supervisor.serve().unwrap_or_else(warn);
+    let status = child.wait()?;
+
+    let is_gone = if waits_for_forks {
+        wait_for_forks(&child, &supervisor)
+    } else {
+        supervisor.tree_is_gone()
+    };
+    if is_gone {
+        supervisor.finish().unwrap_or_else(warn);
+    } else {
+        supervisor.rest();
+    }
+    if has_started {
+        summarize(&supervisor, &child, is_gone, quiet);
+    }
+    if !is_gone {
+        leaving::in_background(|| finish_later(supervisor));
+    }
+    Ok(leaving::end_like(status))
+}
+
+/// Says whether they have all ended, as they have unless a signal asks us to stop waiting.
+fn wait_for_forks(child: &Child, supervisor: &Supervisor) -> bool {
+    while !(child.has_no_orphans() && supervisor.tree_is_gone()) {
+        if !child.pause(Duration::from_millis(5)) {
+            return false;
+        }
+    }
+    true
+}
+
+/// Serves what is left of the tree, such as a daemon, and closes the log after it.
+fn finish_later(mut supervisor: Supervisor) {
+    // Nobody listens any more, and the log is readable whatever fails here.
+    let _ = supervisor.serve();
+    let mut nap = Duration::from_millis(2);
+    while !supervisor.tree_is_gone() {
+        std::thread::sleep(nap);
+        nap = (nap + nap / 8).min(Duration::from_millis(100));
+    }
+    let _ = supervisor.finish();
+}
+
+fn summarize(supervisor: &Supervisor, child: &Child, is_gone: bool, quiet: bool) {
+    let Some(summary) = supervisor.summary() else { return };
+    let (lost, skipped) = (summary.totals.lost_events.get(), summary.totals.skipped_triggers.get());
+    if summary.functions == 0 && is_gone {
+        warn(format_args!("nothing was recorded: {}", program::why_unrecorded(child.program())));
+    } else if let Some(log) = summary.path.filter(|log| !quiet && log.exists()) {
+        let here = std::env::current_dir().unwrap_or_default();
+        let log = log.strip_prefix(here).unwrap_or(&log).display();
+        if is_gone {
+            warn(format_args!("{} calls recorded; `fdr report {log}` shows them", summary.calls));
+        } else {
+            warn(format_args!(
+                "the program has left processes that record on; `fdr wait {log}` waits for them"
+            ));
+        }
+    }
+    if lost > 0 {
+        warn(format_args!("{lost} events could not be recorded; counts are not affected"));
+    }
+    if skipped > 0 {
+        warn(format_args!("{skipped} triggers got no snapshot"));
+    }
+}

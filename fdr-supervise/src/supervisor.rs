@@ -1,0 +1,110 @@
+//! A log's supervisor: makes it for a process tree, serves it, and closes it when the tree is gone.
+//!
+//! The log is never unmapped. Its service belongs to the supervisor's thread while that runs.
+
+use std::path::{Path, PathBuf};
+use std::sync::atomic::Ordering::Relaxed;
+
+use fdr_core::header::Totals;
+use fdr_core::names::demangle;
+use fdr_writer::Error;
+use fdr_writer::interface::live_log::{
+    self, Config, Context, Log, Naming, Opened, Opener, Output, Owner, Service, ending,
+};
+
+use crate::serving::Serving;
+use crate::truncation;
+
+pub struct Supervisor {
+    log: &'static Log,
+    config: Config,
+    output: Option<Box<dyn Output>>,
+    /// The service, while no thread has it.
+    service: Option<Service>,
+    serving: Option<Serving>,
+}
+
+/// What a recording came to.
+pub struct Summary {
+    /// The log's file, if it has one.
+    pub path: Option<PathBuf>,
+    /// The instrumented functions of all its processes.
+    pub functions: usize,
+    /// The calls that were counted.
+    pub calls: u64,
+    /// What the log lacks.
+    pub totals: Totals,
+}
+
+impl Supervisor {
+    /// Makes the log for the process `pid`, which is about to run `program`.
+    pub fn create(config: Config, pid: u32, program: &Path) -> Result<Supervisor, Error> {
+        let naming = Naming::new(pid, program);
+        truncation::survive();
+        let Opened { log, output, .. } = live_log::open(&config, &naming, Opener::Supervisor)?;
+        let log = &*Box::leak(Box::new(log));
+        // No other process has the log yet.
+        log.control().supervised.store(1, Relaxed);
+        log.control().is_shared.store(1, Relaxed);
+        log.seats().register_process(Owner::this_process());
+        log.notices().print();
+        let service = Some(Service::new(log, &config, output.as_deref(), &naming)?);
+        Ok(Supervisor { log, config, output, service, serving: None })
+    }
+
+    /// The path at which the program can open the live log.
+    pub fn live_path(&self) -> Option<&Path> {
+        self.log.backing.path()
+    }
+
+    /// Starts the thread that saves streams, snapshots and dumps. After a `fork`, call it again.
+    pub fn serve(&mut self) -> Result<(), Error> {
+        self.log.seats().register_process(Owner::this_process());
+        if let Some(service) = self.service.take() {
+            self.serving = Some(Serving::start(self.log, service).cannot("start a thread")?);
+        }
+        Ok(())
+    }
+
+    /// Stops that thread.
+    pub fn rest(&mut self) {
+        if let Some(serving) = self.serving.take() {
+            self.service = serving.stop();
+        }
+        self.log.notices().print();
+    }
+
+    /// Whether every process that could write to the log has ended.
+    pub fn tree_is_gone(&self) -> bool {
+        ending::is_last(self.log)
+    }
+
+    /// What the recording has come to so far. Nothing if its log has been truncated.
+    pub fn summary(&self) -> Option<Summary> {
+        let summary = Summary {
+            path: self.output.as_ref().and_then(|output| output.path()),
+            functions: self.log.functions().objects().map(|object| object.count()).sum(),
+            calls: self.log.counters().current().calls(),
+            totals: self.log.header().totals,
+        };
+        self.log.check_whole().ok()?;
+        Some(summary)
+    }
+
+    /// Makes the last snapshots and dumps, and closes the log. Call it once the tree is gone.
+    pub fn finish(&mut self) -> Result<(), Error> {
+        self.rest();
+        self.log.check_whole().cannot("close the log")?;
+        if let Some(service) = &mut self.service {
+            service.finish(self.log);
+        }
+        if self.log.functions().objects().next().is_some() {
+            self.log.functions().notice_unmatched(&self.config, demangle);
+        }
+        self.log.notices().print();
+        match &self.output {
+            Some(output) => output.finish(self.log),
+            None => Ok(()),
+        }
+    }
+}

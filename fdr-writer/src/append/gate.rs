@@ -1,0 +1,68 @@
+//! The one comparison that sends every rare event off the fast path.
+
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicPtr, AtomicU32};
+
+/// Which site words the machine code may serve for a thread: those below the limit for their path.
+///
+/// Zeros close the gate, so a `fork` or finalization sends the thread's next event to Rust, at no cost
+/// to any event before it.
+#[repr(C)]
+pub struct Gate {
+    pub entry_limit: AtomicU32,
+    pub exit_limit: AtomicU32,
+    pub count_limit: AtomicU32,
+    /// The number of the thread's counters, which limits the general path.
+    pub id_limit: AtomicU32,
+    /// The log's count of switches from outside, for as long as the thread may use the log.
+    pub switches: AtomicPtr<AtomicU32>,
+}
+
+/// The gate of a thread that is no member of a session.
+pub static CLOSED_GATE: Gate = Gate {
+    entry_limit: AtomicU32::new(0),
+    exit_limit: AtomicU32::new(0),
+    count_limit: AtomicU32::new(0),
+    id_limit: AtomicU32::new(0),
+    switches: AtomicPtr::new(std::ptr::null_mut()),
+};
+
+/// How many of the log's switches from outside this process has carried out. It orders nothing: a
+/// stale value costs a visit to Rust at most.
+pub static SWITCHES_SEEN: AtomicU32 = AtomicU32::new(0);
+
+/// The fast paths that a thread may take.
+#[derive(Clone, Copy, Default)]
+pub struct FastPaths {
+    pub entries: bool,
+    pub exits: bool,
+    pub counts: bool,
+}
+
+// Each store here goes with the flag in `Session::finalize`: whoever opens a gate after that has
+// closed it sees the flag.
+impl Gate {
+    /// Lets the ids below `ids` take the general path, and those of `paths`.
+    pub fn set_limits(&self, ids: u32, paths: FastPaths) {
+        let limit = |is_open: bool| if is_open { ids } else { 0 };
+        self.entry_limit.store(limit(paths.entries), SeqCst);
+        self.exit_limit.store(limit(paths.exits), SeqCst);
+        self.count_limit.store(limit(paths.counts), SeqCst);
+        self.id_limit.store(ids, SeqCst);
+    }
+
+    /// Lets the machine code look at the log's count of switches.
+    pub fn open(&self, switches: &AtomicU32) {
+        self.switches.store(std::ptr::from_ref(switches).cast_mut(), SeqCst);
+    }
+
+    pub fn close(&self) {
+        self.set_limits(0, FastPaths::default());
+        self.switches.store(std::ptr::null_mut(), SeqCst);
+    }
+
+    #[inline]
+    pub fn is_closed(&self) -> bool {
+        self.switches.load(Relaxed).is_null()
+    }
+}

@@ -1,0 +1,76 @@
+//! The options once they are parsed.
+
+use std::ops::RangeInclusive;
+
+use fdr_core::Nanos;
+use fdr_core::header::Mode;
+use fdr_core::names::Glob;
+
+/// The smallest and the largest ring.
+pub const SIZES: RangeInclusive<u64> = 16 << 10..=64 << 30;
+
+/// See `docs/options.md` for what each field means.
+#[derive(Clone, Debug, Default)]
+pub struct Config {
+    /// The text that this was parsed from, which other processes of the recording parse again.
+    pub text: String,
+    pub output: Option<String>,
+    pub in_memory: bool,
+    pub mode: Mode,
+    pub size: u64,
+    pub only: Vec<Glob>,
+    pub skip: Vec<Glob>,
+    pub paused: bool,
+    pub min_duration: Nanos,
+    /// A fraction, not a percentage.
+    pub budget: Option<f64>,
+    pub keep: Vec<Glob>,
+    pub slow: Vec<(Glob, Nanos)>,
+    pub on_entry: Vec<Glob>,
+    pub on_panic: bool,
+    pub snapshots: Option<String>,
+    pub max_snapshots: u64,
+    pub max_snapshot_bytes: u64,
+    pub every: Option<Nanos>,
+    pub clear: bool,
+    pub max_dumps: u64,
+    pub wait_forks: bool,
+    pub monotonic_clock: bool,
+}
+
+impl Config {
+    /// Whether an option asks for snapshots.
+    pub fn has_triggers(&self) -> bool {
+        !self.slow.is_empty() || !self.on_entry.is_empty() || self.on_panic
+    }
+
+    /// Each glob, with the name of its option.
+    pub fn globs(&self) -> Vec<(&'static str, &Glob)> {
+        let mut globs = Vec::new();
+        for (option, own) in [("only", &self.only), ("skip", &self.skip), ("keep", &self.keep)] {
+            globs.extend(own.iter().map(|glob| (option, glob)));
+        }
+        globs.extend(self.slow.iter().map(|(glob, _)| ("slow", glob)));
+        globs.extend(self.on_entry.iter().map(|glob| ("on-entry", glob)));
+        globs
+    }
+
+    /// Why the options make no sense together, if they do not.
+    pub fn conflict(&self) -> Option<&'static str> {
+        let is_timed = self.has_triggers() || self.budget.is_some() || self.min_duration > Nanos(0);
+        if self.mode == Mode::Count && is_timed {
+            Some(
+                "count mode reads no clock, so it cannot have a trigger, a budget or a \
+                 min-duration; use ring mode",
+            )
+        } else if self.has_triggers() && self.snapshots.is_none() {
+            Some("a trigger needs a directory for its snapshots; add the option snapshots")
+        } else if self.clear && self.every.is_none() {
+            Some("the option clear applies to periodic dumps; add the option every")
+        } else if self.every.is_some() && self.snapshots.is_none() && self.output.is_none() {
+            Some("periodic dumps need a place; add the option snapshots or output")
+        } else {
+            None
+        }
+    }
+}

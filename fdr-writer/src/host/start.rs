@@ -1,0 +1,183 @@
+//! Starts sessions: for the environment, for the program, and in a forked child.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::handles::{OpenHandle, Ownership};
+use super::lock::{Locked, try_switching};
+use super::service_thread::ServiceThread;
+use crate::abi::Handle;
+use crate::config::{self, Config};
+use crate::error::{Context, Error, ErrorKind};
+use crate::output::file::DEFAULT_OUTPUT;
+use crate::output::inherit::{self, LOG_VARIABLE, OPTIONS_VARIABLE};
+use crate::output::pattern::Naming;
+use crate::output::service::Service;
+use crate::output::{self, Opened, Opener, Output};
+use crate::session::{Session, current, thread_exit};
+use crate::sys::mapping::Mapping;
+use crate::sys::{self, identity};
+
+/// What is kept back for writing the log, at the exit of a program that has used up its memory.
+/// libfdr has an allocator of its own, which sees to that.
+const RESERVE: usize = 4 << 20;
+
+/// Whether this copy has started the recording that the environment asks for. The loader's lock, under
+/// which that happens and other copies look, orders it.
+pub static RECORDS_FOR_ENVIRONMENT: AtomicBool = AtomicBool::new(false);
+
+/// Whether the environment asks for a recording.
+pub fn environment_wants_recording() -> bool {
+    [LOG_VARIABLE, OPTIONS_VARIABLE].into_iter().any(|name| identity::setting(name).is_some())
+}
+
+/// Brings the sources up to date, and starts the recording that the environment asks for as soon as there
+/// is something to record. So a shell under `fdr record` never touches the log.
+pub fn refresh(host: &mut Locked, even_if_empty: bool) {
+    let may_start = !host.has_tried_environment && environment_wants_recording();
+    if may_start || even_if_empty || host.bound.is_some() {
+        host.scan();
+    }
+    if may_start && (even_if_empty || !host.sources.is_empty()) {
+        host.has_tried_environment = true;
+        if let Err(error) = for_environment(host) {
+            let program = identity::executable();
+            sys::warn(format_args!("{} runs unrecorded: {error}", program.display()));
+        }
+    }
+    if let Some(session) = host.running() {
+        host.with_code(|sources| sources.bind(session.target()));
+        // It was set before this process had the log.
+        if session.log.control().supervised.load(Relaxed) == 0 {
+            session.log.notices().print();
+        }
+    }
+}
+
+fn environment_config() -> Result<Config, Error> {
+    let options = identity::setting(OPTIONS_VARIABLE).unwrap_or_default();
+    let text = options.to_str().ok_or_else(|| Error::new(ErrorKind::Options, "it is not UTF-8"))?;
+    config::parse_checked(&format!("output={DEFAULT_OUTPUT} {text}"))
+}
+
+fn for_environment(host: &mut Locked) -> Result<(), Error> {
+    if let Some(value) = identity::setting(LOG_VARIABLE) {
+        let log = inherit::join_supervised(&value).cannot("join the log of `fdr record`")?;
+        let config = log.config()?;
+        let output = Some(output::supervised(&log));
+        let opened = Opened { log, output, joined: true, is_per_process: false };
+        begin(host, opened, config, Opener::Supervisor)?;
+    } else {
+        let named = |error: Error| Error::new(error.kind(), format!("{OPTIONS_VARIABLE}: {error}"));
+        open(host, environment_config().map_err(named)?, Opener::Environment)?;
+    }
+    RECORDS_FOR_ENVIRONMENT.store(true, Relaxed);
+    Ok(())
+}
+
+/// Starts a recording for the program, or joins the one that the environment has started.
+pub fn for_program(host: &mut Locked, config: Config) -> Result<Handle, Error> {
+    refresh(host, true);
+    host.has_tried_environment = true;
+    let Ok(running) = host.handles.get(Handle::RUNNING) else {
+        return open(host, config, Opener::Program);
+    };
+    if running.opener() == Some(Opener::Program) {
+        let why = "a recording is already running; finalize it first";
+        return Err(Error::new(ErrorKind::AlreadyRecording, why));
+    }
+    let session = running.session;
+    let output = match config.output {
+        Some(own) => {
+            let path = own.replace("%c", "");
+            Some(output::for_dumps(path.as_ref(), &Naming::this_process())?.into())
+        }
+        None => running.output.clone(),
+    };
+    let handle = host.handles.fresh();
+    host.handles.open.push(OpenHandle {
+        handle,
+        session,
+        output,
+        is_flushed: false,
+        ownership: None,
+    });
+    Ok(handle)
+}
+
+fn open(host: &mut Locked, config: Config, opener: Opener) -> Result<Handle, Error> {
+    let opened = output::open(&config, &Naming::this_process(), opener)?;
+    let config = if opened.joined { opened.log.config()? } else { config };
+    begin(host, opened, config, opener)
+}
+
+fn start_service(
+    session: &'static Session,
+    output: Option<&dyn Output>,
+) -> Result<ServiceThread, Error> {
+    let service = Service::new(&session.log, &session.config, output, &Naming::this_process())?;
+    ServiceThread::start(&session.log, service).cannot("start a thread")
+}
+
+fn begin(
+    host: &mut Locked,
+    opened: Opened,
+    config: Config,
+    opener: Opener,
+) -> Result<Handle, Error> {
+    let Opened { log, output, joined, is_per_process } = opened;
+    let handle = host.handles.fresh();
+    let session =
+        Session::new(log, config, handle.0, try_switching).cannot("map the threads' state")?;
+    let mut ownership =
+        Ownership { opener, is_per_process, creator: None, service: None, reserve: None };
+    if !joined {
+        ownership.creator = Some(sys::pid());
+    }
+    if !joined && Service::is_needed(&session.config) {
+        match start_service(session, output.as_deref()) {
+            Ok(service) => ownership.service = Some(service),
+            Err(error) => {
+                session.retire();
+                return Err(error);
+            }
+        }
+    }
+    if opener != Opener::Supervisor && host.objects.scan.is_none() {
+        ownership.reserve = Mapping::private(RESERVE).ok();
+    }
+    thread_exit::install();
+    host.unbind();
+    current::start(session);
+    host.bound = Some(session);
+    let (output, ownership) = (output.map(Arc::from), Some(ownership));
+    host.handles.open.push(OpenHandle { handle, session, output, is_flushed: false, ownership });
+    refresh(host, false);
+    Ok(handle)
+}
+
+/// In a forked child, which has the parent's seats and none of its other threads.
+pub fn in_child(host: &mut Locked) {
+    host.objects.unloading = 0;
+    for open in &mut host.handles.open {
+        if let Some(service) = open.ownership.as_mut().and_then(|own| own.service.take()) {
+            service.abandon();
+        }
+        open.session.members.wipe();
+    }
+    let Ok(running) = host.handles.get(Handle::RUNNING) else { return };
+    let (handle, session) = (running.handle, running.session);
+    let Some(Ownership { opener, is_per_process: true, .. }) = running.ownership else {
+        session.process();
+        return;
+    };
+    host.handles.open.retain(|open| !std::ptr::eq(open.session, session));
+    current::finalize(session);
+    session.retire();
+    match open(host, session.config.clone(), opener).and_then(|new| host.handles.get(new)) {
+        // The program's handle now stands for the child's own recording.
+        Ok(own) => own.handle = handle,
+        Err(error) => sys::warn(format_args!("process {} runs unrecorded: {error}", sys::pid())),
+    }
+}

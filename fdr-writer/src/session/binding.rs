@@ -1,0 +1,256 @@
+//! A source's functions as one session has them: their ids, and which of them are on.
+//!
+//! Each function has a [`Setting`], from which its site word follows. Settings are changed first, and
+//! [`Binding::apply`] then has the source carry them out. Only what says so is signal-safe.
+
+use std::io;
+
+use fdr_core::FunctionId;
+use fdr_core::header::Mode;
+use fdr_core::names::Glob;
+use fdr_core::table::Function;
+
+use super::source::Source;
+use super::triggers::Triggers;
+use crate::append::site_word;
+use crate::config::Config;
+use crate::log::Log;
+use crate::log::functions::{Demangle, Functions};
+use crate::log::switches::{Action, Stamp};
+
+/// Whether a function is recorded.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Setting {
+    On,
+    /// Off, by a filter, the budget or the program.
+    Off,
+    /// Off, but its entry looks for a switch from outside.
+    Paused,
+    /// Paused, and too hot to look.
+    Disarmed,
+    /// Never on.
+    Hidden,
+}
+
+#[derive(Clone, Copy)]
+pub struct FunctionState {
+    pub setting: Setting,
+    /// Whether the budget must leave it on.
+    pub is_kept: bool,
+    /// Its number among the session's triggers, or zero.
+    trigger: u8,
+    /// The last switch from outside that it has followed.
+    followed: Stamp,
+}
+
+impl FunctionState {
+    pub fn word(self, id: FunctionId) -> u32 {
+        match self.setting {
+            Setting::On => id.0 | u32::from(self.trigger) << site_word::TRIGGER_SHIFT,
+            Setting::Paused => id.0 | site_word::PAUSED,
+            Setting::Off | Setting::Disarmed | Setting::Hidden => 0,
+        }
+    }
+
+    /// Says whether the stamp is new.
+    fn follow(&mut self, stamp: Stamp) -> bool {
+        if self.followed == stamp {
+            return false;
+        }
+        self.followed = stamp;
+        self.setting = match (stamp.action(), self.setting) {
+            (_, Setting::Hidden) => Setting::Hidden,
+            (Some(Action::Pause), Setting::On) => Setting::Paused,
+            (Some(Action::Enable), _) => Setting::On,
+            (Some(Action::Resume), Setting::Paused | Setting::Disarmed) => Setting::On,
+            (_, setting) => setting,
+        };
+        true
+    }
+}
+
+/// What a source is bound to.
+#[derive(Clone, Copy)]
+pub struct Target<'a> {
+    /// It must outlive the binding.
+    pub log: &'static Log,
+    pub config: &'a Config,
+    pub triggers: &'a Triggers,
+}
+
+pub struct Binding {
+    log: &'static Log,
+    functions: Functions<'static>,
+    states: Vec<FunctionState>,
+    /// What the source was last given.
+    words: Vec<u32>,
+    /// Whether a setting may have changed since.
+    is_stale: bool,
+}
+
+/// The source's functions in the log, where this or another process may have put them before.
+fn find_or_add(
+    source: &dyn Source,
+    log: &'static Log,
+    demangle: Demangle,
+) -> io::Result<Functions<'static>> {
+    if let Some(functions) = log.functions().find(source.file(), source.count()) {
+        return Ok(functions);
+    }
+    let mut added = Err(io::ErrorKind::NotFound.into());
+    source.describe(&mut |described| added = log.functions().add(source.file(), described));
+    let functions = added?;
+    log.switches().catch_up(functions, demangle);
+    Ok(functions)
+}
+
+/// The state that the options give the function at `index`, whose name is `name`.
+fn first_state(source: &dyn Source, index: usize, name: &str, target: Target<'_>) -> FunctionState {
+    let Target { log, config, triggers } = target;
+    let selects = |globs: &[Glob]| globs.iter().any(|glob| glob.matches(name));
+
+    let selecting = config.slow.iter().filter(|(glob, _)| glob.matches(name));
+    let mut limit = selecting.map(|&(_, limit)| limit).min();
+    if config.snapshots.is_some() && log.mode != Mode::Count {
+        limit = limit.into_iter().chain(source.slow(index)).min();
+    }
+    let limit = limit.map(|limit| log.clock.rate.to_ticks(limit));
+    let trigger = triggers.number(limit, selects(&config.on_entry)).unwrap_or_else(|| {
+        log.notices().add("a process can have 127 different triggers; further ones are ignored");
+        0
+    });
+
+    let is_selected = (config.only.is_empty() || selects(&config.only)) && !selects(&config.skip);
+    let setting = if !is_selected && trigger == 0 {
+        Setting::Off
+    } else if config.paused {
+        Setting::Paused
+    } else {
+        Setting::On
+    };
+    let is_kept = trigger != 0 || selects(&config.keep);
+    FunctionState { setting, is_kept, trigger, followed: Stamp::default() }
+}
+
+impl Binding {
+    /// Puts the source's functions into the log, and gives them their first settings.
+    pub fn new(source: &dyn Source, target: Target<'_>, demangle: Demangle) -> io::Result<Binding> {
+        let log = target.log;
+        let functions = find_or_add(source, log, demangle)?;
+        if let Some(notice) = source.notice() {
+            log.notices().add(notice);
+        }
+        log.counters().shared(functions.id(functions.count().saturating_sub(1)));
+
+        let needs_names = !target.config.globs().is_empty();
+        let mut states = Vec::with_capacity(functions.count());
+        for index in 0..functions.count() {
+            let name = if needs_names { functions.name(index, demangle) } else { String::new() };
+            let mut state = first_state(source, index, &name, target);
+            if functions.flags(index) & Function::HIDDEN != 0 {
+                state.setting = Setting::Hidden;
+            } else if source.leaves_alone(index) {
+                // Another process, which could patch it, may have described it.
+                functions.mark_inexact(index);
+                state.setting = Setting::Hidden;
+            }
+            state.follow(Stamp::of(&functions, index));
+            states.push(state);
+        }
+        Ok(Binding { log, functions, words: vec![0; states.len()], states, is_stale: true })
+    }
+
+    /// The id of the function at an index.
+    pub fn id(&self, index: usize) -> FunctionId {
+        self.functions.id(index)
+    }
+
+    /// A function's state, if it is one of these. Signal-safe.
+    pub fn state(&self, function: FunctionId) -> Option<FunctionState> {
+        self.states.get(self.functions.index(function)?).copied()
+    }
+
+    /// Changes a function's setting, if it is one of these and can be on. Says whether so. Signal-safe.
+    pub fn set(&mut self, function: FunctionId, setting: Setting) -> bool {
+        let state = self.functions.index(function).and_then(|index| self.states.get_mut(index));
+        let Some(state) = state.filter(|state| state.setting != Setting::Hidden) else {
+            return false;
+        };
+        state.setting = setting;
+        self.is_stale = true;
+        true
+    }
+
+    /// Changes the setting of the functions that match, and gives their number.
+    pub fn set_matching(&mut self, glob: &Glob, setting: Setting, demangle: Demangle) -> usize {
+        let mut count = 0;
+        for index in self.functions.matching(glob, demangle) {
+            count += usize::from(self.set(self.id(index), setting));
+        }
+        count
+    }
+
+    /// Turns every function off for good, and says why in the log.
+    pub fn give_up(&mut self, source: &dyn Source, why: &str) {
+        self.functions.mark_all_inexact();
+        for state in &mut self.states {
+            state.setting = Setting::Hidden;
+        }
+        self.is_stale = true;
+        let path = source.file().path.display();
+        self.log.notices().add(format_args!("the later calls in {path} are not recorded: {why}"));
+    }
+
+    /// Takes up the switches that `fdr enable` and `fdr disable` have left in the log. Signal-safe.
+    pub fn follow_outside(&mut self) {
+        for (index, state) in self.states.iter_mut().enumerate() {
+            self.is_stale |= state.follow(Stamp::of(&self.functions, index));
+        }
+    }
+
+    /// Notes in the log which functions are about to be turned on and off, and why. Signal-safe.
+    pub fn note_switches(&self, cause: u8) {
+        if !self.is_stale {
+            return;
+        }
+        for on in [true, false] {
+            let is_turning = |&(_, (state, &word)): &(u32, (&FunctionState, &u32))| {
+                (state.setting == Setting::On) == on && site_word::is_on(word) != on
+            };
+            let all = (self.functions.first.0..).zip(self.states.iter().zip(&self.words));
+            self.log.switches().note(on, cause, all.filter(is_turning).map(|(id, _)| id));
+        }
+    }
+
+    /// Gives the source the words of the present settings. A failure is also in the log's notices.
+    /// Signal-safe, but for the first call.
+    pub fn apply(&mut self, source: &mut dyn Source) -> io::Result<()> {
+        if !std::mem::take(&mut self.is_stale) {
+            return Ok(());
+        }
+        for (index, (state, word)) in self.states.iter().zip(&mut self.words).enumerate() {
+            *word = state.word(self.functions.id(index));
+            if !matches!(state.setting, Setting::On | Setting::Hidden) {
+                self.functions.mark_inexact(index);
+            }
+        }
+        let applied = source.apply(&self.words, self.log.mode);
+        if let Err(error) = &applied {
+            self.functions.mark_all_inexact();
+            self.log.notices().add(format_args!(
+                "cannot patch the code of {} ({}), which must be made writable, so its functions are \
+                 not recorded as asked",
+                source.file().path.display(),
+                error.kind()
+            ));
+        }
+        applied
+    }
+
+    /// Turns every function off, without touching the log.
+    pub fn end(mut self, source: &mut dyn Source) {
+        self.words.fill(0);
+        // Code that stays patched finds no session, which is only slower.
+        let _ = source.apply(&self.words, Mode::Ring);
+    }
+}

@@ -1,0 +1,89 @@
+//! `fdr convert`: a log in the format of another tool. Each format is a file in `fdr_reader::export`.
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use fdr_reader::export;
+
+use crate::ui;
+use crate::ui::input::{Functions, Logs, Scope};
+
+/// Write a timeline, a flame graph, or the input of another tool
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  fdr convert run.fdr --to flamegraph -o run.svg
+  fdr convert run.fdr --to flamegraph --function handle_request -o request.svg
+  fdr convert run.fdr --to perfetto --from 1.5s --until 2s -o run.pftrace
+  fdr convert run.fdr --to folded | sort -k2 -n | tail")]
+pub struct Args {
+    #[command(flatten)]
+    logs: Logs,
+    /// The format to write
+    #[arg(long, value_enum, value_name = "FORMAT")]
+    to: Target,
+    /// Write to this file, not to stdout
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+    #[command(flatten)]
+    functions: Functions,
+    #[command(flatten)]
+    scope: Scope,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Target {
+    /// Lines of `root;child;leaf SELF_NANOSECONDS`
+    Folded,
+    /// An interactive SVG, for a browser
+    Flamegraph,
+    /// A timeline for ui.perfetto.dev
+    Perfetto,
+    /// A timeline as Trace Event JSON
+    Chrome,
+    /// A profile for `go tool pprof`
+    Pprof,
+    /// A profile for profiler.firefox.com
+    Firefox,
+    /// A row for each call, for DuckDB, Spark or Trino
+    Parquet,
+    /// An FDR log for llvm-xray, with FILE.yaml if the binary's own map is not enough
+    Xray,
+}
+
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let path = args.output.as_deref();
+    args.logs.protect(path)?;
+    if args.to != Target::Folded {
+        ui::output::refuse_terminal(path)?;
+    }
+    let log = args.logs.open(&args.functions, &args.scope)?;
+    let needs_map = args.to == Target::Xray && export::xray_needs_map(&log);
+    let mut map = None;
+    if needs_map
+        && let Some(file) = ui::output::file(path)
+        && (file.is_file() || !file.exists())
+    {
+        map = Some(file.with_added_extension("yaml"));
+    }
+    args.logs.protect(map.as_deref())?;
+    let more = ui::output::write(path, |out| match args.to {
+        Target::Folded => export::folded(&log, out),
+        Target::Flamegraph => export::flamegraph(&log, out),
+        Target::Perfetto => export::perfetto(&log, out),
+        Target::Chrome => export::chrome(&log, out),
+        Target::Pprof => export::pprof(&log, out),
+        Target::Firefox => export::firefox(&log, out),
+        Target::Parquet => export::parquet(&log, out),
+        Target::Xray => export::xray(&log, out),
+    });
+    ui::warn(log.caveats());
+    ui::warn(&more?);
+    if let Some(map) = map {
+        ui::output::write(Some(&map), |out| export::xray_map(&log, out))?;
+        ui::say(&format!("wrote the map of the ids to {}", map.display()));
+    } else if needs_map {
+        ui::say("no binary's map has all of these ids; -o FILE also writes FILE.yaml");
+    }
+    Ok(ExitCode::SUCCESS)
+}

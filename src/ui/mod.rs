@@ -1,0 +1,20 @@
+//! What the subcommands that read logs share: their arguments, and how they print.
+//!
+//! Text from a traced program stays text in every format. Nothing here knows a subcommand.
+
+mod cells;
+mod fields;
+pub mod input;
+mod messages;
+pub mod outline;
+pub mod output;
+mod progress;
+mod rows;
+pub mod table;
+pub mod unpatched;
+
+pub use cells::{calls, indent, time};
+pub use fields::{function_fields, joined, summary, thread_fields};
+pub use input::percent;
+pub use messages::{say, warn, why_empty};
+pub use rows::{Format, rest, top};

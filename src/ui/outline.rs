@@ -1,0 +1,218 @@
+//! Prints single calls as an indented tree, or as fields.
+
+use std::io::{self, Write};
+
+use fdr_reader::text::{self, count, duration, number, time};
+use fdr_reader::{Argument, Ending, FunctionIndex, Item, Line, Log, Nanos, Thread};
+use serde_json::{Value, json};
+
+use super::cells::indent;
+use super::fields::{function_fields, joined};
+use super::table;
+
+/// The fields of [`fields`] that CSV has.
+pub const COLUMNS: &str = "depth,kind,name,start_ns,duration_ns,self_ns,ending,inferred,\
+    calls,arguments,task,type,text,hex";
+
+/// The lines that stay at each end of a long descent, such as a deep recursion.
+const DESCENT_ENDS: usize = 30;
+/// The most rows that sum up the shorter calls under one call.
+const OMITTED_ROWS: usize = 2;
+/// The bytes of an event that a table shows.
+const EVENT_BYTES: usize = 120;
+
+/// Names a thread for a heading.
+pub fn heading(thread: &Thread) -> String {
+    let Thread { name, pid, tid, .. } = thread;
+    let text = format!("thread {tid} \"{name}\" of process {pid} ({})", thread.program_name());
+    text::printable(&text).into()
+}
+
+/// Prints the lines, with the middle of each long descent left out.
+pub fn print(log: &Log, lines: &[Line], out: &mut dyn Write) -> io::Result<()> {
+    let mut rows = Vec::new();
+    let omitted = |line: &Line| matches!(line.item, Item::Omitted { .. });
+    let belong_together =
+        |a: &Line, b: &Line| omitted(a) == omitted(b) && (!omitted(a) || a.depth == b.depth);
+    for stretch in lines.chunk_by(belong_together) {
+        if omitted(&stretch[0]) && stretch.len() > OMITTED_ROWS {
+            let (named, rest) = stretch.split_at(OMITTED_ROWS - 1);
+            rows.extend(named.iter().map(|line| row(log, line)));
+            let sum = duration(Nanos(rest.iter().map(|line| line.duration.0).sum()));
+            let margin = indent(rest[0].depth);
+            let note = format!("{margin}[shorter calls of {} more functions]", rest.len());
+            rows.push([String::new(), sum, String::new(), note]);
+        } else {
+            add_rows(log, stretch, &mut rows);
+        }
+    }
+    table::aligned(out, ["start", "duration", "self", "call"], rows)
+}
+
+fn add_rows(log: &Log, lines: &[Line], rows: &mut Vec<[String; 4]>) {
+    for descent in lines.chunk_by(|a, b| b.depth == a.depth + 1) {
+        let hidden = descent.len().saturating_sub(2 * DESCENT_ENDS + 1);
+        let (front, rest) = descent.split_at(if hidden > 0 { DESCENT_ENDS } else { 0 });
+        rows.extend(front.iter().map(|line| row(log, line)));
+        if hidden > 0 {
+            let frames = count(hidden as u64, "frame");
+            let note = format!("{}... {frames}; --format json has them", indent(rest[0].depth));
+            rows.push([String::new(), String::new(), String::new(), note]);
+        }
+        rows.extend(rest[hidden..].iter().map(|line| row(log, line)));
+    }
+}
+
+fn row(log: &Log, line: &Line) -> [String; 4] {
+    let mut length = duration(line.duration);
+    let mut own = String::new();
+    let what = match &line.item {
+        Item::Call {
+            function,
+            self_time,
+            ending,
+            is_inferred,
+            is_resumed,
+            arguments,
+            poll,
+            ..
+        } => {
+            if *is_inferred || ending.is_some_and(|ending| !ending.is_exact()) {
+                length.insert_str(0, ">=");
+            }
+            own = duration(*self_time);
+            let mut text = log.label(*function).to_owned();
+            if !arguments.is_empty() {
+                let values = named(log, *function, arguments);
+                let values: Vec<_> =
+                    values.map(|(name, value)| format!("{name}={value}")).collect();
+                text += &format!(" ({})", values.join(", "));
+            }
+            if let Some(poll) = poll {
+                let tid = log.threads()[line.thread].tid;
+                text += &format!(" [poll of task {} on thread {tid}]", poll.task);
+            }
+            if *is_inferred {
+                text += " [inferred]";
+            }
+            if *is_resumed {
+                text += " [resumed]";
+            }
+            if let Some(how) = ending.map_or(Some("suspended"), remark) {
+                text += &format!(" [{how}]");
+            }
+            text
+        }
+        Item::Event { kind, bytes, .. } => {
+            length.clear();
+            let kind = kind.map_or(String::new(), |kind| format!(" of type {kind}"));
+            format!("* event{kind}: {}", payload(bytes))
+        }
+        Item::Omitted { function, calls, .. } => {
+            format!("{} [{} shorter]", log.label(*function), number(*calls))
+        }
+        _ => String::new(),
+    };
+    [line.start.map_or(String::new(), time), length, own, indent(line.depth) + &what]
+}
+
+/// How a call ended, unless it did so in the usual way.
+pub fn remark(ending: Ending) -> Option<&'static str> {
+    match ending {
+        Ending::Returned | Ending::TailCall => None,
+        Ending::SwitchedOff => Some("switched off"),
+        other => Some(other.name()),
+    }
+}
+
+/// An event's bytes as quoted text if they are text, or else in hexadecimal.
+fn payload(bytes: &[u8]) -> String {
+    let more = if bytes.len() > EVENT_BYTES {
+        format!("... ({} bytes)", bytes.len())
+    } else {
+        String::new()
+    };
+    match as_text(bytes) {
+        Some(text) => format!("\"{}\"{more}", &text[..text.floor_char_boundary(EVENT_BYTES)]),
+        None => format!("0x{}{more}", text::hex(&bytes[..bytes.len().min(EVENT_BYTES)])),
+    }
+}
+
+/// The bytes as text without the zero that ends a C string, unless they are not text or only that zero.
+fn as_text(bytes: &[u8]) -> Option<&str> {
+    let text = str::from_utf8(bytes).ok()?;
+    let text = text.strip_suffix('\0').unwrap_or(text);
+    let has_control = text.contains(|c: char| c.is_control() && !c.is_whitespace());
+    (!has_control && bytes != b"\0").then_some(text)
+}
+
+fn named<'a>(
+    log: &'a Log,
+    function: FunctionIndex,
+    arguments: &'a [Argument],
+) -> impl Iterator<Item = (String, Argument)> {
+    let mut names = log.function(function).arguments();
+    (1..).zip(arguments).map(move |(number, value)| {
+        let name = names.next().map_or_else(|| format!("arg{number}"), String::from);
+        (name, *value)
+    })
+}
+
+/// A line as JSON.
+pub fn fields(log: &Log, line: &Line) -> Value {
+    let position = json!({
+        "depth": line.depth,
+        "tid": log.threads()[line.thread].tid,
+        "start_ns": line.start.map(|start| start.0),
+        "duration_ns": line.duration.0,
+    });
+    let what = match &line.item {
+        Item::Call {
+            function,
+            self_time,
+            ending,
+            is_inferred,
+            is_resumed,
+            arguments,
+            poll,
+            ..
+        } => {
+            let values = named(log, *function, arguments).map(|(name, value)| match value {
+                Argument::Signed(value) => (name, json!(value)),
+                Argument::Bool(value) => (name, json!(value)),
+                Argument::Char(value) => (name, json!(value)),
+                other => (name, json!(other.encoded().1)),
+            });
+            let figures = json!({
+                "kind": "call",
+                "self_ns": self_time.0,
+                "ending": ending.map_or("suspended", Ending::name),
+                "inferred": is_inferred,
+                "resumed": is_resumed,
+                "arguments": (!arguments.is_empty()).then(|| Value::from_iter(values)),
+                "task": poll.map(|poll| poll.task),
+            });
+            joined(function_fields(log, *function), figures)
+        }
+        Item::Event { kind, bytes, .. } => json!({
+            "kind": "event",
+            "type": kind,
+            "text": str::from_utf8(bytes).ok(),
+            "hex": text::hex(bytes),
+        }),
+        Item::Omitted { function, calls, .. } => {
+            joined(function_fields(log, *function), json!({ "kind": "omitted", "calls": calls }))
+        }
+        _ => Value::Null,
+    };
+    joined(what, position)
+}
+
+/// The most lines that one thread or one call gets.
+pub const MAX_CALLS: usize = 100_000;
+
+/// Parses the value of `--calls`.
+pub fn calls_limit(text: &str) -> Result<usize, String> {
+    let limit = text.parse().ok().filter(|limit| *limit <= MAX_CALLS);
+    limit.ok_or(format!("write a number up to {MAX_CALLS}; `fdr convert` gives every call"))
+}
