@@ -53,7 +53,9 @@ fn main() -> Result<()> {
         build(&out)?;
         build_event_stubs(&out)?;
     } else {
-        EMBEDDED.iter().try_for_each(|name| fs::write(out.join(name), ""))?;
+        for name in EMBEDDED {
+            fs::write(out.join(name), "")?;
+        }
     }
     let mut hasher = DefaultHasher::new();
     for name in EMBEDDED {
@@ -170,9 +172,9 @@ fn cargo(dir: &Path, subcommand: &str) -> Result<Command> {
 /// Assembles the stubs that `fdr cc` offers to every link. In an archive, they go only into the
 /// programs that call them.
 fn build_event_stubs(out: &Path) -> Result<()> {
-    const STUBS: &str = "src/toolchain/arch/x86_64/event_stubs.s";
-    println!("cargo::rerun-if-changed={STUBS}");
-    let stubs = fs::read_to_string(STUBS)?;
+    let path = format!("src/toolchain/arch/{}/event_stubs.s", env::var("CARGO_CFG_TARGET_ARCH")?);
+    println!("cargo::rerun-if-changed={path}");
+    let stubs = fs::read_to_string(path)?;
     let source = format!("#![no_std] core::arch::global_asm!({stubs:?}, options(att_syntax));");
     fs::write(out.join("events.rs"), source)?;
     let flags = ["--crate-type=lib", "--emit=obj", "-Cembed-bitcode=no", "events.rs", "--target"];

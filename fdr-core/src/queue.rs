@@ -60,7 +60,7 @@ impl<'a> BufferQueue<'a> {
     /// The cell of a position, and the lap count that the cell has once that position is filled.
     #[inline]
     fn cell(&self, position: u64) -> (&AtomicU64, u64) {
-        let lap = (position >> self.cells.len().trailing_zeros()) + 1;
+        let lap = (position >> self.cells.len().trailing_zeros()).wrapping_add(1);
         (&self.cells[position as usize & (self.cells.len() - 1)], lap << NUMBER_BITS)
     }
 
@@ -94,6 +94,8 @@ impl<'a> BufferQueue<'a> {
     }
 
     /// Puts back a buffer that the caller holds. This works after finalization too.
+    ///
+    /// A queue that a stray write has damaged loses the buffer, rather than have its caller spin.
     #[inline]
     pub fn release(&self, number: u32) {
         loop {
@@ -102,13 +104,17 @@ impl<'a> BufferQueue<'a> {
             let (cell, lap) = self.cell(tail);
             // Pairs with the exchange of the cell below, for the helper that moves the tail.
             let content = cell.load(Acquire);
-            let unfilled =
-                content >> NUMBER_BITS << NUMBER_BITS == lap.wrapping_sub(MAX_BUFFERS as u64);
+            let its_lap = content >> NUMBER_BITS << NUMBER_BITS;
+            let unfilled = its_lap == lap.wrapping_sub(MAX_BUFFERS as u64);
+            // Only a stale tail finds a cell in any other lap. This load pairs as the first does.
+            if !unfilled && its_lap != lap && self.cursors.tail.load(Acquire) == tail {
+                return;
+            }
             // Pairs with the load of the cell in `acquire`.
             let ours = unfilled
                 && cell.compare_exchange(content, lap | u64::from(number), AcqRel, Acquire).is_ok();
             // The position is filled now, by us or by a thread that may have stopped. Move past it.
-            let _ = self.cursors.tail.compare_exchange(tail, tail + 1, AcqRel, Relaxed);
+            let _ = self.cursors.tail.compare_exchange(tail, tail.wrapping_add(1), AcqRel, Relaxed);
             if ours {
                 return;
             }

@@ -29,21 +29,21 @@ pub enum CallKind {
 pub struct MetaKind(pub u8);
 
 impl MetaKind {
-    /// The payload is a [`NewBuffer`].
+    /// The payload is a [`NewBuffer`](crate::buffer::NewBuffer).
     pub const NEW_BUFFER: Self = Self(1);
-    /// EOB: the thread released the buffer. The value is an [`EndReason`].
+    /// EOB: the thread released the buffer. The value is an [`EndReason`](crate::record::EndReason).
     pub const END_OF_BUFFER: Self = Self(2);
     /// The value is the high half of the clock for the call records that follow.
     pub const TIMESTAMP: Self = Self(3);
     /// The value is the stack base for the call records that follow.
     pub const STACK: Self = Self(4);
-    /// Arguments of the entry before it. The value holds an [`ArgumentType`] for each.
+    /// Arguments of the entry before it. The value holds an [`ArgumentType`](crate::record::ArgumentType) for each.
     pub const ARGUMENTS: Self = Self(5);
     /// A custom event: its time, then its bytes. The value is 0, or its type plus 1.
     pub const EVENT: Self = Self(6);
     /// The entry before it is a poll. The value is the task times 2, plus 1 on the first poll.
     pub const POLL: Self = Self(7);
-    /// The payload is a [`TaskEnd`]. The value is the task.
+    /// The payload is a [`TaskEnd`](crate::record::TaskEnd). The value is the task.
     pub const TASK_END: Self = Self(8);
     /// The exit before it was taken by a panic.
     pub const UNWOUND: Self = Self(9);

@@ -51,3 +51,12 @@ fn a_release_that_stops_halfway_blocks_nobody() {
         queue.release(1);
     }
 }
+
+#[test]
+fn a_damaged_queue_loses_a_buffer_and_returns() {
+    let (cursors, cells) = (Cursors::default(), cells(4));
+    cells[0].store(u64::MAX / 2, std::sync::atomic::Ordering::Relaxed);
+    let queue = BufferQueue::new(&cursors, &cells).unwrap();
+    queue.release(1);
+    assert!(queue.acquire().is_err());
+}

@@ -7,6 +7,7 @@
 //! // flags: ...                         optional, for the compiler
 //! // callers: NAME=ITS_ONLY_CALLER ...  optional
 //! // sleds: no                          optional, to build without `fdr cc`
+//! // libfdr: shared                     optional, for what libfdr.a cannot do
 //! ```
 //!
 //! Libraries from `lib/` are on the search path; those from `plugins/` are in `../plugins`.
@@ -19,23 +20,44 @@ use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::{env, fs, thread};
 
-use crate::support::{Dir, FDR, run};
+use crate::support::{Dir, FDR, Output, run};
 
 const SOURCES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/programs");
-const NO_RSEQ: &str = "glibc.pthread.rseq=0";
+
+/// How a program is recorded.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Way {
+    /// By `fdr record`.
+    Supervised,
+    /// The same, without restartable sequences.
+    WithoutRseq,
+    /// By `FDR_OPTIONS`, with libfdr.so preloaded.
+    Preloaded,
+    /// By `FDR_OPTIONS`, with libfdr.a linked in.
+    Linked,
+}
+
+const EVERY_MODE: [(&str, Way); 3] =
+    [("ring", Way::Supervised), ("stream", Way::Supervised), ("count", Way::Supervised)];
 
 #[test]
 fn built_by_clang() {
-    check_all(["clang", "clang++"], &[("ring", ""), ("stream", ""), ("count", "")]);
+    check_all(["clang", "clang++"], &[&EVERY_MODE[..], &[("stream", Way::Preloaded)]].concat());
 }
 
 #[test]
 fn built_by_gcc() {
-    check_all(["gcc", "g++"], &[("ring", ""), ("stream", ""), ("count", ""), ("ring", NO_RSEQ)]);
+    check_all(["gcc", "g++"], &[&EVERY_MODE[..], &[("ring", Way::WithoutRseq)]].concat());
 }
 
-/// `runs` holds the mode and the glibc tunables of each recording.
-fn check_all(compilers: [&str; 2], runs: &[(&str, &str)]) {
+#[test]
+fn with_the_static_library() {
+    check_all(["gcc", "g++"], &[("ring", Way::Linked)]);
+}
+
+/// `runs` holds the mode and the way of each recording.
+fn check_all(compilers: [&str; 2], runs: &[(&str, Way)]) {
+    let is_linked = runs.iter().any(|&(_, way)| way == Way::Linked);
     let dir = Dir::new();
     for folder in ["lib", "plugins"] {
         fs::create_dir(dir.path(folder)).unwrap();
@@ -55,17 +77,20 @@ fn check_all(compilers: [&str; 2], runs: &[(&str, &str)]) {
     let next = || queue.lock().unwrap().next();
     let work = || {
         while let Some(source) = next() {
-            let program = Program::build(&dir, &source, compilers);
-            for &(mode, tunables) in runs {
-                if panic::catch_unwind(AssertUnwindSafe(|| program.check(mode, tunables))).is_err()
-                {
-                    failed.lock().unwrap().push(format!("{} {mode} {tunables}", program.name));
+            let program = Program::build(&dir, &source, compilers, is_linked);
+            for &(mode, way) in runs {
+                if panic::catch_unwind(AssertUnwindSafe(|| program.check(mode, way))).is_err() {
+                    failed.lock().unwrap().push(format!("{} {mode} {way:?}", program.name));
                 }
             }
         }
     };
     // Some of the programs mostly sleep, so this is more than the cores of a small machine.
-    thread::scope(|scope| (0..3).for_each(|_| drop(scope.spawn(work))));
+    thread::scope(|scope| {
+        for _ in 0..3 {
+            scope.spawn(work);
+        }
+    });
     let failed = failed.into_inner().unwrap();
     assert!(failed.is_empty(), "{failed:#?}");
 }
@@ -87,15 +112,21 @@ struct Program<'a> {
 }
 
 impl<'a> Program<'a> {
-    fn build(dir: &'a Dir, source: &Path, [c, cpp]: [&str; 2]) -> Program<'a> {
+    fn build(dir: &'a Dir, source: &Path, [c, cpp]: [&str; 2], is_linked: bool) -> Program<'a> {
         let text = fs::read_to_string(source).unwrap();
         let program = Program { dir, name: stem(source).into(), text };
         fs::create_dir(dir.path(&program.name)).unwrap();
         let compiler = if source.extension().unwrap() == "c" { c } else { cpp };
-        let words = [FDR, "cc", compiler, "-O2", "-g", "-pthread", "-Llib"];
-        let words = if program.header("sleds") == "no" { &words[2..] } else { &words[..] };
-        let mut command = dir.command(words[0]);
-        command.args(&words[1..]).arg(source).args(program.header("flags").split_whitespace());
+        let mut command = dir.command(FDR);
+        if program.header("sleds") == "no" {
+            command = dir.command(compiler);
+        } else if is_linked && program.can_link() {
+            command.args(["cc", "--libfdr=static", compiler]);
+        } else {
+            command.args(["cc", compiler]);
+        }
+        command.args(["-O2", "-g", "-pthread", "-Llib"]).arg(source);
+        command.args(program.header("flags").split_whitespace());
         run(command.args(["-o", &program.file("program")])).ok();
         program
     }
@@ -113,21 +144,30 @@ impl<'a> Program<'a> {
         self.header(key).split_whitespace().map(|pair| pair.split_once('=').unwrap())
     }
 
-    fn check(&self, mode: &str, tunables: &str) {
-        let what = format!("{} {mode} {tunables}", self.name);
-        let mut record = self.dir.command(FDR);
-        record.current_dir(self.dir.path(&self.name));
-        record.env("LD_LIBRARY_PATH", self.dir.path("lib")).env("GLIBC_TUNABLES", tunables);
-        let output = run(record.args([
-            "record",
-            "--wait-forks",
-            "-o",
-            "run.fdr",
-            "--mode",
-            mode,
-            "--",
-            "./program",
-        ]));
+    fn can_link(&self) -> bool {
+        self.header("sleds") != "no" && self.header("libfdr") != "shared"
+    }
+
+    fn record(&self, mode: &str, way: Way) -> Output {
+        let supervised = format!("exec fdr record --wait-forks -o run.fdr --mode {mode} ./program");
+        let alone = format!(
+            "FDR_OPTIONS=\"mode={mode} output=$PWD/run%c.fdr\" ./program; status=$?
+             fdr wait run.fdr; exit $status"
+        );
+        let script = match way {
+            Way::Supervised => supervised,
+            Way::WithoutRseq => format!("GLIBC_TUNABLES=glibc.pthread.rseq=0 {supervised}"),
+            Way::Linked if self.can_link() => alone,
+            Way::Linked | Way::Preloaded => format!("LD_PRELOAD=$(fdr libs --shared) {alone}"),
+        };
+        let mut command = self.dir.command("sh");
+        command.current_dir(self.dir.path(&self.name)).env("LD_LIBRARY_PATH", self.dir.path("lib"));
+        run(command.args(["-c", &script]))
+    }
+
+    fn check(&self, mode: &str, way: Way) {
+        let what = format!("{} {mode} {way:?}", self.name);
+        let output = self.record(mode, way);
         let status = match (output.status.code(), output.status.signal()) {
             (Some(code), _) if code < 128 => code.to_string(),
             (code, signal) => format!("signal {}", signal.or(code.map(|c| c - 128)).unwrap()),

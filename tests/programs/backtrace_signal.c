@@ -3,6 +3,7 @@
 // expect: sample_here=1
 // stdout: lost=0
 // status: 0
+// libfdr: shared
 #include "keep.h"
 #include <execinfo.h>
 #include <signal.h>

@@ -54,7 +54,7 @@ impl Caveats<'_> {
             let what = if logs.iter().all(|log| log.header.window_start.get() == 0) {
                 "this log holds the run until it was saved"
             } else {
-                "this is a snapshot or a round"
+                "this is a snapshot or a dump"
             };
             let counts = "counts run from the start or the last clearing";
             self.say(CaveatKind::Window, format!("{what}: times cover {scope}; {counts}"));

@@ -2,6 +2,7 @@
 
 use std::ffi::OsStr;
 use std::fmt::Display;
+use std::io;
 
 use super::lock::{Scan, lock};
 use super::{lifetime, start};
@@ -73,16 +74,20 @@ pub fn unloading<T>(unload: impl FnOnce() -> T) -> T {
 }
 
 /// Leaves a notice in the running recording or, in a process that records nothing, in the one that a
-/// value of `FDR_LOG` leads to. Says whether there is either.
+/// value of `FDR_LOG` leads to. Says whether that is enough.
 pub fn notice_in_tree(inherited: Option<&OsStr>, message: impl Display) -> bool {
     let guest = Guest::arrive();
     if let Some(session) = guest.session() {
         session.log.notices().add(message);
         return true;
     }
-    // If that recording has ended, nobody is missing anything.
-    if let Some(Ok(log)) = inherited.map(inherit::join_supervised) {
-        log.notices().add(message);
+    match inherited.map(inherit::join_supervised) {
+        Some(Ok(log)) => {
+            log.notices().add(message);
+            true
+        }
+        // If that recording has ended, nobody is missing anything.
+        Some(Err(error)) => error.kind() == io::ErrorKind::NotFound,
+        None => false,
     }
-    inherited.is_some()
 }

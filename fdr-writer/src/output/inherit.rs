@@ -22,7 +22,9 @@ pub const LOG_VARIABLE: &str = "FDR_LOG";
 /// The one that asks for a recording without a supervisor.
 pub const OPTIONS_VARIABLE: &str = "FDR_OPTIONS";
 
-const ENDED: &str = "its recording has ended";
+fn ended() -> io::Error {
+    io::Error::new(io::ErrorKind::NotFound, "its recording has ended")
+}
 
 /// Opens and locks the live log at `path` for a program that the caller is about to `exec`, and
 /// gives the value of [`LOG_VARIABLE`] for it.
@@ -44,19 +46,18 @@ fn parse(value: &OsStr) -> Option<(RawFd, FileId, &Path)> {
     Some((descriptor, id, OsStr::from_bytes(fields.next()?).as_ref()))
 }
 
-/// Joins the log that a value of [`LOG_VARIABLE`] leads to.
+/// Joins the log that a value of [`LOG_VARIABLE`] leads to. One that has ended is not found.
 pub fn join_supervised(value: &OsStr) -> io::Result<Log> {
     let Some((inherited, id, path)) = parse(value) else {
         return Err(io::Error::other(format!("{LOG_VARIABLE} is not as `fdr record` sets it")));
     };
-    let is_the_log = |descriptor| FileId::of(descriptor).is_ok_and(|found| found == id);
-    let file = if is_the_log(inherited) {
+    let file = if FileId::of(inherited).is_ok_and(|found| found == id) {
         Descriptor::copy_of(inherited)?
     } else {
         Descriptor::open(path)?
     };
-    if !is_the_log(file.as_raw_fd()) {
-        return Err(io::Error::other(ENDED));
+    if FileId::of(file.as_raw_fd())? != id {
+        return Err(ended());
     }
     join(&file, path)
 }
@@ -67,7 +68,7 @@ fn join(file: &Descriptor, path: &Path) -> io::Result<Log> {
     let log = Log::attach(file.as_raw_fd())?;
     // The lock orders this with the store in `ending::is_last`.
     if log.control().closed.load(Relaxed) != 0 {
-        return Err(io::Error::other(ENDED));
+        return Err(ended());
     }
     log.control().is_shared.store(1, Relaxed);
     log.backing.set_path(path);

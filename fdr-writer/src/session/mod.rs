@@ -22,6 +22,8 @@ pub mod source;
 pub mod sources;
 mod state;
 mod switching;
+#[cfg(test)]
+mod tests;
 pub mod thread;
 pub mod thread_exit;
 mod triggers;

@@ -38,7 +38,7 @@ fn the_example_server_shows_the_cause_of_every_slow_request() {
     let dir = Dir::new();
     dir.compile("gcc -O2 -g -pthread", "server.c", include_str!("../../../examples/server.c"));
     let run = dir
-        .sh("fdr record --budget 2% --slow 'handle>25ms' --snapshots slow -- ./server 30000")
+        .sh("fdr record --budget 2% --slow 'handle>25ms' --snapshots slow --max-snapshots 30000 -- ./server 30000")
         .ok();
     assert_eq!(run.stdout, "30000 requests, 3 slow\n");
     // On a busy machine, a request that was preempted is slow too.

@@ -66,3 +66,101 @@ fn an_empty_variable_keeps_a_child_out() {
     let run = app(WORKER).sh("fdr record -- env -i FDR_LOG= ./app").ok();
     assert!(run.stderr.starts_with("fdr: nothing was recorded"), "{run}");
 }
+
+#[test]
+fn nothing_is_said_into_a_pipe_that_the_parent_reads() {
+    let dir = app(r#"int main(void) {
+          FILE *child = popen("env -i /bin/echo hello 2>&1", "r");
+          for (int byte; (byte = fgetc(child)) != EOF;) putchar(byte);
+        }"#);
+    assert_eq!(dir.sh(&format!("{} ./app", preloaded(""))).ok().stdout, "hello\n");
+}
+
+#[test]
+fn a_lock_on_a_script_outlives_its_exec() {
+    let dir = app(r#"int main(int argc, char **argv) {
+          struct flock lock = {.l_type = argc > 1 ? F_WRLCK : F_RDLCK};
+          if (argc == 1) fcntl(open("job", O_RDONLY), F_SETLK, &lock), execl("./job", "job", (char *)0);
+          if (fork()) return wait(0) < 0;
+          fcntl(open("job", O_RDONLY), F_GETLK, &lock);
+          puts(lock.l_type == F_UNLCK ? "lost" : "held");
+        }"#);
+    dir.sh("echo '#!./app check' >job; chmod +x job").ok();
+    assert_eq!(same_when_recorded(&dir, "").stdout, "held\n");
+}
+
+#[test]
+fn a_program_can_be_started_from_a_small_stack() {
+    let dir = app_by(
+        "gcc -Wl,-z,now",
+        r#"#include <sched.h>
+        UNRECORDED static int child(void *environment) { execve("app", (char *[]){"app", "child", 0}, environment); _exit(9); }
+        int main(int argc, char **argv, char **inherited) {
+          if (argc > 1) return work(-1);
+          char *guard = mmap(0, 8192, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0), *none[] = {0};
+          mprotect(guard + 4096, 4096, PROT_READ | PROT_WRITE);
+          for (int is_own = 0, status; is_own < 2; is_own++) {
+            waitpid(clone(child, guard + 4096 + 3072, CLONE_VM | CLONE_VFORK | SIGCHLD, is_own ? none : inherited), &status, 0);
+            CHECK(status == 0);
+          }
+        }"#,
+    );
+    same_when_recorded(&dir, "").ok();
+    assert_eq!(dir.report("run.fdr").exact_calls("work"), 2);
+}
+
+#[test]
+fn starting_a_program_neither_takes_the_loaders_lock_nor_clears_its_error() {
+    let dir = app(r#"#include <dlfcn.h>
+        int main(void) {
+          dlopen("./missing.so", RTLD_NOW);
+          CHECK(system("true") == 0 && dlerror());
+          CHECK(dlopen("./waits.so", RTLD_NOW));
+        }"#);
+    let library = r#"static void *run(void *unused) { pclose(popen("true", "r")); return 0; }
+        __attribute__((constructor)) static void waits(void) { pthread_join(start(run, 0), 0); }"#;
+    dir.write("waits.c", format!("{PRELUDE}{library}"));
+    dir.sh("gcc -shared -fPIC waits.c -o waits.so").ok();
+    same_when_recorded(&dir, "").ok();
+}
+
+#[test]
+fn the_programs_own_open_and_execv_are_not_called_for_it() {
+    let dir = app_by(
+        "gcc -rdynamic",
+        r#"int open64(const char *path, int flags, ...) { _exit(1); }
+        int execv(const char *path, char *const words[]) { _exit(2); }
+        int main(void) { execl("/bin/echo", "echo", "ran", (char *)0); }"#,
+    );
+    assert_eq!(same_when_recorded(&dir, "").stdout, "ran\n");
+}
+
+#[test]
+fn a_child_that_cannot_be_examined_is_reported() {
+    let dir = app(r#"#include <spawn.h>
+        int main(int argc, char **argv) {
+          if (argc > 1) return 0;
+          posix_spawn_file_actions_t actions;
+          posix_spawn_file_actions_init(&actions), posix_spawn_file_actions_addchdir_np(&actions, "below");
+          CHECK(!posix_spawn(&(pid_t){0}, "./tool", &actions, 0, (char *[]){"tool", "child", 0}, (char *[]){0}));
+          wait(0);
+        }"#);
+    let run = dir.sh("mkdir below; cp app below/tool; fdr record -- ./app").ok();
+    assert!(run.stderr.contains("./tool is not recorded"), "{run}");
+}
+
+#[test]
+fn a_child_finds_its_auxiliary_vector_after_its_own_variables() {
+    let dir = app(r#"#include <sys/auxv.h>
+        int main(int argc, char **argv, char **entry) {
+          if (argc > 1) execve(argv[1], (char *[]){"app", 0}, (char *[]){"A=1", "LD_PRELOAD=", 0});
+          while (*entry) puts(*entry++);
+          unsigned long *pair = (unsigned long *)(entry + 1);
+          while (*pair != AT_PAGESZ) pair += 2;
+          return pair[1] != getauxval(AT_PAGESZ);
+        }"#);
+    dir.sh("fdr cc gcc -c app.c; gcc -static app.o -o without-libfdr").ok();
+    for child in ["app", "without-libfdr"] {
+        assert_eq!(dir.fdr(&["record", "./app", child]).ok().stdout, "A=1\nLD_PRELOAD=\n");
+    }
+}

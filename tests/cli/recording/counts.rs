@@ -118,3 +118,26 @@ fn threads_without_a_seat_count_without_system_calls() {
     dir.fdr(&["record", "--mode", "count", "--", "./app"]).ok();
     assert_eq!(dir.report("run.fdr").exact_calls("work"), 1_300_000);
 }
+
+/// The recorder cannot block the signals of faults, so their handlers may run while it is busy.
+#[test]
+fn a_handler_for_a_fault_that_a_timer_sends_is_counted_exactly_or_marked() {
+    let dir = app(r#"static volatile int runs;
+        KEEP void handler(int signal) { runs++; }
+        int main(void) {
+          timer_t timer;
+          signal(SIGSEGV, handler);
+          timer_create(CLOCK_MONOTONIC, &(struct sigevent){.sigev_notify = SIGEV_SIGNAL, .sigev_signo = SIGSEGV}, &timer);
+          timer_settime(timer, 0, &(struct itimerspec){{0, 100000}, {0, 100000}}, 0);
+          while (runs < 2000) work(0);
+          signal(SIGSEGV, SIG_IGN);
+          printf("%d", runs);
+        }"#);
+    let runs: u64 = dir.sh("fdr record --size 16K -- ./app").ok().stdout.parse().unwrap();
+    let report = dir.report("run.fdr");
+    let calls = report.calls("handler");
+    assert!(
+        calls == runs || calls < runs && report.of("handler", "exact") == false,
+        "{calls} of {runs}"
+    );
+}

@@ -83,17 +83,19 @@ fn a_wrapped_ring_accounts_for_every_event() {
 
 #[test]
 fn every_clock_times_a_sleep_across_a_change_of_the_high_half() {
-    let dir = app(
-        "KEEP void nap(void) { usleep(2200000); PIN; } int main(void) { nap(); repeat(work, 1000); }",
-    );
-    dir.sh("fdr record -o auto.fdr -- ./app & fdr record --clock monotonic -o monotonic.fdr -- ./app; wait").ok();
-    for log in ["auto.fdr", "monotonic.fdr"] {
-        let report = dir.report(log);
-        assert!(
-            (2_199_000_000..3_200_000_000).contains(&report.number("nap", "total_ns")),
-            "{}",
-            report.0
-        );
+    let dir = app(r#"KEEP void nap(void) { usleep(2200000); PIN; }
+        int main(void) {
+          uint64_t began = nanoseconds();
+          nap();
+          printf("%lu", nanoseconds() - began);
+          repeat(work, 1000);
+        }"#);
+    dir.sh("for clock in auto monotonic; do fdr record --clock $clock -o $clock.fdr -- ./app >$clock & done; wait").ok();
+    for clock in ["auto", "monotonic"] {
+        let report = dir.report(&format!("{clock}.fdr"));
+        let around: u64 = dir.read(clock).parse().unwrap();
+        let nap = report.number("nap", "total_ns");
+        assert!((2_199_000_000..around + 1_000_000).contains(&nap), "{nap} of {around}");
         assert_eq!(report.number("work", "recorded_calls"), 1000);
     }
 }
@@ -174,16 +176,25 @@ fn a_signal_reaches_the_program_once_however_it_is_sent() {
     let dir = app(r#"
         static volatile sig_atomic_t got;
         static void count(int signal) { got += signal > 0; }
-        int main(void) { signal(SIGRTMIN, count); touch("ready"); await("go"); return got; }"#);
+        static void end(int signal) { _exit(got); }
+        int main(void) {
+          struct sigaction counts = {.sa_handler = count};
+          sigfillset(&counts.sa_mask);
+          sigaction(SIGRTMIN, &counts, 0), signal(SIGRTMIN + 1, end);
+          touch("ready");
+          for (;;) pause();
+        }"#);
     // A real-time signal is queued, so a second one cannot merge with the first.
     for target in [1, -1] {
-        dir.sh("rm -f ready go").ok();
+        dir.sh("rm -f ready").ok();
         let mut recording = Background::shell(&dir, "fdr record -- ./app");
         until_exists(&dir, "ready");
         // SAFETY: takes only numbers, and the process and its group are ours.
-        unsafe { libc::kill(target * recording.0.id() as i32, libc::SIGRTMIN()) };
-        std::thread::sleep(Duration::from_millis(500));
-        dir.write("go", "");
+        unsafe {
+            libc::kill(target * recording.0.id() as i32, libc::SIGRTMIN());
+            // The lower number goes first, through `fdr record` and into the program.
+            libc::kill(recording.0.id() as i32, libc::SIGRTMIN() + 1);
+        }
         assert_eq!(recording.ended().code(), Some(1), "{target}");
     }
 }

@@ -119,3 +119,33 @@ fn a_child_of_a_raw_fork_that_exits_leaves_its_parent_recording() {
         assert_eq!(threads, if in_child == 0 { 1 } else { 3 }, "{arguments}");
     }
 }
+
+#[test]
+fn a_child_that_is_forked_while_a_thread_walks_the_loaders_list_can_throw_and_exit() {
+    let dir = Dir::new();
+    let source = r#"#include <link.h>
+        #include <pthread.h>
+        #include <semaphore.h>
+        #include <stdlib.h>
+        #include <sys/wait.h>
+        #include <unistd.h>
+        static sem_t inside, forked;
+        static int linger(dl_phdr_info *, size_t, void *) { sem_post(&inside); sem_wait(&forked); return 1; }
+        static void *walk(void *) { dl_iterate_phdr(linger, 0); return 0; }
+        int main() {
+          pthread_t thread;
+          int status;
+          sem_init(&inside, 0, 0), sem_init(&forked, 0, 0);
+          pthread_create(&thread, 0, walk, 0);
+          sem_wait(&inside);
+          if (!fork()) try { throw 7; } catch (int code) { exit(code); }
+          wait(&status);
+          sem_post(&forked);
+          pthread_join(thread, 0);
+          return WEXITSTATUS(status);
+        }"#;
+    dir.compile("g++ -O2 -pthread", "app.cpp", source);
+    assert_eq!(same_when_recorded(&dir, "").status.code(), Some(7));
+    dir.sh("g++ -O2 -pthread app.cpp -o app").ok();
+    assert_eq!(same_when_recorded(&dir, "").status.code(), Some(7));
+}

@@ -74,6 +74,11 @@ impl Report {
         self.number(name, "calls")
     }
 
+    /// The calls of a function that have records: 0 if the report has no row for it.
+    fn recorded_calls(&self, name: &str) -> u64 {
+        self.functions(name).map(|function| function["recorded_calls"].as_u64().unwrap()).sum()
+    }
+
     /// The calls of a function whose entry and exit are both in the log.
     #[track_caller]
     fn whole_calls(&self, name: &str) -> u64 {

@@ -38,6 +38,12 @@ INLINE long repeat(long (*step)(long), long times) {
 INLINE void touch(const char *name) { close(creat(name, 0600)); }
 INLINE void await(const char *name) { while (access(name, F_OK)) usleep(1000); }
 
+INLINE uint64_t nanoseconds(void) {
+  struct timespec now;
+  clock_gettime(CLOCK_MONOTONIC, &now);
+  return now.tv_sec * 1000000000ull + now.tv_nsec;
+}
+
 INLINE pthread_t start(void *(*body)(void *), long argument) {
   pthread_t thread;
   CHECK(pthread_create(&thread, 0, body, (void *)argument) == 0);

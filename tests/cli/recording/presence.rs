@@ -192,6 +192,9 @@ fn recordings_give_their_address_space_back() {
           sem_t has_called;
           sem_init(&has_called, 0, 0), sem_init(&never, 0, 0);
           for (int i = 0; i < 2 * has_threads; i++) threads[i] = start(busy, 0);
+          /* The first recording sets some memory aside for good. */
+          CHECK(fdr_init("") == FDR_OK);
+          fdr_close();
           long before = megabytes();
           for (int round = 0; round < 60; round++) {
             CHECK(fdr_init(round % 2 ? "output=run.fdr" : "") == FDR_OK);

@@ -1,6 +1,7 @@
 //! Assembles `append.s`, and calls into it.
 
 use std::arch::{asm, global_asm};
+use std::ffi::c_void;
 use std::mem::offset_of;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -145,7 +146,7 @@ pub fn hooks(count_only: bool) -> [*mut c_void; 2] {
 /// `hook` must be what the host stored, and `word` a site word from it.
 #[cfg(feature = "instrument")]
 #[inline(always)]
-pub unsafe fn call_hook(hook: *mut std::ffi::c_void, word: u32) {
+pub unsafe fn call_hook(hook: *mut c_void, word: u32) {
     // SAFETY: a hook changes only the registers named here, and the flags.
     unsafe {
         asm!(
