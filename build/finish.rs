@@ -93,12 +93,18 @@ pub fn archive(archive: &Path, out: &Path) -> Result<()> {
     objcopy.args(ONLY_IN_SHARED.split_whitespace().map(|name| format!("--localize-symbol={name}")));
     objcopy.args(REPLACEABLE.split_whitespace().map(|name| format!("--weaken-symbol={name}")));
     let object = fs::read(out.join("fdr.o"))?;
+    let mut renamings = String::new();
     for section in ElfFile64::<LittleEndian>::parse(&*object)?.sections() {
+        // By this name the option `patch` tells our code from the program's.
+        if section.name()?.starts_with(".text") {
+            renamings += &format!("--rename-section '{}=fdr_text'\n", section.name()?);
+        }
         if let Some(rest) = section.name()?.strip_prefix(".bss") {
             objcopy
                 .arg(format!("--rename-section=.bss{rest}=.data{rest},alloc,load,contents,data"));
         }
     }
-    run(objcopy.current_dir(out).arg("fdr.o"))?;
+    fs::write(out.join("renamings"), renamings)?;
+    run(objcopy.current_dir(out).args(["@renamings", "fdr.o"]))?;
     make_archive(out, "libfdr.a", "fdr.o")
 }

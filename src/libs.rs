@@ -56,6 +56,8 @@ impl Libs {
         };
         // Cleaners of temporary directories remove single files, so look at each.
         libs.write(is_whole)?;
+        // libfdr keeps its analyses of large programs there. Without it, it starts more slowly.
+        let _ = fs::create_dir(libs.lib_dir().join("detours"));
         Ok(libs)
     }
 

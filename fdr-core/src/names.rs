@@ -20,6 +20,12 @@ impl Glob {
             || without_abi_tags(name).is_some_and(|name| self.matches_any_form(&name))
     }
 
+    /// Whether the glob matches the whole of a path, or of its last part.
+    pub fn matches_file(&self, path: &std::path::Path) -> bool {
+        let name = path.file_name().unwrap_or_default();
+        [path.as_os_str(), name].iter().any(|text| self.0.matches(&text.to_string_lossy()))
+    }
+
     fn matches_any_form(&self, name: &str) -> bool {
         let short = without_parameters(name);
         let bare = without_template_arguments(short.unwrap_or(name));

@@ -13,7 +13,7 @@ const RETURN_ADDRESS: u64 = 8;
 /// How the records of one function nest, which depends on where their stack pointer was taken.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Rule {
-    /// At the return address, the same at entry and exit. That is so for sleds.
+    /// At the return address, the same at entry and exit. That is so for sleds and detours.
     Exact,
     /// Somewhere in the frame, which inlined functions share. That is so for macro functions and
     /// hooks.

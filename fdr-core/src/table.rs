@@ -50,7 +50,7 @@ pub struct Program {
 pub struct Object {
     /// The id of the first function. The others count up from it.
     pub first_function: U32,
-    /// [`Object::SLEDS`], [`Object::MACRO`] or [`Object::HOOKS`].
+    /// [`Object::SLEDS`], [`Object::MACRO`], [`Object::HOOKS`] or [`Object::DETOURS`].
     pub kind: U32,
     /// The [`Function`] entries.
     pub functions: Span,
@@ -71,6 +71,8 @@ impl Object {
     pub const MACRO: u32 = 1;
     /// Functions built with `-finstrument-functions`.
     pub const HOOKS: u32 = 2;
+    /// Functions of an object that was not instrumented, recorded through detours.
+    pub const DETOURS: u32 = 3;
 }
 
 /// One instrumented function.

@@ -2,7 +2,9 @@
 
 use std::io;
 use std::ops::Range;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+use fdr_writer::interface::sources::{ObjectFile, Patching};
 use fdr_writer::interface::system::Descriptor;
 use fdr_writer::interface::system::loaded::Loaded;
 use fdr_writer::interface::system::mapping::FileBytes;
@@ -15,6 +17,42 @@ use crate::elf::Elf;
 pub fn map(file: &Descriptor) -> io::Result<FileBytes> {
     // SAFETY: a file that is being run cannot change without wrecking its program as well.
     unsafe { FileBytes::map(file, file.status()?.st_size as usize) }
+}
+
+/// Whether the option `patch` asks for an object.
+pub fn is_selected(loaded: &Loaded, patching: &Patching) -> bool {
+    patching.executable && loaded.is_executable()
+        || !patching.objects.is_empty() && patching.names(&ObjectFile::of(loaded, 0).path)
+}
+
+/// Counts the beginnings and the ends of announcements. The loader's lock, or the host's, orders it.
+static ANNOUNCEMENTS: AtomicU64 = AtomicU64::new(0);
+
+/// A moment, told by the loader's announcements: its calls to us just before an object's constructors.
+#[derive(Clone, Copy)]
+pub struct Announcement(u64);
+
+impl Announcement {
+    /// Runs `work` as one.
+    pub fn make(work: impl FnOnce()) {
+        ANNOUNCEMENTS.fetch_add(1, Relaxed);
+        work();
+        ANNOUNCEMENTS.fetch_add(1, Relaxed);
+    }
+
+    pub fn now() -> Announcement {
+        Announcement(ANNOUNCEMENTS.load(Relaxed))
+    }
+
+    /// Whether this moment is in an announcement that has not ended.
+    pub fn is_under_way(self) -> bool {
+        self.0 % 2 == 1 && self.0 == Announcement::now().0
+    }
+
+    /// Whether no whole announcement lies between `earlier` and this.
+    pub fn comes_next_after(self, earlier: Announcement) -> bool {
+        self.0 - earlier.0 <= 2
+    }
 }
 
 pub struct Image {

@@ -3,7 +3,7 @@
 use fdr_core::Reason;
 use fdr_core::sled_map::{self, Sled};
 
-use crate::analysis;
+use crate::analysis::{self, detours};
 use crate::arch::{hooked, plan};
 use crate::elf::{Elf, Error, sleds, symbols};
 
@@ -37,12 +37,41 @@ pub fn left_alone(file: &[u8]) -> Result<Vec<(String, Reason)>, Error> {
             reasons.push(reason);
         }
     }
+    Ok(named(&elf, addresses, reasons))
+}
+
+fn named(elf: &Elf<'_>, addresses: Vec<u64>, reasons: Vec<Reason>) -> Vec<(String, Reason)> {
     let name = |(symbol, address): (&[u8], u64)| match symbol {
         [] => format!("{address:#x}"),
         symbol => String::from_utf8_lossy(symbol).into_owned(),
     };
-    let names = symbols::names(&elf, &addresses).into_iter().zip(addresses).map(name);
-    Ok(names.zip(reasons).collect())
+    symbols::names(elf, &addresses).into_iter().zip(addresses).map(name).zip(reasons).collect()
+}
+
+/// What the option `patch` would do with a file.
+pub enum Reach {
+    /// Nothing, for this reason.
+    Nothing(&'static str),
+    /// It has this many functions, of which these are left alone.
+    Functions(usize, Vec<(String, Reason)>),
+}
+
+/// Looks for the places of detours in a linked file that has no sleds.
+pub fn reach(file: &[u8]) -> Result<Reach, Error> {
+    let elf = analysis::parse(file)?;
+    if let Some(obstacle) = detours::obstacle(&elf) {
+        return Ok(Reach::Nothing(obstacle));
+    }
+    let functions = detours::analyse(&elf).functions;
+    let left_alone =
+        functions.iter().filter_map(|own| Some((u64::from(own.address), own.reason()?)));
+    let (addresses, reasons) = left_alone.unzip();
+    Ok(Reach::Functions(functions.len(), named(&elf, addresses, reasons)))
+}
+
+/// Why no function of a linked file can get a detour, if that is so.
+pub fn detour_obstacle(file: &[u8]) -> Option<&'static str> {
+    detours::obstacle(&analysis::parse(file).ok()?)
 }
 
 /// Says what is instrumented in a linked file, given its bytes.

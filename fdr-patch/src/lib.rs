@@ -41,4 +41,7 @@ pub use elf::Error;
 pub use inspect::{Instrumentation, inspect};
 // For the `fdr` command, which depends on this exact version. No part of the API.
 #[doc(hidden)]
-pub use {analysis::program, inspect::left_alone};
+pub use {
+    analysis::program,
+    inspect::{Reach, detour_obstacle, left_alone, reach},
+};

@@ -4,13 +4,15 @@
 
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
-use fdr_writer::interface::sources::{Source, Sources};
+use fdr_writer::interface::sources::{Patching, Source, Sources};
 use fdr_writer::interface::system::loaded::{self, Loaded};
 
-use crate::environment::notice;
+use crate::elf::Elf;
+use crate::environment::{child, notice};
 use crate::heap;
-use crate::image::Image;
+use crate::image::{self, Announcement, Image};
 use crate::sources::Instrumented;
+use crate::sources::detours::Detours;
 use crate::sources::hooks::{self, Hooks};
 use crate::sources::sleds::{Sleds, Witness, handover};
 
@@ -25,6 +27,10 @@ struct Known {
     /// That of its sources: a small number, where macro functions have an address.
     key: u64,
     witness: Option<Witness>,
+    /// Whether it has no sites, and the option `patch` has not asked for any.
+    is_bare: bool,
+    /// Whether no constructor had run when it was found.
+    is_from_first_scan: bool,
 }
 
 struct Objects {
@@ -32,6 +38,7 @@ struct Objects {
     /// What the loader had loaded and unloaded by the last scan.
     changes: [u64; 2],
     last_key: u64,
+    last_scan: Option<Announcement>,
 }
 
 fn is_same(one: &Loaded, other: &Loaded) -> bool {
@@ -39,75 +46,151 @@ fn is_same(one: &Loaded, other: &Loaded) -> bool {
 }
 
 impl Known {
-    fn is_among(&self, all: &[Loaded], may_be_reloaded: bool) -> bool {
+    fn is_among(&self, all: &[Loaded], may_be_reloaded: bool, sources: &mut Sources) -> bool {
         if !all.iter().any(|loaded| is_same(loaded, &self.loaded)) {
             return false;
         }
         // SAFETY: the object is loaded just as it was then.
         let is_unpatched = |witness: &Witness| unsafe { witness.is_unpatched() };
-        !(may_be_reloaded && self.witness.as_ref().is_some_and(is_unpatched))
+        let has_lost_detours = |detours: &mut Instrumented<Detours>| {
+            is_same(&detours.image.loaded, &self.loaded) && detours.sites.is_reloaded()
+        };
+        !may_be_reloaded
+            || !self.witness.as_ref().is_some_and(is_unpatched)
+                && !sources.of_type().any(has_lost_detours)
+    }
+
+    /// Adds a source for each kind of site that the compiler has left in the object.
+    fn add_compiled(&mut self, sources: &mut Sources) {
+        let image = match Image::open(&self.loaded, self.is_from_first_scan) {
+            Ok(image) => Arc::new(image),
+            Err(_) if self.loaded.is_vdso() => return,
+            Err(error) => {
+                let why = "cannot be read, so it is not recorded, if it is instrumented";
+                return notice::about_object(&self.loaded, format_args!("{why}: {error}"));
+            }
+        };
+        let Some(elf) = image.elf() else { return };
+        if self.loaded.is_executable() {
+            hooks::learn_aliases(&elf);
+        }
+        let hooks = Hooks::new(&image, &elf);
+        let has_hooks = hooks.is_some();
+        if let Some(hooks) = hooks {
+            sources.add(self.key, Box::new(Instrumented::new(&image, hooks)));
+        }
+        let has_sleds = self.add_sleds(&image, &elf, sources);
+        self.is_bare = !has_hooks && !has_sleds;
+    }
+
+    /// Says whether the object has any.
+    fn add_sleds(&mut self, image: &Arc<Image>, elf: &Elf<'_>, sources: &mut Sources) -> bool {
+        let wrap = WRAP_SLEDS.get();
+        let sleds = match Sleds::new(image, elf, wrap.is_some()) {
+            Ok(Some(sleds)) => sleds,
+            Ok(None) => return false,
+            Err(why) => {
+                notice::about_object(&self.loaded, format_args!("is not recorded: {why}"));
+                return true;
+            }
+        };
+        handover::prepare(&sleds);
+        self.witness = sleds.witness();
+        let source = Instrumented::new(image, sleds);
+        match wrap {
+            Some(wrap) => sources.add(self.key, wrap(source)),
+            None => sources.add(self.key, Box::new(source)),
+        }
+        true
+    }
+
+    fn add_detours(
+        &mut self,
+        patching: &Patching,
+        arrival: Option<Announcement>,
+        sources: &mut Sources,
+    ) {
+        if !self.is_bare || !image::is_selected(&self.loaded, patching) {
+            return;
+        }
+        self.is_bare = false;
+        let image = match Image::open(&self.loaded, self.is_from_first_scan) {
+            Ok(image) => Arc::new(image),
+            Err(error) => {
+                return notice::about_object(&self.loaded, format_args!("is not patched: {error}"));
+            }
+        };
+        let Some(elf) = image.elf() else { return };
+        let detours = if is_needed_to_record(&self.loaded) {
+            Err("the recorder itself runs on it")
+        } else {
+            Detours::new(&image, &elf, if image.is_late { None } else { arrival })
+        };
+        match detours {
+            Ok(detours) => sources.add(self.key, Box::new(Instrumented::new(&image, detours))),
+            Err(why) => notice::about_object(&self.loaded, format_args!("is not patched: {why}")),
+        }
     }
 }
 
-pub fn scan(sources: &mut Sources) {
+/// Whether it is libfdr.so, the C library or the loader.
+fn is_needed_to_record(object: &Loaded) -> bool {
+    // SAFETY: takes only a number.
+    let loader = unsafe { libc::getauxval(libc::AT_BASE) } as usize;
+    let own =
+        [scan as *const () as usize, libc::gnu_get_libc_version as *const () as usize, loader];
+    !object.is_executable()
+        && own.iter().any(|&address| object.segment(address..address + 1).is_some())
+}
+
+impl Objects {
+    fn follow_loader(&mut self, patching: &Patching, sources: &mut Sources) {
+        let now = Announcement::now();
+        // Otherwise a new object may have been announced, and so have run, while nobody looked.
+        let has_kept_up =
+            self.last_scan.replace(now).is_some_and(|last| now.comes_next_after(last));
+        let changes = loaded::changes();
+        let before = std::mem::replace(&mut self.changes, changes);
+        if changes == before && !self.known.is_empty() {
+            return;
+        }
+        heap::keep_spare();
+        let all = loaded::all();
+        let may_be_reloaded = changes[0] != before[0] && changes[1] != before[1];
+        let gone: Vec<_> = self
+            .known
+            .extract_if(.., |known| !known.is_among(&all, may_be_reloaded, sources))
+            .collect();
+        for known in gone {
+            sources.remove(known.key);
+        }
+        let is_from_first_scan = self.known.is_empty();
+        for loaded in all {
+            if !self.known.iter().any(|known| is_same(&known.loaded, &loaded)) {
+                self.last_key += 1;
+                let new = self.known.push_mut(Known {
+                    loaded,
+                    key: self.last_key,
+                    witness: None,
+                    is_bare: false,
+                    is_from_first_scan,
+                });
+                new.add_compiled(sources);
+                new.add_detours(patching, has_kept_up.then_some(now), sources);
+            }
+        }
+    }
+}
+
+pub fn scan(sources: &mut Sources, patching: &Patching) {
     /// Used only under the host's lock, so it is never contended.
     static OBJECTS: Mutex<Objects> =
-        Mutex::new(Objects { known: Vec::new(), changes: [0; 2], last_key: 0 });
+        Mutex::new(Objects { known: Vec::new(), changes: [0; 2], last_key: 0, last_scan: None });
     let objects = &mut *OBJECTS.lock().unwrap_or_else(PoisonError::into_inner);
-    let changes = loaded::changes();
-    let before = std::mem::replace(&mut objects.changes, changes);
-    if changes == before && !objects.known.is_empty() {
-        return;
+    child::set_patching(!patching.is_empty());
+    objects.follow_loader(patching, sources);
+    // A later recording may ask for more.
+    for known in &mut objects.known {
+        known.add_detours(patching, None, sources);
     }
-    heap::keep_spare();
-    let all = loaded::all();
-    let may_be_reloaded = changes[0] != before[0] && changes[1] != before[1];
-    for gone in objects.known.extract_if(.., |known| !known.is_among(&all, may_be_reloaded)) {
-        sources.remove(gone.key);
-    }
-    let is_first_scan = objects.known.is_empty();
-    for loaded in all {
-        if !objects.known.iter().any(|known| is_same(&known.loaded, &loaded)) {
-            objects.last_key += 1;
-            let key = objects.last_key;
-            let witness = add(&loaded, is_first_scan, key, sources);
-            objects.known.push(Known { loaded, key, witness });
-        }
-    }
-}
-
-/// Adds a source for each kind of site that an object has.
-fn add(loaded: &Loaded, is_first_scan: bool, key: u64, sources: &mut Sources) -> Option<Witness> {
-    let image = match Image::open(loaded, is_first_scan) {
-        Ok(image) => Arc::new(image),
-        Err(_) if loaded.is_vdso() => return None,
-        Err(error) => {
-            let why = "cannot be read, so it is not recorded, if it is instrumented";
-            notice::about_object(loaded, format_args!("{why}: {error}"));
-            return None;
-        }
-    };
-    let elf = image.elf()?;
-    if loaded.is_executable() {
-        hooks::learn_aliases(&elf);
-    }
-    if let Some(hooks) = Hooks::new(&image, &elf) {
-        sources.add(key, Box::new(Instrumented::new(&image, hooks)));
-    }
-    let wrap = WRAP_SLEDS.get();
-    let sleds = match Sleds::new(&image, &elf, wrap.is_some()) {
-        Ok(sleds) => sleds?,
-        Err(why) => {
-            notice::about_object(loaded, format_args!("is not recorded: {why}"));
-            return None;
-        }
-    };
-    handover::prepare(&sleds);
-    let witness = sleds.witness();
-    let source = Instrumented::new(&image, sleds);
-    match wrap {
-        Some(wrap) => sources.add(key, wrap(source)),
-        None => sources.add(key, Box::new(source)),
-    }
-    witness
 }

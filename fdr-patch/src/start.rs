@@ -11,6 +11,7 @@ use fdr_writer::interface::sources;
 use fdr_writer::interface::system::is_foreign_libc;
 
 use crate::heap::Heap;
+use crate::image::Announcement;
 use crate::{setup, wrappers, xray};
 
 #[global_allocator]
@@ -60,7 +61,7 @@ static DESTRUCTOR: extern "C" fn() = at_exit;
 /// Called by each object that is loaded, before its constructors.
 #[unsafe(no_mangle)]
 pub extern "C" fn __gmon_start__() {
-    object_loaded();
+    Announcement::make(|| object_loaded());
 }
 
 /// A static program names this to pull libfdr out of the archive.

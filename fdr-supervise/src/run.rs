@@ -12,6 +12,9 @@ use fdr_writer::interface::system::warn;
 use crate::launch::{Child, leaving, program};
 use crate::supervisor::Supervisor;
 
+/// When a program that runs on is told that it has nothing to record. A launcher has done its work by then.
+const FIRST_LOOK: Duration = Duration::from_millis(700);
+
 /// Checks the options, so that nothing is started with bad ones.
 fn configure(options: &str) -> Result<Config> {
     let config = parse_checked(options)?;
@@ -45,7 +48,18 @@ pub fn record(
     let has_started = child.start(supervisor.live_path());
     // Without the thread, recorded threads save a stream themselves and triggers wait for the end.
     supervisor.serve().unwrap_or_else(warn);
-    let status = child.wait()?;
+    let status = match child.wait_for(FIRST_LOOK)? {
+        Some(status) => status,
+        None => {
+            if supervisor.has_no_functions() {
+                warn(format_args!(
+                    "nothing is recorded so far: {}",
+                    why_unrecorded(&supervisor, &child)
+                ));
+            }
+            child.wait()?
+        }
+    };
 
     let is_gone = if waits_for_forks {
         wait_for_forks(&child, &supervisor)
@@ -88,11 +102,15 @@ fn finish_later(mut supervisor: Supervisor) {
     let _ = supervisor.finish();
 }
 
+fn why_unrecorded(supervisor: &Supervisor, child: &Child) -> String {
+    program::why_unrecorded(child.program(), &supervisor.config.patch)
+}
+
 fn summarize(supervisor: &Supervisor, child: &Child, is_gone: bool, quiet: bool) {
     let Some(summary) = supervisor.summary() else { return };
     let (lost, skipped) = (summary.totals.lost_events.get(), summary.totals.skipped_triggers.get());
     if summary.functions == 0 && is_gone {
-        warn(format_args!("nothing was recorded: {}", program::why_unrecorded(child.program())));
+        warn(format_args!("nothing was recorded: {}", why_unrecorded(supervisor, child)));
     } else if let Some(log) = summary.path.filter(|log| !quiet && log.exists()) {
         let here = std::env::current_dir().unwrap_or_default();
         let log = log.strip_prefix(here).unwrap_or(&log).display();

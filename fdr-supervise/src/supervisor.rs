@@ -17,7 +17,7 @@ use crate::truncation;
 
 pub struct Supervisor {
     log: &'static Log,
-    config: Config,
+    pub config: Config,
     output: Option<Box<dyn Output>>,
     /// The service, while no thread has it.
     service: Option<Service>,
@@ -79,6 +79,11 @@ impl Supervisor {
         ending::is_last(self.log)
     }
 
+    /// Whether no process has had anything to record yet.
+    pub fn has_no_functions(&self) -> bool {
+        self.log.functions().objects().next().is_none()
+    }
+
     /// What the recording has come to so far. Nothing if its log has been truncated.
     pub fn summary(&self) -> Option<Summary> {
         let summary = Summary {
@@ -98,7 +103,7 @@ impl Supervisor {
         if let Some(service) = &mut self.service {
             service.finish(self.log);
         }
-        if self.log.functions().objects().next().is_some() {
+        if !self.has_no_functions() {
             self.log.functions().notice_unmatched(&self.config, demangle);
         }
         self.log.notices().print();

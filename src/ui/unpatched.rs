@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::io::{self, Write};
 
 use fdr_reader::text::{count, number, printable};
-use fdr_reader::{Function, Log, Reason};
+use fdr_reader::{Function, Log, ObjectKind, Reason};
 use serde_json::{Value, json};
 
 /// The most functions that a report names for each reason.
@@ -24,6 +24,13 @@ fn by_reason(log: &Log) -> BTreeMap<Reason, Vec<&Function>> {
     groups
 }
 
+/// "97 of 100 functions (97.0%)", rounded down.
+pub fn share(patched: usize, all: usize) -> String {
+    let tenths = (1000 * patched).checked_div(all).unwrap_or(0);
+    let all = count(all as u64, "function");
+    format!("{} of {all} ({}.{}%)", number(patched as u64), tenths / 10, tenths % 10)
+}
+
 /// The JSON field `unpatched`.
 pub fn field(log: &Log) -> Value {
     let mut rows = Vec::new();
@@ -35,6 +42,22 @@ pub fn field(log: &Log) -> Value {
         }
     }
     json!({ "unpatched": rows })
+}
+
+/// Prints how much of each object has detours.
+pub fn print_shares(log: &Log, out: &mut dyn Write) -> io::Result<()> {
+    let mut objects = BTreeMap::<_, (usize, usize)>::new();
+    for function in
+        log.functions().iter().filter(|function| function.object().kind == ObjectKind::Detours)
+    {
+        let (patched, all) = objects.entry(&function.object().path).or_default();
+        *patched += usize::from(function.unpatched().is_none());
+        *all += 1;
+    }
+    for (path, (patched, all)) in objects {
+        writeln!(out, "patched {} of {}", share(patched, all), printable(&path.to_string_lossy()))?;
+    }
+    Ok(())
 }
 
 /// Prints a paragraph for each reason, with at most `limit` of its functions.

@@ -1,5 +1,6 @@
-//! What a file tells of how its program will start. Nothing here needs the program to run.
+//! What a file tells of how its program will start, and of where detours can go. Nothing here needs the program to run.
 
+pub mod detours;
 pub mod early;
 pub mod program;
 

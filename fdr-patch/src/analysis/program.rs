@@ -19,6 +19,8 @@ pub const ASAN_OPTION: &str = "verify_asan_link_order=0";
 /// The headers of an executable, as far as they matter to starting it.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Program {
+    /// It is an ELF file for our CPU, and not a script.
+    pub is_executable: bool,
     /// It has sleds or hooks.
     pub needs_libfdr: bool,
     /// It has macro functions.
@@ -45,7 +47,7 @@ impl Program {
         if header.e_machine(endian) != arch::MACHINE {
             return None;
         }
-        let mut program = Program { is_static: true, ..Program::default() };
+        let mut program = Program { is_executable: true, is_static: true, ..Program::default() };
         for segment in header.program_headers(endian, file).ok()? {
             if let Ok(Some(loader)) = segment.interpreter(endian, file) {
                 program.is_static = false;

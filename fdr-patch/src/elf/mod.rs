@@ -3,6 +3,7 @@
 pub mod contents;
 pub mod sleds;
 pub mod symbols;
+pub mod unwinding;
 
 mod file;
 

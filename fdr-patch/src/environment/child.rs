@@ -2,6 +2,7 @@
 
 use std::ffi::{CStr, OsStr};
 use std::os::unix::ffi::OsStrExt;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use fdr_writer::interface::system::Descriptor;
 use zerocopy::IntoBytes;
@@ -18,6 +19,13 @@ const MOST_BYTES: usize = 16 << 10;
 
 const ON_ITS_OWN: &str = "was started with an environment of its own, so no library that it loads and \
                           no program that it runs is recorded";
+
+/// Whether the option `patch` is set, so that any program may have something to record. It orders nothing.
+static IS_PATCHING: AtomicBool = AtomicBool::new(false);
+
+pub fn set_patching(is_patching: bool) {
+    IS_PATCHING.store(is_patching, Relaxed);
+}
 
 /// What an environment lacks for a program to be recorded as this process is.
 #[derive(Default)]
@@ -50,10 +58,11 @@ impl Lacks {
 
     /// Why the program is not going to be recorded, if that is worth a notice.
     fn obstacle(&self, Examined { program, is_privileged, .. }: &Examined) -> Option<&'static str> {
+        let is_patched = IS_PATCHING.load(Relaxed) && program.is_executable;
         // Only libfdr takes our variables out again, so no program gets them that cannot have it.
         if !self.is_meant_to_record {
             None
-        } else if !program.needs_libfdr && !program.has_macro_functions {
+        } else if !program.needs_libfdr && !program.has_macro_functions && !is_patched {
             self.anything().then_some(ON_ITS_OWN)
         } else if *is_privileged {
             Some("is not recorded: it is setuid or setgid, or has capabilities")
@@ -63,6 +72,12 @@ impl Lacks {
             Some("is not recorded: it has an environment of its own, and does not use glibc")
         } else if program.is_static && !program.has_libfdr && self.anything() {
             Some("is not recorded: it has an environment of its own, and is static without libfdr")
+        } else if is_patched
+            && (program.has_foreign_libc || program.is_static)
+            && !program.has_macro_functions
+            && !program.has_libfdr
+        {
+            Some("is not patched: it is static or does not use glibc, so it cannot load libfdr")
         } else if self.library.is_some_and(|library| Descriptor::open_to_read(library).is_err()) {
             Some("is not recorded: it has an environment of its own, and cannot read libfdr.so")
         } else {

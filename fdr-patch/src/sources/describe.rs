@@ -16,8 +16,15 @@ const MACRO_ITEM: &str = "__fdr_site";
 
 /// Describes the functions at `addresses`. Those that may have run before they could be patched, which is
 /// all of them if the object was found late, have counts that are lower bounds.
-pub fn functions<'a>(elf: &Elf<'a>, addresses: &[u64], is_late: bool) -> Vec<FunctionInfo<'a>> {
-    let names = symbols::names(elf, addresses);
+///
+/// `named` is the file with the symbols: the object's own, or its debug file.
+pub fn functions<'a>(
+    elf: &Elf<'a>,
+    named: &Elf<'a>,
+    addresses: &[u64],
+    is_late: bool,
+) -> Vec<FunctionInfo<'a>> {
+    let names = symbols::names(named, addresses);
     let early = reach::from(elf, early::entries(elf, addresses, &names));
     let mut functions = Vec::with_capacity(addresses.len());
     for (&address, name) in addresses.iter().zip(names) {
@@ -25,7 +32,7 @@ pub fn functions<'a>(elf: &Elf<'a>, addresses: &[u64], is_late: bool) -> Vec<Fun
         functions.push(FunctionInfo { address, name, flags, ..FunctionInfo::default() });
     }
     if elf.sections().any(|section| section.name().is_ok_and(|name| name.contains("FDR_SITES"))) {
-        hide_macro_functions(elf, &mut functions);
+        hide_macro_functions(named, &mut functions);
     }
     functions
 }

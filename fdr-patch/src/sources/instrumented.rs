@@ -6,9 +6,10 @@ use std::sync::Arc;
 use fdr_core::Reason;
 use fdr_core::header::Mode;
 use fdr_core::table::Function;
-use fdr_writer::interface::sources::{FunctionInfo, ObjectFile, Source};
+use fdr_writer::interface::sources::{FunctionInfo, ObjectFile, Patching, Source};
 
-use super::describe;
+use super::{debug_file, describe};
+use crate::analysis;
 use crate::image::Image;
 
 /// The sites of one kind in one loaded object. Functions go by their index.
@@ -27,6 +28,11 @@ pub trait Sites: Send + 'static {
     /// Whether a function has no site for its calls, and so is no part of coverage.
     fn is_hidden(&self, _index: usize) -> bool {
         false
+    }
+
+    /// Whether a recording with this option records the object.
+    fn is_asked_for(_image: &Image, _patching: &Patching) -> bool {
+        true
     }
 
     /// Why none of the object is recorded, if that needs a word to the user.
@@ -76,7 +82,11 @@ impl<S: Sites> Source for Instrumented<S> {
 
     fn describe(&self, add: &mut dyn FnMut(&[FunctionInfo<'_>])) {
         let Some(elf) = self.image.elf() else { return };
-        let mut functions = describe::functions(&elf, self.sites.functions(), self.image.is_late);
+        let debug_file = debug_file::find(&elf, &self.file.path);
+        let debug_elf = debug_file.as_ref().and_then(|file| analysis::parse(file).ok());
+        let named = debug_elf.as_ref().unwrap_or(&elf);
+        let mut functions =
+            describe::functions(&elf, named, self.sites.functions(), self.image.is_late);
         for (index, function) in functions.iter_mut().enumerate() {
             if self.sites.is_hidden(index) {
                 function.flags |= Function::HIDDEN;
@@ -85,6 +95,10 @@ impl<S: Sites> Source for Instrumented<S> {
             }
         }
         add(&functions);
+    }
+
+    fn is_asked_for(&self, patching: &Patching) -> bool {
+        S::is_asked_for(&self.image, patching)
     }
 
     fn leaves_alone(&self, index: usize) -> bool {

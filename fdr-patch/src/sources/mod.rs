@@ -3,7 +3,9 @@
 //! A kind implements [`Sites`], and [`Instrumented`] does what they have in common. The host owns them,
 //! and calls them under its lock. Nothing here knows how an object was found.
 
+mod debug_file;
 mod describe;
+pub mod detours;
 pub mod events;
 pub mod hooks;
 mod instrumented;

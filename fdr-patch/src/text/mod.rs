@@ -6,6 +6,10 @@
 mod cores;
 pub mod near;
 mod pages;
+pub mod pause;
+mod signal_frames;
+mod tasks;
+mod tracer;
 pub mod trampolines;
 pub mod unwind;
 

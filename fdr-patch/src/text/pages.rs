@@ -120,15 +120,20 @@ impl Text {
     }
 }
 
+/// Copies memory of this process that may not be mapped.
+pub fn read_own(address: usize, into: &mut [u8]) -> io::Result<()> {
+    let to = [into.as_mut_ptr() as usize, into.len()];
+    let from = [address, into.len()];
+    let arguments = [tid() as usize, to.as_ptr() as usize, 1, from.as_ptr() as usize, 1];
+    // SAFETY: the kernel writes only `into`.
+    unsafe { raw(libc::SYS_process_vm_readv, arguments) }.map(drop)
+}
+
 /// False if the kernel says that `address` is unmapped, or holds something other than `bytes`.
 pub fn may_hold(address: usize, bytes: &[u8; 16]) -> bool {
     let mut found = [0_u8; 16];
-    let to = [found.as_mut_ptr() as usize, found.len()];
-    let from = [address, found.len()];
-    let arguments = [tid() as usize, to.as_ptr() as usize, 1, from.as_ptr() as usize, 1];
-    // SAFETY: the kernel writes only `found`.
-    match unsafe { raw(libc::SYS_process_vm_readv, arguments) } {
-        Ok(_) => found == *bytes,
+    match read_own(address, &mut found) {
+        Ok(()) => found == *bytes,
         Err(error) => error.raw_os_error() != Some(libc::EFAULT),
     }
 }

@@ -29,7 +29,8 @@ pub fn near(code: &Range<usize>) -> io::Result<TrampolinePage> {
     }
     let (pages, (targets, len)) = CodePages::new(code, PAGE, Targets::write)?;
     let addresses = pages.addresses();
-    let region = Region::add(addresses.start..addresses.start + len, trampolines::original);
+    let region =
+        Region::add(addresses.start..addresses.start + len, addresses.start, trampolines::original);
     std::mem::forget((pages, region));
     Ok(known.push_mut(TrampolinePage { addresses, targets }).clone())
 }

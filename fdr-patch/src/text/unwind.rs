@@ -1,16 +1,17 @@
-//! Knows which of libfdr's own code, with its unwind tables, each piece of copied code stands for.
+//! Knows which code, with its unwind tables, each piece of copied or generated code stands for.
 
 use std::ops::Range;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicPtr, AtomicUsize};
 
-/// Gives the address in an original for an address, the second argument, in a region that starts at the first.
-type Original = fn(usize, usize) -> usize;
+/// Gives the address in an original for an address, the second argument. The first is its region's context.
+type Original = fn(usize, usize) -> Option<usize>;
 
 /// One link of a list that only grows, under the host's lock. A link is free while its length is zero.
 struct Link {
     start: AtomicUsize,
     len: AtomicUsize,
+    context: AtomicUsize,
     original: Original,
     next: Option<&'static Link>,
 }
@@ -27,12 +28,18 @@ pub struct Region(&'static Link);
 
 impl Region {
     /// The caller holds the host's lock.
-    pub fn add(addresses: Range<usize>, original: Original) -> Region {
+    pub fn add(addresses: Range<usize>, context: usize, original: Original) -> Region {
         let is_free = |link: &&Link| {
             link.len.load(Relaxed) == 0 && std::ptr::fn_addr_eq(link.original, original)
         };
         let link = links().find(is_free).unwrap_or_else(|| {
-            let link = Link { start: 0.into(), len: 0.into(), original, next: links().next() };
+            let link = Link {
+                start: 0.into(),
+                len: 0.into(),
+                context: 0.into(),
+                original,
+                next: links().next(),
+            };
             let link = Box::leak(Box::new(link));
             // Pairs with the load in `links`.
             REGIONS.store(link, Release);
@@ -40,6 +47,7 @@ impl Region {
         });
         // These pair with the loads in `original_of`.
         link.start.store(addresses.start, Release);
+        link.context.store(context, Release);
         link.len.store(addresses.len(), Release);
         Region(link)
     }
@@ -58,7 +66,8 @@ pub fn original_of(address: usize) -> Option<usize> {
         // These pair with the stores in `Region::add`. The second load of the start tells a link that
         // has gone to another region meanwhile.
         let (start, len) = (link.start.load(Acquire), link.len.load(Acquire));
+        let context = link.context.load(Acquire);
         let is_inside = address.wrapping_sub(start) < len && link.start.load(Acquire) == start;
-        is_inside.then(|| (link.original)(start, address))
+        if is_inside { (link.original)(context, address) } else { None }
     })
 }

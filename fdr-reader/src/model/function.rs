@@ -29,6 +29,8 @@ pub enum ObjectKind {
     /// `-finstrument-functions`, and anything else.
     #[default]
     Hooks,
+    /// Detours, in an object that was not instrumented.
+    Detours,
 }
 
 impl ObjectKind {
@@ -36,6 +38,7 @@ impl ObjectKind {
     pub fn name(self) -> &'static str {
         match self {
             Self::Sleds => "sleds",
+            Self::Detours => "detours",
             Self::Macro => "macro",
             Self::Hooks => "hooks",
         }

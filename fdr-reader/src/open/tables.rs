@@ -108,6 +108,7 @@ impl Parser<'_> {
         let entries = <[table::Function]>::ref_from_bytes(raw.functions.of(body)?).ok()?;
         let (kind, rule) = match raw.kind.get() {
             table::Object::SLEDS => (ObjectKind::Sleds, Rule::Exact),
+            table::Object::DETOURS => (ObjectKind::Detours, Rule::Exact),
             table::Object::MACRO => (ObjectKind::Macro, Rule::InFrame),
             _ => (ObjectKind::Hooks, Rule::InFrame),
         };

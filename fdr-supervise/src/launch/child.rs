@@ -10,7 +10,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::process::ExitStatus;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use nix::errno::Errno;
@@ -115,18 +115,31 @@ impl Child {
         Ok((pid != 0).then(|| (Pid::from_raw(pid), ExitStatus::from_raw(status))))
     }
 
-    /// Waits for the program, passing signals on.
-    pub fn wait(&mut self) -> Result<ExitStatus> {
+    /// Waits for the program for some time, passing signals on.
+    pub fn wait_for(&mut self, time: Duration) -> Result<Option<ExitStatus>> {
+        let deadline = Instant::now() + time;
         loop {
             while let Some((pid, status)) = Self::reap().context("cannot wait for the program")? {
                 if pid == self.pid {
                     self.witness = None;
-                    return Ok(status);
+                    return Ok(Some(status));
                 }
             }
-            match signals::take(&self.signals, Duration::from_secs(3600)) {
+            let Some(left) = deadline.checked_duration_since(Instant::now()) else {
+                return Ok(None);
+            };
+            match signals::take(&self.signals, left) {
                 None | Some((libc::SIGCHLD, _)) => {}
                 Some((signal, sender)) => self.pass_on(signal, sender),
+            }
+        }
+    }
+
+    /// The same until it ends.
+    pub fn wait(&mut self) -> Result<ExitStatus> {
+        loop {
+            if let Some(status) = self.wait_for(Duration::from_secs(3600))? {
+                return Ok(status);
             }
         }
     }

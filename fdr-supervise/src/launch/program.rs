@@ -6,6 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use fdr_writer::interface::sources::Patching;
 use fdr_writer::interface::system::warn;
 use nix::errno::Errno;
 use nix::unistd::{AccessFlags, access};
@@ -48,22 +49,34 @@ pub fn find(name: &OsStr) -> io::Result<PathBuf> {
 }
 
 /// Why no function was recorded, and the cure.
-pub fn why_unrecorded(path: &Path) -> String {
+pub fn why_unrecorded(path: &Path, patching: &Patching) -> String {
     let program = path.display();
     if path.metadata().is_ok_and(|file| file.mode() & 0o6000 != 0) {
         return format!(
             "{program} is setuid or setgid, so it ignores the environment; have it call fdr_init itself"
         );
     }
-    match std::fs::read(path).ok().and_then(|file| fdr_patch::inspect(&file).ok()) {
-        Some(found) if found.sled_functions + found.hooked_functions > 0 => {
-            format!(
-                "{program} is instrumented, but did not load libfdr; if it is static, link it with `fdr cc`"
-            )
-        }
-        _ => format!(
-            "neither {program} nor anything that it ran is instrumented; build C and C++ with `fdr cc`, \
-                 and Rust with `fdr cargo` or #[fdr_writer::instrument] (`fdr info FILE` checks one)"
-        ),
+    let file = std::fs::read(path).unwrap_or_default();
+    let is_instrumented = fdr_patch::inspect(&file)
+        .is_ok_and(|found| found.sled_functions + found.hooked_functions > 0);
+    if is_instrumented {
+        format!(
+            "{program} is instrumented, but did not load libfdr; if it is static, link it with `fdr cc`"
+        )
+    } else if patching.is_empty() {
+        format!(
+            "neither {program} nor anything that it ran is instrumented; add --patch to record it as it is, \
+             or build C and C++ with `fdr cc`, and Rust with `fdr cargo` or #[fdr_writer::instrument] \
+             (`fdr info FILE` checks one)"
+        )
+    } else if let Some(obstacle) = fdr_patch::detour_obstacle(&file) {
+        format!("{program} cannot be patched: {obstacle}")
+    } else if patching.executable {
+        format!("{program} did not load libfdr, which needs glibc, or could not be patched")
+    } else {
+        format!(
+            "no library of {program} that --patch=GLOB matches could be patched; a glob matches a whole \
+             file name, as 'libz*' does, and a plain --patch takes the executable"
+        )
     }
 }

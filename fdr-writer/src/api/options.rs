@@ -89,6 +89,17 @@ impl Options {
         self.set("size", bytes)
     }
 
+    /// Also records the functions of the executable that are not instrumented, by patching its code. That
+    /// takes libfdr in the process, as `fdr record` or `LD_PRELOAD` puts it there.
+    pub fn patch(self, patch: bool) -> Self {
+        self.set("patch", patch)
+    }
+
+    /// The same for the shared libraries whose file name or path matches, also those that are loaded later.
+    pub fn patch_libraries(self, glob: &str) -> Self {
+        self.set("patch", glob)
+    }
+
     /// Records only functions that match this glob or another given here.
     pub fn only(self, glob: &str) -> Self {
         self.set("only", glob)
@@ -205,6 +216,7 @@ mod tests {
             .in_memory(true)
             .wait_forks(true)
             .monotonic_clock(true)
+            .patch(true)
             .only("a")
             .skip("b")
             .paused(true)

@@ -54,7 +54,7 @@ pub fn parse(text: &str) -> Result<Config, Error> {
         let option = find(key)?;
         let value = match value {
             Some(value) => value,
-            None if option.takes == Takes::Nothing => "true",
+            None if matches!(option.takes, Takes::Nothing | Takes::ManyOrNothing(_)) => "true",
             None if key.starts_with('-') => words.next().unwrap_or_default(),
             None => "",
         };

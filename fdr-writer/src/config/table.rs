@@ -20,6 +20,8 @@ pub enum Takes {
     OneOf(&'static [&'static str]),
     /// A value, which adds to the earlier ones.
     Many(&'static str),
+    /// The same, or nothing. A value must be joined to the name by `=`.
+    ManyOrNothing(&'static str),
 }
 
 /// An option.
@@ -99,6 +101,17 @@ pub const OPTIONS: &[Declaration] = &[
         set: |config, value| put(&mut config.monotonic_clock, is_monotonic(value)?),
         default: Some("auto"),
         ..GENERAL
+    },
+    Declaration {
+        name: "patch",
+        takes: Takes::ManyOrNothing("GLOB"),
+        help: "Record a program that was not rebuilt; with a glob, the libraries whose file name or \
+               path matches",
+        set: |config, value| match flag(value) {
+            Ok(is_set) => put(&mut config.patch.executable, is_set),
+            Err(_) => add(&mut config.patch.objects, Glob::new(value)),
+        },
+        ..CHOOSING
     },
     Declaration {
         name: "only",

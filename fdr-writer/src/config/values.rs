@@ -1,6 +1,7 @@
 //! The options once they are parsed.
 
 use std::ops::RangeInclusive;
+use std::path::Path;
 
 use fdr_core::Nanos;
 use fdr_core::header::Mode;
@@ -8,6 +9,28 @@ use fdr_core::names::Glob;
 
 /// The smallest and the largest ring.
 pub const SIZES: RangeInclusive<u64> = 16 << 10..=64 << 30;
+
+/// The objects that are to get detours, unless they are instrumented.
+#[derive(Clone, Debug, Default)]
+pub struct Patching {
+    /// The executable of each process.
+    pub executable: bool,
+    /// Globs on the names and the paths of files.
+    pub objects: Vec<Glob>,
+}
+
+impl Patching {
+    pub const NOTHING: Patching = Patching { executable: false, objects: Vec::new() };
+
+    pub fn is_empty(&self) -> bool {
+        !self.executable && self.objects.is_empty()
+    }
+
+    /// Whether one of the globs matches a file.
+    pub fn names(&self, path: &Path) -> bool {
+        self.objects.iter().any(|glob| glob.matches_file(path))
+    }
+}
 
 /// See `docs/options.md` for what each field means.
 #[derive(Clone, Debug, Default)]
@@ -18,6 +41,7 @@ pub struct Config {
     pub in_memory: bool,
     pub mode: Mode,
     pub size: u64,
+    pub patch: Patching,
     pub only: Vec<Glob>,
     pub skip: Vec<Glob>,
     pub paused: bool,

@@ -8,6 +8,7 @@ use std::ops::{Deref, DerefMut};
 
 use super::handles::Handles;
 use super::reclaim::Retired;
+use crate::config::Patching;
 use crate::error::{Error, ErrorKind};
 use crate::session::Session;
 use crate::session::current::Guest;
@@ -16,7 +17,7 @@ use crate::sys::lock::{Guard, Lock};
 use crate::sys::{self, Unobserved, loaded};
 
 /// Adds and removes the sources of loaded objects.
-pub type Scan = fn(&mut Sources);
+pub type Scan = fn(&mut Sources, &Patching);
 
 pub struct Host {
     pub sources: Sources,
@@ -34,6 +35,8 @@ pub struct Host {
 pub struct Objects {
     /// Only libfdr has one.
     pub scan: Option<Scan>,
+    /// What the running recording asks for, or the one that the environment is waiting to start.
+    pub patching: Option<Patching>,
     has_scanned: bool,
     /// The process in which the loader was last seen at work.
     changed_in: u32,
@@ -60,7 +63,13 @@ pub static HOST: Lock<Host> = Lock::new(Host {
     handles: Handles::new(),
     retired: Retired::new(),
     has_tried_environment: false,
-    objects: Objects { scan: None, has_scanned: false, changed_in: 0, unloading: 0 },
+    objects: Objects {
+        scan: None,
+        patching: None,
+        has_scanned: false,
+        changed_in: 0,
+        unloading: 0,
+    },
 });
 
 /// The host, locked.
@@ -144,13 +153,15 @@ impl Locked {
         {
             self.objects.has_scanned = true;
             self.objects.note_change();
-            self.with_code(scan);
+            let patching = self.objects.patching.clone().unwrap_or(Patching::NOTHING);
+            self.with_code(|sources| scan(sources, &patching));
         }
     }
 
     /// Unpatches all code.
     pub fn unbind(&mut self) {
         self.bound = None;
+        self.objects.patching = None;
         self.with_code(Sources::unbind);
     }
 

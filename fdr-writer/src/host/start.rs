@@ -8,7 +8,7 @@ use super::handles::{OpenHandle, Ownership};
 use super::lock::{Locked, try_switching};
 use super::service_thread::ServiceThread;
 use crate::abi::Handle;
-use crate::config::{self, Config};
+use crate::config::{self, Config, Patching};
 use crate::error::{Context, Error, ErrorKind};
 use crate::output::file::DEFAULT_OUTPUT;
 use crate::output::inherit::{self, LOG_VARIABLE, OPTIONS_VARIABLE};
@@ -36,12 +36,16 @@ pub fn environment_wants_recording() -> bool {
 /// is something to record. So a shell under `fdr record` never touches the log.
 pub fn refresh(host: &mut Locked, even_if_empty: bool) {
     let may_start = !host.has_tried_environment && environment_wants_recording();
+    if may_start && host.objects.scan.is_some() {
+        host.objects.patching.get_or_insert_with(environment_patching);
+    }
     if may_start || even_if_empty || host.bound.is_some() {
         host.scan();
     }
     if may_start && (even_if_empty || !host.sources.is_empty()) {
         host.has_tried_environment = true;
         if let Err(error) = for_environment(host) {
+            host.objects.patching = None;
             let program = identity::executable();
             sys::warn(format_args!("{} runs unrecorded: {error}", program.display()));
         }
@@ -59,6 +63,15 @@ fn environment_config() -> Result<Config, Error> {
     let options = identity::setting(OPTIONS_VARIABLE).unwrap_or_default();
     let text = options.to_str().ok_or_else(|| Error::new(ErrorKind::Options, "it is not UTF-8"))?;
     config::parse_checked(&format!("output={DEFAULT_OUTPUT} {text}"))
+}
+
+/// What is wrong with the environment is said if a recording comes to start.
+fn environment_patching() -> Patching {
+    let config = match identity::setting(LOG_VARIABLE) {
+        Some(value) => inherit::join_supervised(&value).ok().and_then(|log| log.config().ok()),
+        None => environment_config().ok(),
+    };
+    config.map_or(Patching::NOTHING, |config| config.patch)
 }
 
 fn for_environment(host: &mut Locked) -> Result<(), Error> {
@@ -112,12 +125,25 @@ fn open(host: &mut Locked, config: Config, opener: Opener) -> Result<Handle, Err
     begin(host, opened, config, opener)
 }
 
-fn start_service(
-    session: &'static Session,
-    output: Option<&dyn Output>,
-) -> Result<ServiceThread, Error> {
-    let service = Service::new(&session.log, &session.config, output, &Naming::this_process())?;
-    ServiceThread::start(&session.log, service).cannot("start a thread")
+/// The service that a session needs on a thread of this process, if it needs one.
+fn service(session: &Session, output: Option<&dyn Output>) -> Result<Option<Service>, Error> {
+    if !Service::is_needed(&session.config) {
+        return Ok(None);
+    }
+    Service::new(&session.log, &session.config, output, &Naming::this_process()).map(Some)
+}
+
+fn start_service(session: &'static Session, service: Service) -> Option<ServiceThread> {
+    let started = ServiceThread::start(&session.log, service).cannot("start a thread");
+    if let Err(error) = &started {
+        session
+            .log
+            .notices()
+            .add(format_args!("{error}, so no snapshot or periodic dump is saved"));
+        session.log.notices().print();
+        session.log.mailbox().close();
+    }
+    started.ok()
 }
 
 fn begin(
@@ -132,17 +158,10 @@ fn begin(
         Session::new(log, config, handle.0, try_switching).cannot("map the threads' state")?;
     let mut ownership =
         Ownership { opener, is_per_process, creator: None, service: None, reserve: None };
+    let mut service = None;
     if !joined {
         ownership.creator = Some(sys::pid());
-    }
-    if !joined && Service::is_needed(&session.config) {
-        match start_service(session, output.as_deref()) {
-            Ok(service) => ownership.service = Some(service),
-            Err(error) => {
-                session.retire();
-                return Err(error);
-            }
-        }
+        service = self::service(session, output.as_deref()).inspect_err(|_| session.retire())?;
     }
     if opener != Opener::Supervisor && host.objects.scan.is_none() {
         ownership.reserve = Mapping::private(RESERVE).ok();
@@ -151,9 +170,16 @@ fn begin(
     host.unbind();
     current::start(session);
     host.bound = Some(session);
+    host.objects.patching = Some(session.config.patch.clone());
+    if host.objects.scan.is_none() && !session.config.patch.is_empty() {
+        let cure = "run the program under `fdr record`, or with libfdr.so in LD_PRELOAD";
+        session.log.notices().add(format_args!("the option patch needs libfdr; {cure}"));
+    }
+    refresh(host, false);
+    // After the patching, which is simpler in a process that has one thread.
+    ownership.service = service.and_then(|service| start_service(session, service));
     let (output, ownership) = (output.map(Arc::from), Some(ownership));
     host.handles.open.push(OpenHandle { handle, session, output, is_flushed: false, ownership });
-    refresh(host, false);
     Ok(handle)
 }
 

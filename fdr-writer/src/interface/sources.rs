@@ -3,6 +3,7 @@
 use crate::abi::Request;
 pub use crate::append::site_word;
 use crate::client::ask;
+pub use crate::config::Patching;
 pub use crate::host::loader::{
     give_up, look_for_unannounced, notice_in_tree, set_scan, start_from_environment, unloading,
     with_sources,

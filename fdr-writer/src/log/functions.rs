@@ -118,10 +118,25 @@ impl<'a> Functions<'a> {
             && self.block.span(object.build_id) == file.build_id
     }
 
-    /// A function's readable name.
+    /// A function's readable name. One without a symbol goes by its object and its address, as in the reader.
     pub fn name(&self, index: usize, demangle: Demangle) -> String {
         let function: Function = shared::load(&self.entries[index]);
-        demangle(&String::from_utf8_lossy(&self.block.span(function.name))).into_owned()
+        let symbol = self.block.span(function.name);
+        if symbol.is_empty() {
+            let file = self.path();
+            return format!(
+                "{}+{:#x}",
+                file.file_name().unwrap_or_default().display(),
+                function.address.get()
+            );
+        }
+        demangle(&String::from_utf8_lossy(&symbol)).into_owned()
+    }
+
+    /// The path of their object.
+    fn path(&self) -> PathBuf {
+        let object: Object = self.block.front();
+        OsStr::from_bytes(&self.block.span(object.path)).into()
     }
 
     /// The word whose high half is a function's flags.
@@ -271,6 +286,14 @@ impl<'a> FunctionTable<'a> {
 
     /// Adds a notice for each glob of the options that selects no function of any process.
     pub fn notice_unmatched(self, config: &Config, demangle: Demangle) {
+        for glob in &config.patch.objects {
+            if !self.objects().any(|object| glob.matches_file(&object.path())) {
+                Notices(self.0).add(format_args!(
+                    "--patch='{glob}' matches no library that was patched; a glob matches the whole file name, \
+                     so try '*{glob}*'"
+                ));
+            }
+        }
         for (option, glob) in config.globs() {
             if !self.objects().any(|object| object.matching(glob, demangle).next().is_some()) {
                 Notices(self.0).add(format_args!(

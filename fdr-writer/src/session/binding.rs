@@ -237,14 +237,24 @@ impl Binding {
         let applied = source.apply(&self.words, self.log.mode);
         if let Err(error) = &applied {
             self.functions.mark_all_inexact();
-            self.log.notices().add(format_args!(
-                "cannot patch the code of {} ({}), which must be made writable, so its functions are \
-                 not recorded as asked",
-                source.file().path.display(),
-                error.kind()
-            ));
+            self.notice_failure(source, error.kind());
         }
         applied
+    }
+
+    fn notice_failure(&self, source: &dyn Source, why: io::ErrorKind) {
+        let (path, notices) = (source.file().path.display(), self.log.notices());
+        if why == io::ErrorKind::ResourceBusy {
+            notices.add(format_args!(
+                "some functions of {path} stay off: turning them on takes a pause of the other threads by \
+                 ptrace, which was refused or found no safe moment; turn them on from the start"
+            ));
+        } else {
+            notices.add(format_args!(
+                "cannot patch the code of {path} ({why}), which must be made writable, so its functions are \
+                 not recorded as asked"
+            ));
+        }
     }
 
     /// Turns every function off, without touching the log.

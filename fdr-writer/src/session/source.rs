@@ -6,6 +6,7 @@ use std::io;
 use fdr_core::Nanos;
 use fdr_core::header::Mode;
 
+use crate::config::Patching;
 use crate::log::functions::{FunctionInfo, ObjectFile};
 
 /// The functions of one loaded object that are instrumented in one way. The host calls it under its lock.
@@ -24,6 +25,11 @@ pub trait Source: Any + Send {
         None
     }
 
+    /// Whether a recording with this option records it at all.
+    fn is_asked_for(&self, _patching: &Patching) -> bool {
+        true
+    }
+
     /// Whether this function cannot be patched safely, and so must never be turned on.
     fn leaves_alone(&self, _index: usize) -> bool {
         false
@@ -40,6 +46,7 @@ pub trait Source: Any + Send {
     }
 
     /// Makes each function hand in its word from now on, or nothing if that is zero, while other
-    /// threads run it. Must be signal-safe. After an error, the functions are as they were.
+    /// threads run it. Must be signal-safe. After an error, some may be as they were. It is
+    /// `ResourceBusy` if those need the other threads stopped, and they could not be.
     fn apply(&mut self, words: &[u32], mode: Mode) -> io::Result<()>;
 }

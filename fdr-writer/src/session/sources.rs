@@ -62,7 +62,9 @@ impl Sources {
     /// Puts the sources that are new to a session into its log, and turns them on.
     pub(crate) fn bind(&mut self, target: Target<'_>) {
         for entry in &mut self.entries {
-            if std::mem::replace(&mut entry.was_offered, true) {
+            if std::mem::replace(&mut entry.was_offered, true)
+                || !entry.source.is_asked_for(&target.config.patch)
+            {
                 continue;
             }
             match Binding::new(&*entry.source, target, self.demangle) {

@@ -67,6 +67,20 @@ impl Descriptor {
         Self::open_for(path, OFlags::RDONLY)
     }
 
+    /// Opens a file of this directory for reading. Signal-safe.
+    pub fn open_inside(&self, name: &std::ffi::CStr) -> io::Result<Descriptor> {
+        let flags = OFlags::RDONLY | OFlags::CLOEXEC;
+        let file = call(|| rustix::fs::openat(self, name, flags, rustix::fs::Mode::empty()))?;
+        Ok(Descriptor(std::os::fd::IntoRawFd::into_raw_fd(file)))
+    }
+
+    /// Makes a file of mode 0600 that is not there yet, for writing.
+    pub fn create(path: impl Arg + Copy) -> io::Result<Descriptor> {
+        let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+        let file = call(|| rustix::fs::open(path, flags, rustix::fs::Mode::from_raw_mode(0o600)))?;
+        Ok(Descriptor(std::os::fd::IntoRawFd::into_raw_fd(file)))
+    }
+
     fn open_for(path: impl Arg + Copy, access: OFlags) -> io::Result<Descriptor> {
         let flags = access | OFlags::CLOEXEC | OFlags::NOCTTY | OFlags::NONBLOCK;
         call(|| rustix::fs::open(path, flags, Mode::empty())).map(Descriptor::from)

@@ -6,7 +6,9 @@ use std::io::Read;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail};
+use fdr_core::Reason;
 use fdr_core::names::demangle;
+use fdr_patch::Reach;
 use fdr_reader::text::{count, printable};
 use object::read::elf::{ElfFile64, ProgramHeader};
 use object::{LittleEndian, Object, ObjectKind, ObjectSection, ObjectSymbol};
@@ -59,10 +61,10 @@ fn describe(bytes: &[u8]) -> Result<Vec<String>> {
         lines.push("Rust functions with #[instrument]".into());
     }
     if lines.is_empty() {
-        return Ok(advice(&elf));
+        return Ok([advice(&elf), detours(bytes)?].concat());
     }
 
-    lines.extend(left_alone(bytes)?);
+    lines.extend(by_reason(fdr_patch::left_alone(bytes)?));
     let has_symbols = elf.symbol_table().is_some();
     if elf.symbols().any(|symbol| symbol.is_definition() && symbol.name() == Ok("fdr_start")) {
         lines.push("libfdr is linked in".into());
@@ -73,12 +75,30 @@ fn describe(bytes: &[u8]) -> Result<Vec<String>> {
     if needs_patcher && !has_symbols {
         lines.push("it is stripped: only exported functions have their names in it".into());
     }
+    if !needs_patcher {
+        lines.extend(detours(bytes)?);
+    }
     Ok(lines)
 }
 
-/// The functions whose sleds will not be patched, under a line for each reason.
-fn left_alone(bytes: &[u8]) -> Result<Vec<String>> {
-    let mut functions = fdr_patch::left_alone(bytes)?;
+/// What `fdr record --patch` would record.
+fn detours(bytes: &[u8]) -> Result<Vec<String>> {
+    let (all, left_alone) = match fdr_patch::reach(bytes)? {
+        Reach::Nothing(why) => {
+            return Ok(vec![format!("`fdr record --patch` cannot record it: {why}")]);
+        }
+        Reach::Functions(all, left_alone) => (all, left_alone),
+    };
+    let share = ui::unpatched::share(all - left_alone.len(), all);
+    Ok([
+        vec![format!("`fdr record --patch` records {share}, with no rebuild")],
+        by_reason(left_alone),
+    ]
+    .concat())
+}
+
+/// The functions that will not be patched, under a line for each reason.
+fn by_reason(mut functions: Vec<(String, Reason)>) -> Vec<String> {
     functions.sort_by_key(|(_, reason)| *reason);
     let mut lines = Vec::new();
     for group in functions.chunk_by(|one, other| one.1 == other.1) {
@@ -87,7 +107,7 @@ fn left_alone(bytes: &[u8]) -> Result<Vec<String>> {
             lines.push(format!("  {}", printable(&demangle(symbol))));
         }
     }
-    Ok(lines)
+    lines
 }
 
 /// Whether it is an executable that runs without the dynamic linker.

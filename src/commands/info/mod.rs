@@ -62,6 +62,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
                 let events = count(log.events(), "event");
                 let buffers = count(log.buffers() as u64, "buffer");
                 writeln!(out, "{events} in {buffers}; {} of {all} ran", number(ran as u64))?;
+                unpatched::print_shares(&log, out)?;
                 unpatched::print(&log, usize::MAX, out)?;
             }
             Format::Csv => {

@@ -11,7 +11,7 @@ pub struct Flags(Vec<(&'static str, Option<String>)>);
 
 fn flag(option: &Declaration) -> Arg {
     let mut help = option.help.to_owned();
-    if let Takes::Many(_) = option.takes {
+    if let Takes::Many(_) | Takes::ManyOrNothing(_) = option.takes {
         help += "; may be repeated";
     }
     if let Some(default) = option.default {
@@ -26,6 +26,10 @@ fn flag(option: &Declaration) -> Arg {
             flag.value_name(option.name.to_uppercase()).value_parser(words.to_vec())
         }
         Takes::Many(value) => flag.value_name(value).action(ArgAction::Append),
+        Takes::ManyOrNothing(value) => {
+            let flag = flag.value_name(value).action(ArgAction::Append);
+            flag.num_args(0..=1).require_equals(true).default_missing_value("true")
+        }
     }
 }
 

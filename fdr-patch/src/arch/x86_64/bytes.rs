@@ -10,6 +10,12 @@ pub const JUMP: u8 = 0xe9;
 pub const CALL: u8 = 0xe8;
 /// `lea rsp, [rsp - 128]`
 pub const BELOW_RED_ZONE: [u8; 5] = [0x48, 0x8d, 0x64, 0x24, 0x80];
+/// `lea rsp, [rsp + 128]`
+pub const ABOVE_RED_ZONE: [u8; 8] = [0x48, 0x8d, 0xa4, 0x24, 0x80, 0, 0, 0];
+/// `lea rsp, [rsp + 8]`
+pub const DROP_WORD: [u8; 5] = [0x48, 0x8d, 0x64, 0x24, 0x08];
+/// No signal frame overwrites the red zone, where the target now lies.
+pub const JUMP_TO_DROPPED_WORD: [u8; 5] = [0x3e, 0xff, 0x64, 0x24, 0xf8];
 
 /// # Safety
 ///

@@ -2,10 +2,20 @@
 
 use std::ops::Range;
 
-use iced_x86::{Code as Opcode, Decoder, DecoderOptions, Instruction, Mnemonic, OpKind, Register};
+use iced_x86::{
+    Code as Opcode, Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic, OpKind, Register,
+    RflagsBits,
+};
 
 use crate::elf::Elf;
 use crate::elf::contents::Contents;
+
+pub const STATUS_FLAGS: u32 = RflagsBits::OF
+    | RflagsBits::SF
+    | RflagsBits::ZF
+    | RflagsBits::AF
+    | RflagsBits::CF
+    | RflagsBits::PF;
 
 /// A file's instructions.
 pub struct Code<'a> {
@@ -26,6 +36,16 @@ impl<'a> Code<'a> {
         self.decoder.set_ip(address);
         let instruction = self.decoder.decode();
         (!instruction.is_invalid()).then_some(instruction)
+    }
+
+    /// The instruction after the one that was decoded last, which is faster than naming its address.
+    pub fn next(&mut self, instruction: &mut Instruction) {
+        self.decoder.decode_out(instruction);
+    }
+
+    /// Where in the instruction that was decoded last its displacement lies.
+    pub fn displacement_offset(&self, instruction: &Instruction) -> usize {
+        self.decoder.get_constant_offsets(instruction).displacement_offset()
     }
 
     /// Every instruction in `addresses`, unless some bytes there are none.
@@ -63,4 +83,25 @@ pub fn stack_change(instruction: &Instruction) -> Option<i64> {
         Opcode::Cmp_r64_rm64 | Opcode::Cmp_rm64_r64 => Some(0),
         _ => None,
     }
+}
+
+/// Whether the function compares its stack pointer with the limit of a `-fsplit-stack` segment.
+pub fn splits_stack(code: &mut Code<'_>, function: u64) -> bool {
+    const LIMIT_IN_TCB: u64 = 0x70;
+    let mut address = function;
+    for _ in 0..6 {
+        let Some(instruction) = code.at(address) else { break };
+        address = match (instruction.flow_control(), instruction.mnemonic()) {
+            (_, Mnemonic::Cmp) => {
+                return instruction.segment_prefix() == Register::FS
+                    && instruction.memory_displacement64() == LIMIT_IN_TCB;
+            }
+            (FlowControl::UnconditionalBranch, _) => instruction.near_branch64(),
+            (FlowControl::Next, Mnemonic::Lea | Mnemonic::Nop | Mnemonic::Endbr64) => {
+                instruction.next_ip()
+            }
+            _ => break,
+        };
+    }
+    false
 }

@@ -10,19 +10,13 @@ use std::collections::HashSet;
 use std::ops::Range;
 
 use fdr_core::sled_map::{Kind, Sled};
-use iced_x86::{FlowControl, Instruction, Mnemonic, OpKind, Register, RflagsBits};
+use iced_x86::{FlowControl, Instruction, OpKind};
 
-use super::code::{Code, stack_change, target};
+use super::code::{Code, STATUS_FLAGS, stack_change, target};
 use super::target::{RELATIVE, SLED_LEN};
 use crate::elf::Elf;
 use crate::elf::contents::{Extents, Pointers};
 
-const STATUS_FLAGS: u32 = RflagsBits::OF
-    | RflagsBits::SF
-    | RflagsBits::ZF
-    | RflagsBits::AF
-    | RflagsBits::CF
-    | RflagsBits::PF;
 /// Flags that are not overwritten within this many instructions count as live.
 const FLAG_SEARCH: usize = 256;
 /// The most instructions that a compiler puts before an entry sled, NOPs for other patchers included.
@@ -77,27 +71,6 @@ impl<'a, 'data> Entries<'a, 'data> {
     /// Whether the instruction follows a tail sled, and so leaves the function if it jumps.
     fn is_tail_call(&self, instruction: &Instruction) -> bool {
         self.is_sled(instruction.ip().wrapping_sub(SLED_LEN as u64), Kind::Tail)
-    }
-
-    /// Whether the function compares its stack pointer with the limit of a `-fsplit-stack` segment.
-    pub fn splits_stack(&mut self, function: u64) -> bool {
-        const LIMIT_IN_TCB: u64 = 0x70;
-        let mut address = function;
-        for _ in 0..6 {
-            let Some(instruction) = self.code.at(address) else { break };
-            address = match (instruction.flow_control(), instruction.mnemonic()) {
-                (_, Mnemonic::Cmp) => {
-                    return instruction.segment_prefix() == Register::FS
-                        && instruction.memory_displacement64() == LIMIT_IN_TCB;
-                }
-                (FlowControl::UnconditionalBranch, _) => instruction.near_branch64(),
-                (FlowControl::Next, Mnemonic::Lea | Mnemonic::Nop | Mnemonic::Endbr64) => {
-                    instruction.next_ip()
-                }
-                _ => break,
-            };
-        }
-        false
     }
 
     /// Whether every call of the function runs straight to `sled`, with the stack as it came.

@@ -1,16 +1,20 @@
 //! x86-64.
 
+mod bytes;
+
 // These read a file, with the file's own addresses.
-mod code;
+pub mod code;
+pub mod detour;
 mod entry;
 pub mod hooked;
 pub mod plan;
 pub mod reach;
+pub mod step;
 mod target;
 
 // These write and run in a process.
 #[cfg(libfdr)]
-mod bytes;
+pub mod detour_site;
 #[cfg(libfdr)]
 mod event;
 #[cfg(libfdr)]
@@ -21,6 +25,8 @@ pub mod site;
 mod sled;
 #[cfg(libfdr)]
 pub mod stub;
+#[cfg(libfdr)]
+pub mod thread;
 #[cfg(libfdr)]
 pub mod trampolines;
 

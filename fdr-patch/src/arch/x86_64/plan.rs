@@ -8,6 +8,7 @@ use fdr_core::Reason;
 use fdr_core::sled_map::{self, Kind, Sled};
 use iced_x86::{Code as Opcode, FlowControl, Instruction, OpKind};
 
+use super::code::splits_stack;
 use super::entry::Entries;
 use super::target::SLED_LEN;
 use crate::elf::Elf;
@@ -102,9 +103,10 @@ pub struct Plan {
 pub fn plans(elf: &Elf<'_>, sleds: &[Sled]) -> Vec<Result<Plan, Reason>> {
     let mut entries = Entries::new(elf, sleds);
     // A function without a frame has no check of its own, and still runs on a small segment.
-    let splits_stack = sled_map::functions(sleds).any(|own| entries.splits_stack(own[0].function));
+    let is_split =
+        sled_map::functions(sleds).any(|own| splits_stack(&mut entries.code, own[0].function));
     sled_map::functions(sleds)
-        .map(|own| if splits_stack { Err(Reason::SPLIT_STACK) } else { plan(&mut entries, own) })
+        .map(|own| if is_split { Err(Reason::SPLIT_STACK) } else { plan(&mut entries, own) })
         .collect()
 }
 
@@ -210,7 +212,7 @@ fn leaves_without_reading(entries: &mut Entries<'_, '_>, first: Instruction) -> 
 }
 
 /// `push OPERAND` for `jmp OPERAND`. The two differ in the middle field of the ModRM byte.
-fn as_push(jump: &[u8]) -> Option<Form> {
+pub(super) fn as_push(jump: &[u8]) -> Option<Form> {
     const NOTRACK: u8 = 0x3e;
     const BND: u8 = 0xf2;
     let opcode = jump.iter().position(|&byte| byte == 0xff)?;

@@ -13,7 +13,7 @@
 
 use fdr_writer::interface::machine_code::Trampolines;
 
-use super::bytes::{self, BELOW_RED_ZONE, RET};
+use super::bytes::{self, ABOVE_RED_ZONE, BELOW_RED_ZONE, DROP_WORD, JUMP_TO_DROPPED_WORD, RET};
 use super::plan::{Form, LONGEST_PUSH};
 use super::target::SLED_LEN;
 use super::trampolines::Targets;
@@ -27,11 +27,6 @@ const CALL_END: usize = WORD + 4 + 5;
 const SHAPE: usize = LEN - 1;
 
 const _: () = assert!(WORD.is_multiple_of(4) && LEN.is_multiple_of(4));
-
-const ABOVE_RED_ZONE: [u8; 8] = [0x48, 0x8d, 0xa4, 0x24, 0x80, 0, 0, 0];
-const DROP_WORD: [u8; 5] = [0x48, 0x8d, 0x64, 0x24, 0x08];
-/// No signal frame overwrites the red zone, where the target now lies.
-const JUMP_TO_DROPPED_WORD: [u8; 5] = [0x3e, 0xff, 0x64, 0x24, 0xf8];
 
 /// How a stub moves the stack pointer.
 #[derive(Clone, Copy)]
@@ -72,11 +67,21 @@ unsafe extern "C" {
 }
 
 /// The address in the originals that stands for `address` among the stubs from `start` on.
-pub fn original(start: usize, address: usize) -> usize {
+pub fn original(start: usize, address: usize) -> Option<usize> {
     let offset = (address - start) % LEN;
     // SAFETY: the unwinder asks about a stub that a thread is in, so its object is loaded.
     let shape = unsafe { ((address - offset + SHAPE) as *const u8).read() };
-    &raw const fdr_stub_originals as usize + usize::from(shape).min(2) * LEN + offset
+    Some(&raw const fdr_stub_originals as usize + usize::from(shape).min(2) * LEN + offset)
+}
+
+/// An address in the originals at which a stub has lowered the stack pointer by this many bytes.
+pub fn original_lowered_by(bytes: u32) -> usize {
+    let shape = match bytes {
+        0 => Shape::Flat,
+        8 => Shape::Pushed,
+        _ => Shape::OverRedZone,
+    };
+    &raw const fdr_stub_originals as usize + shape as usize * LEN + WORD
 }
 
 /// Where in its stub a sled jumps to.

@@ -1,6 +1,10 @@
 //! The constants of the target.
 
+use std::ops::RangeInclusive;
+
 use object::elf;
+
+use crate::elf::unwinding::FrameRule;
 
 pub const MACHINE: elf::Machine = elf::EM_X86_64;
 /// The relocation that adds the object's bias.
@@ -15,3 +19,13 @@ pub const REACH: usize = i32::MAX as usize;
 pub const SLED_LEN: usize = 11;
 /// What a sled's address must be a multiple of, for one store to turn it on.
 pub const SLED_ALIGNMENT: u64 = 2;
+/// The address of the frame at a function's first instruction.
+pub const AT_CALL: FrameRule = FrameRule { register: gimli::X86_64::RSP, offset: 8 };
+/// The length of a jump that reaches a stub.
+pub const JUMP_LEN: u64 = 5;
+/// The length of one that reaches only [`SHORT_REACH`] from its own start.
+pub const SHORT_JUMP_LEN: u64 = 2;
+pub const SHORT_REACH: RangeInclusive<i64> = -126..=129;
+/// Other cores fetch code in aligned blocks of at least this size, so they see one store inside a block
+/// whole or not at all.
+pub const FETCH_BLOCK: u64 = 32;

@@ -50,6 +50,6 @@ impl Targets {
 }
 
 /// The address in libfdr's own code, which has unwind tables, for `address` in the page at `start`.
-pub fn original(start: usize, address: usize) -> usize {
-    Trampolines::original() + (address - start)
+pub fn original(start: usize, address: usize) -> Option<usize> {
+    Some(Trampolines::original() + (address - start))
 }

@@ -28,7 +28,10 @@ impl Stubs {
                 *room = stub::encode(form, room.as_ptr() as usize, sled, bias, targets);
             }
         })?;
-        Ok(Stubs { _unwinding: Region::add(pages.addresses(), stub::original), pages })
+        Ok(Stubs {
+            _unwinding: Region::add(pages.addresses(), pages.addresses().start, stub::original),
+            pages,
+        })
     }
 
     fn address(&self, index: u32) -> usize {

@@ -1,6 +1,6 @@
 //! Assembles `append.s`, and calls into it.
 
-use std::arch::{asm, global_asm};
+use std::arch::global_asm;
 use std::ffi::c_void;
 use std::mem::offset_of;
 use std::sync::atomic::Ordering::Relaxed;
@@ -149,7 +149,7 @@ pub fn hooks(count_only: bool) -> [*mut c_void; 2] {
 pub unsafe fn call_hook(hook: *mut c_void, word: u32) {
     // SAFETY: a hook changes only the registers named here, and the flags.
     unsafe {
-        asm!(
+        std::arch::asm!(
             "call rax", inout("rax") hook => _, in("rsi") u64::from(word), out("rcx") _, out("rdx") _,
             // An unoptimized host calls `memcpy` where an optimized one does not, and that uses these.
             out("zmm16") _, out("zmm17") _, out("zmm18") _, out("zmm19") _, out("zmm20") _, out("zmm21") _,

@@ -1,0 +1,184 @@
+//! The detours of a file as plain data, which needs no decoder to carry out.
+
+use std::ops::Range;
+
+use fdr_core::Reason;
+use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
+
+use super::functions::{self, Points, Role};
+use super::runs::Run;
+use crate::arch::JUMP_LEN;
+use crate::arch::code::Code;
+use crate::arch::detour::Stubs;
+use crate::arch::step;
+
+/// Addresses here have 32 bits, and a jump reaches half as far.
+pub const LAST_ADDRESS: u64 = i32::MAX as u64;
+
+#[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable, KnownLayout)]
+#[repr(C)]
+pub struct Function {
+    pub address: u32,
+    /// Why it is left alone, or zero.
+    reason: u32,
+    /// The indices of its first site and its first probe, and of those after its last.
+    sites: [u32; 2],
+    probes: [u32; 2],
+}
+
+impl Function {
+    pub fn reason(&self) -> Option<Reason> {
+        (self.reason != 0).then_some(Reason(self.reason as u8))
+    }
+
+    /// Its entry's is the first.
+    pub fn sites(&self) -> Range<usize> {
+        self.sites[0] as usize..self.sites[1] as usize
+    }
+
+    pub fn probes(&self) -> Range<usize> {
+        self.probes[0] as usize..self.probes[1] as usize
+    }
+}
+
+/// The place of one jump to a stub.
+#[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable, KnownLayout)]
+#[repr(C)]
+pub struct Site {
+    pub address: u32,
+    /// The offset of its stub.
+    pub stub: u32,
+    /// The address of its relay, or zero.
+    pub relay: u32,
+    original: [u8; JUMP_LEN as usize],
+    len: u8,
+    flags: u16,
+}
+
+impl Site {
+    /// A thread may stand at an instruction inside the bytes that the jump overwrites.
+    pub const HAS_INNER_START: u16 = 1;
+    /// Other cores may see half of the jump while it is written or taken out.
+    pub const CAN_TEAR: u16 = 2;
+    /// Its stub records only exits, so counting does without it.
+    pub const IS_ONLY_FOR_EXITS: u16 = 4;
+
+    pub fn has_any(&self, flags: u16) -> bool {
+        self.flags & flags != 0
+    }
+
+    /// The bytes that the jump overwrites.
+    pub fn original(&self) -> &[u8] {
+        self.original.get(..self.len.into()).unwrap_or_default()
+    }
+}
+
+/// One address that stands for another.
+pub type Pair = [u32; 2];
+
+#[derive(Default)]
+pub struct Plan {
+    /// In order of address.
+    pub functions: Vec<Function>,
+    pub sites: Vec<Site>,
+    pub stubs: Stubs,
+    /// Each inner start, in order, with the offset among the stubs at which a thread can go on instead.
+    pub inner_starts: Vec<Pair>,
+    /// Each relay, in order, with the address of its site.
+    pub relays: Vec<Pair>,
+}
+
+impl Plan {
+    fn add_site(
+        &mut self,
+        code: &mut Code<'_>,
+        points: &Points,
+        run: &Run,
+        resume: &mut u32,
+    ) -> Option<()> {
+        let overwritten = run.overwritten();
+        let mut site = Site {
+            address: overwritten.start as u32,
+            stub: self.stubs.offset(),
+            relay: run.relay.unwrap_or(0) as u32,
+            original: fdr_core::nul_padded(code.contents.from(overwritten.start)),
+            len: (overwritten.end - overwritten.start) as u8,
+            flags: Site::IS_ONLY_FOR_EXITS,
+        };
+        if run.addresses.start == points.entry {
+            site.flags = 0;
+            self.stubs.enter(points.entry, points.keeps_red_zone);
+            *resume = self.stubs.offset();
+        }
+        let mut address = run.addresses.start;
+        let mut falls_through = true;
+        while address < run.addresses.end {
+            if address > overwritten.start && address < overwritten.end {
+                self.inner_starts.push([address as u32, self.stubs.offset()]);
+            }
+            let found = points.others.binary_search_by_key(&address, |&(point, _)| point);
+            match found.map(|index| points.others[index].1) {
+                Ok(Role::Exit) => self.stubs.leave(code, address)?,
+                Ok(Role::Repeat) => {
+                    site.flags = 0;
+                    self.stubs.repeat(code, address, *resume)?;
+                }
+                Err(_) => self.stubs.run(code, address)?,
+            }
+            let step = step::movable(code, address)?;
+            falls_through = step.falls_through();
+            address = step.end;
+        }
+        if falls_through {
+            self.stubs.go_back(address);
+        }
+        if run.has_inner_start {
+            site.flags |= Site::HAS_INNER_START;
+        }
+        if run.can_tear() {
+            site.flags |= Site::CAN_TEAR;
+        }
+        if run.relay.is_some() {
+            self.relays.push([site.relay, site.address]);
+        }
+        self.sites.push(site);
+        Some(())
+    }
+
+    fn add_sites(
+        &mut self,
+        code: &mut Code<'_>,
+        points: &Points,
+        runs: &[Run],
+    ) -> Result<(), Reason> {
+        let mut resume = 0;
+        for run in runs {
+            self.add_site(code, points, run, &mut resume).ok_or(Reason::DATA_IN_CODE)?;
+        }
+        Ok(())
+    }
+}
+
+pub(super) fn lay_out(
+    code: &mut Code<'_>,
+    functions: &[functions::Function],
+    runs: Vec<Result<Vec<Run>, Reason>>,
+) -> Plan {
+    let mut plan = Plan::default();
+    for (function, runs) in functions.iter().zip(runs) {
+        let (first_site, first_probe) = (plan.sites.len() as u32, plan.stubs.probes.len() as u32);
+        let added = match (&function.points, runs) {
+            (Ok(points), Ok(runs)) => plan.add_sites(code, points, &runs),
+            (&Err(reason), _) | (_, Err(reason)) => Err(reason),
+        };
+        plan.functions.push(Function {
+            address: function.address as u32,
+            reason: added.err().map_or(0, |reason| reason.0.into()),
+            sites: [first_site, plan.sites.len() as u32],
+            probes: [first_probe, plan.stubs.probes.len() as u32],
+        });
+    }
+    plan.inner_starts.sort_unstable();
+    plan.relays.sort_unstable();
+    plan
+}

@@ -1,0 +1,83 @@
+//! A detour in a running process: its stub's final bytes, and the jumps that lead there.
+
+use std::arch::asm;
+
+use super::bytes;
+use super::detour::{PROBE_FRONT, PROBE_OFF, Probe};
+use super::target::{FETCH_BLOCK, JUMP_LEN, SHORT_JUMP_LEN, SLED_LEN};
+use super::trampolines::Targets;
+
+/// Makes a copy of the stubs right for where it lies, beside an object that is loaded with `bias`.
+pub fn link(
+    stubs: &mut [u8],
+    displacements: &[u32],
+    probes: &[Probe],
+    bias: usize,
+    targets: &Targets,
+) {
+    let start = stubs.as_ptr() as usize;
+    let shift = bias.wrapping_sub(start) as u32;
+    for &offset in displacements {
+        if let Some(field) = stubs[offset as usize..].first_chunk_mut() {
+            *field = u32::from_le_bytes(*field).wrapping_add(shift).to_le_bytes();
+        }
+    }
+    for probe in probes {
+        let end = probe.offset as usize + SLED_LEN;
+        let call = bytes::call(start + end, targets.of(probe.form()));
+        stubs[end - call.len()..end].copy_from_slice(&call);
+    }
+}
+
+/// What the front of a probe holds, to hand in `word` or to be off if that is zero.
+///
+/// A thread may be in the call of one that goes off, and finds no function in its word.
+pub fn probe_front(word: u32, invalid: u32) -> [u8; PROBE_FRONT] {
+    const TEST_EAX: [u8; 2] = [0x40, 0xa9];
+    let ([first, second], word) = if word == 0 { (PROBE_OFF, invalid) } else { (TEST_EAX, word) };
+    let [a, b, c, d] = word.to_le_bytes();
+    [first, second, a, b, c, d]
+}
+
+/// A jump at `address` to `target`.
+pub fn jump(address: usize, target: usize) -> [u8; JUMP_LEN as usize] {
+    bytes::jump(address + JUMP_LEN as usize, target)
+}
+
+/// The same in the first bytes, to a target nearby.
+pub fn short_jump(address: usize, target: usize) -> [u8; JUMP_LEN as usize] {
+    [0xeb, target.wrapping_sub(address + SHORT_JUMP_LEN as usize) as u8, 0, 0, 0]
+}
+
+/// Whether the code at `address` is `expected`.
+///
+/// # Safety
+///
+/// It must be mapped.
+pub unsafe fn holds(address: usize, expected: &[u8]) -> bool {
+    // SAFETY: the caller's promise.
+    let found: [u8; 8] = bytes::load(unsafe { bytes::code(address, expected.len()) });
+    found.starts_with(expected)
+}
+
+/// Writes up to eight bytes of code: by one store, unless they cross the end of a [`FETCH_BLOCK`].
+///
+/// # Safety
+///
+/// They must be writable, and no other thread may store to their block.
+pub unsafe fn store(address: usize, new: &[u8]) {
+    let block_end = (address + 1).next_multiple_of(FETCH_BLOCK as usize);
+    if address + new.len() > block_end {
+        // SAFETY: the caller's promise.
+        return bytes::store(unsafe { bytes::code(address, new.len()) }, new);
+    }
+    let start = address.min(block_end - 8);
+    // SAFETY: a block lies in one page. Rust has no atomic store that may be unaligned.
+    unsafe {
+        let mut word: [u8; 8] = bytes::load(bytes::code(start, 8));
+        for (to, from) in word.iter_mut().skip(address - start).zip(new) {
+            *to = *from;
+        }
+        asm!("mov [{}], {}", in(reg) start, in(reg) u64::from_le_bytes(word), options(nostack, preserves_flags));
+    }
+}

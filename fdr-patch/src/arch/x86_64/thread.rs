@@ -1,0 +1,140 @@
+//! Another thread's registers, as a tracer and a signal frame have them, and how to start a tracer.
+
+use std::arch::{asm, naked_asm};
+
+use libc::c_long;
+
+/// The calls that fail with `EINTR` after a stop, though no handler has run, and can be made again.
+const RESTARTABLE: [c_long; 16] = [
+    libc::SYS_epoll_wait,
+    libc::SYS_epoll_pwait,
+    libc::SYS_epoll_pwait2,
+    libc::SYS_rt_sigtimedwait,
+    libc::SYS_semop,
+    libc::SYS_semtimedop,
+    libc::SYS_io_getevents,
+    libc::SYS_io_uring_enter,
+    libc::SYS_accept,
+    libc::SYS_accept4,
+    libc::SYS_read,
+    libc::SYS_readv,
+    libc::SYS_recvfrom,
+    libc::SYS_recvmsg,
+    libc::SYS_recvmmsg,
+    libc::SYS_write,
+];
+
+/// Whether a stop could make a call that is blocked, with these arguments, return with its work half done.
+pub fn would_be_cut_short(number: c_long, arguments: &[u64; 6]) -> bool {
+    let waits_for_all = |flags: u64| flags & libc::MSG_WAITALL as u64 != 0;
+    match number {
+        libc::SYS_recvfrom => waits_for_all(arguments[3]),
+        libc::SYS_recvmsg => waits_for_all(arguments[2]),
+        libc::SYS_write | libc::SYS_writev | libc::SYS_sendto | libc::SYS_sendmsg => true,
+        libc::SYS_sendmmsg | libc::SYS_sendfile | libc::SYS_splice | libc::SYS_connect => true,
+        _ => false,
+    }
+}
+
+/// What `PTRACE_GETREGS` gives.
+#[repr(transparent)]
+pub struct Registers(libc::user_regs_struct);
+
+impl Registers {
+    pub fn zeros() -> Registers {
+        // SAFETY: it holds only numbers.
+        unsafe { std::mem::zeroed() }
+    }
+
+    pub fn next_instruction(&self) -> usize {
+        self.0.rip as usize
+    }
+
+    pub fn go_on_at(&mut self, address: usize) {
+        self.0.rip = address as u64;
+    }
+
+    pub fn stack_pointer(&self) -> usize {
+        self.0.rsp as usize
+    }
+
+    pub fn thread_pointer(&self) -> usize {
+        self.0.fs_base as usize
+    }
+
+    /// Has the kernel make again a call that the stop has broken off, unless a signal's handler runs first.
+    pub fn resume_call(&mut self) {
+        const ERESTARTNOHAND: i64 = 514;
+        let is_broken_off = self.0.rax as i64 == -i64::from(libc::EINTR);
+        if is_broken_off && RESTARTABLE.contains(&(self.0.orig_rax as c_long)) {
+            self.0.rax = -ERESTARTNOHAND as u64;
+        }
+    }
+}
+
+/// The calling thread's stack pointer and thread pointer.
+#[inline(always)]
+pub fn own_pointers() -> (usize, usize) {
+    let (stack, thread);
+    // SAFETY: the first word at the thread pointer is that pointer.
+    unsafe {
+        asm!("mov {}, rsp", "mov {}, fs:[0]", out(reg) stack, out(reg) thread, options(nostack, readonly))
+    };
+    (stack, thread)
+}
+
+/// The words of a signal frame from the interrupted stack pointer on.
+pub type FrameWords = [usize; 9];
+
+/// What a signal has interrupted.
+pub struct Interrupted {
+    pub stack_pointer: usize,
+    pub next_instruction: usize,
+    /// Where the frame has that.
+    pub field: usize,
+}
+
+/// Recognizes the words at `address` as part of a signal frame, by its code segment and its pointer to the
+/// vector registers, which the kernel puts just above. A copy elsewhere does not pass.
+#[inline]
+pub fn interrupted(address: usize, words: &FrameWords) -> Option<Interrupted> {
+    const USER_CODE: u16 = 0x33;
+    let &[stack_pointer, next_instruction, _, segments, .., vectors] = words;
+    let is_frame =
+        segments as u16 == USER_CODE && (64..1024).contains(&vectors.wrapping_sub(address));
+    is_frame.then_some(Interrupted { stack_pointer, next_instruction, field: address + 8 })
+}
+
+/// Makes the system call `clone` with `flags`, for a task that runs `run(argument)` on the stack that ends
+/// at `top`, and then exits. Gives what the kernel does.
+///
+/// # Safety
+///
+/// The stack must be aligned to 16 bytes and be the task's alone. The task has the caller's TLS.
+#[unsafe(naked)]
+pub unsafe extern "C" fn start_task(
+    flags: usize,
+    top: usize,
+    run: unsafe extern "C" fn(usize),
+    argument: usize,
+) -> isize {
+    naked_asm!(
+        ".cfi_startproc",
+        "mov r8, rdx",
+        "mov r9, rcx",
+        "mov eax, {CLONE}",
+        "syscall",
+        "test rax, rax",
+        "jz 2f",
+        "ret",
+        "2: .cfi_undefined rip",
+        "mov rdi, r9",
+        "call r8",
+        "xor edi, edi",
+        "mov eax, {EXIT}",
+        "syscall",
+        ".cfi_endproc",
+        CLONE = const libc::SYS_clone,
+        EXIT = const libc::SYS_exit,
+    )
+}

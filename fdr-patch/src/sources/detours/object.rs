@@ -1,0 +1,90 @@
+//! The detours of one loaded object.
+
+use std::io;
+use std::sync::Arc;
+
+use fdr_core::Reason;
+use fdr_core::header::Mode;
+use fdr_core::table::Object;
+use fdr_writer::interface::sources::Patching;
+
+use super::cache;
+use super::patcher::Patcher;
+use crate::analysis::detours;
+use crate::elf::Elf;
+use crate::image::{self, Announcement, Image};
+use crate::sources::instrumented::Sites;
+use crate::text;
+
+pub struct Detours {
+    addresses: Vec<u64>,
+    reasons: Vec<Option<Reason>>,
+    /// The announcement of the object, until the end of which no thread has run its code.
+    arrival: Option<Announcement>,
+    /// The address and bytes of some of a library's headers. A library can go without our `dlclose`, and
+    /// the recording path cannot ask the loader.
+    fingerprint: Option<(usize, [u8; 16])>,
+    patcher: Patcher,
+}
+
+/// The place of the section headers and the entry point, which tell one file from most others.
+fn fingerprint(image: &Image, elf: &Elf<'_>) -> Option<(usize, [u8; 16])> {
+    const OFFSET: usize = std::mem::offset_of!(libc::Elf64_Ehdr, e_phoff);
+    let address = image.loaded.segments.first()?.addresses.start + OFFSET;
+    let bytes = *elf.data().get(OFFSET..)?.first_chunk()?;
+    (!image.loaded.is_executable() && text::may_hold(address, &bytes)).then_some((address, bytes))
+}
+
+impl Detours {
+    /// The error says why the object can have none.
+    pub fn new(
+        image: &Arc<Image>,
+        elf: &Elf<'_>,
+        arrival: Option<Announcement>,
+    ) -> Result<Detours, &'static str> {
+        if let Some(obstacle) = detours::obstacle(elf) {
+            return Err(obstacle);
+        }
+        let plan = Arc::new(cache::plan(image, elf));
+        let patcher = Patcher::new(&plan, image);
+        let reason = |function| (!patcher.is_as_known(function)).then_some(Reason::CHANGED_CODE);
+        Ok(Detours {
+            addresses: plan.functions.iter().map(|function| function.address.into()).collect(),
+            reasons: plan
+                .functions
+                .iter()
+                .map(|function| function.reason().or_else(|| reason(function)))
+                .collect(),
+            arrival,
+            fingerprint: fingerprint(image, elf),
+            patcher,
+        })
+    }
+
+    /// Whether the same file has been loaded anew at the same address, if it is loaded.
+    pub fn is_reloaded(&self) -> bool {
+        self.patcher.has_lost_its_jumps()
+    }
+}
+
+impl Sites for Detours {
+    const KIND: u32 = Object::DETOURS;
+
+    fn functions(&self) -> &[u64] {
+        &self.addresses
+    }
+
+    fn reason(&self, index: usize) -> Option<Reason> {
+        *self.reasons.get(index)?
+    }
+
+    fn is_asked_for(image: &Image, patching: &Patching) -> bool {
+        image::is_selected(&image.loaded, patching)
+    }
+
+    fn patch(&mut self, first: usize, words: &[u32], mode: Mode) -> io::Result<()> {
+        let is_unused = self.arrival.take().is_some_and(Announcement::is_under_way);
+        let is_loaded = || self.fingerprint.is_none_or(|(at, bytes)| text::may_hold(at, &bytes));
+        self.patcher.grant((first, words), mode, is_unused, is_loaded)
+    }
+}

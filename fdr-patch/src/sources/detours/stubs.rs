@@ -1,0 +1,112 @@
+//! The stubs of one loaded object's detours, and what the unwinder needs to step out of them.
+
+use std::io;
+use std::ops::Range;
+use std::sync::Arc;
+
+use fdr_core::header::Mode;
+use fdr_writer::interface::sources::site_word;
+
+use crate::analysis::detours::plan::{Pair, Plan};
+use crate::arch::detour::Probe;
+use crate::arch::{JUMP_LEN, detour_site, stub};
+use crate::image::Image;
+use crate::text::near::{self, CodePages};
+use crate::text::trampolines;
+use crate::text::unwind::Region;
+
+/// A plan with its addresses in this process.
+struct Placed {
+    plan: Arc<Plan>,
+    bias: usize,
+    stubs: usize,
+}
+
+impl Placed {
+    /// The pair that `address` lies less than `len` bytes into.
+    fn find(&self, pairs: &[Pair], address: usize, len: u32) -> Option<u32> {
+        let address = u32::try_from(address.wrapping_sub(self.bias)).ok()?;
+        let [first, second] =
+            pairs.get(pairs.partition_point(|&[first, _]| first <= address).checked_sub(1)?)?;
+        (address - first < len).then_some(*second)
+    }
+
+    /// # Safety
+    ///
+    /// `context` must be that of a region which holds the address that is asked about. A thread is in that
+    /// code, so its object is loaded.
+    unsafe fn of<'a>(context: usize) -> &'a Placed {
+        // SAFETY: the caller's promise, and `Stubs` drops its regions first.
+        unsafe { &*(context as *const Placed) }
+    }
+}
+
+fn original_of_stub(context: usize, address: usize) -> Option<usize> {
+    // SAFETY: only `Stubs::new` makes a region with this function.
+    let placed = unsafe { Placed::of(context) };
+    let pieces = &placed.plan.stubs.pieces;
+    let after = pieces.partition_point(|piece| placed.stubs + piece.offset as usize <= address);
+    let piece = pieces.get(after.checked_sub(1)?)?;
+    Some(piece.lowered_by().map_or(placed.bias + piece.origin as usize, stub::original_lowered_by))
+}
+
+fn original_of_relay(context: usize, address: usize) -> Option<usize> {
+    // SAFETY: as above.
+    let placed = unsafe { Placed::of(context) };
+    Some(placed.bias + placed.find(&placed.plan.relays, address, JUMP_LEN as u32)? as usize)
+}
+
+pub struct Stubs {
+    _unwinding: [Region; 2],
+    placed: Box<Placed>,
+    pub pages: CodePages,
+}
+
+impl Stubs {
+    /// The first recording decides which trampoline entries get, since a probe's call never changes.
+    pub fn new(
+        plan: &Arc<Plan>,
+        image: &Image,
+        code: &Range<usize>,
+        mode: Mode,
+    ) -> io::Result<Stubs> {
+        let page = trampolines::near(code)?;
+        let targets = if mode == Mode::Count { page.targets.for_counting() } else { page.targets };
+        // An instruction that is moved may name any of the object's data.
+        let segments = image.loaded.segments.iter().map(|segment| segment.addresses.clone());
+        let near = segments.fold(page.addresses, near::span);
+        let (bias, stubs) = (image.loaded.bias, &plan.stubs);
+        let (pages, ()) = CodePages::new(&near, stubs.code.len(), |bytes| {
+            bytes[..stubs.code.len()].copy_from_slice(&stubs.code);
+            detour_site::link(bytes, &stubs.displacements, &stubs.probes, bias, &targets);
+        })?;
+        let placed =
+            Box::new(Placed { plan: Arc::clone(plan), bias, stubs: pages.addresses().start });
+        let context = &raw const *placed as usize;
+        let _unwinding = [
+            Region::add(pages.addresses(), context, original_of_stub),
+            Region::add(code.clone(), context, original_of_relay),
+        ];
+        Ok(Stubs { _unwinding, placed, pages })
+    }
+
+    pub fn address(&self, offset: u32) -> usize {
+        self.placed.stubs + offset as usize
+    }
+
+    /// Where in a stub a thread can go on that is about to run `address`, if a jump may overwrite that.
+    pub fn landing(&self, address: usize) -> Option<usize> {
+        Some(self.address(self.placed.find(&self.placed.plan.inner_starts, address, 1)?))
+    }
+
+    /// Has a probe hand in `word`, or turns it off if that is zero. Signal-safe.
+    ///
+    /// # Safety
+    ///
+    /// The stubs must be writable, and the probe one of theirs.
+    pub unsafe fn set(&self, probe: &Probe, word: u32) {
+        let front = detour_site::probe_front(word, site_word::INVALID);
+        // SAFETY: the caller's promise.
+        unsafe { detour_site::store(self.address(probe.offset), &front) };
+    }
+}
