@@ -6,8 +6,8 @@ use fdr_core::Reason;
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
 use super::functions::{self, Points, Role};
-use super::runs::Run;
-use crate::arch::JUMP_LEN;
+use super::runs::{Lead, Run};
+use crate::arch::LONGEST_SITE;
 use crate::arch::code::Code;
 use crate::arch::detour::Stubs;
 use crate::arch::step;
@@ -50,20 +50,22 @@ pub struct Site {
     pub stub: u32,
     /// The address of its relay, or zero.
     pub relay: u32,
-    original: [u8; JUMP_LEN as usize],
+    original: [u8; LONGEST_SITE],
     len: u8,
-    flags: u16,
+    flags: u8,
 }
 
 impl Site {
     /// A thread may stand at an instruction inside the bytes that the jump overwrites.
-    pub const HAS_INNER_START: u16 = 1;
+    pub const HAS_INNER_START: u8 = 1;
     /// Other cores may see half of the jump while it is written or taken out.
-    pub const CAN_TEAR: u16 = 2;
+    pub const CAN_TEAR: u8 = 2;
     /// Its stub records only exits, so counting does without it.
-    pub const IS_ONLY_FOR_EXITS: u16 = 4;
+    pub const IS_ONLY_FOR_EXITS: u8 = 4;
+    /// It is a call, which gets the stub as its target.
+    pub const IS_CALL: u8 = 8;
 
-    pub fn has_any(&self, flags: u16) -> bool {
+    pub fn has_any(&self, flags: u8) -> bool {
         self.flags & flags != 0
     }
 
@@ -89,38 +91,31 @@ pub struct Plan {
 }
 
 impl Plan {
-    fn add_site(
+    /// Encodes the stub of a run that is moved. `resume` is where in its stub the function goes on after its
+    /// entry's probe. Says whether it records only exits.
+    fn add_stub(
         &mut self,
         code: &mut Code<'_>,
         points: &Points,
         run: &Run,
         resume: &mut u32,
-    ) -> Option<()> {
-        let overwritten = run.overwritten();
-        let mut site = Site {
-            address: overwritten.start as u32,
-            stub: self.stubs.offset(),
-            relay: run.relay.unwrap_or(0) as u32,
-            original: fdr_core::nul_padded(code.contents.from(overwritten.start)),
-            len: (overwritten.end - overwritten.start) as u8,
-            flags: Site::IS_ONLY_FOR_EXITS,
-        };
-        if run.addresses.start == points.entry {
-            site.flags = 0;
+    ) -> Option<bool> {
+        let mut address = run.addresses.start;
+        let mut is_only_for_exits = address != points.entry;
+        if address == points.entry {
             self.stubs.enter(points.entry, points.keeps_red_zone);
             *resume = self.stubs.offset();
         }
-        let mut address = run.addresses.start;
         let mut falls_through = true;
         while address < run.addresses.end {
-            if address > overwritten.start && address < overwritten.end {
+            if address > run.addresses.start && address < run.overwritten().end {
                 self.inner_starts.push([address as u32, self.stubs.offset()]);
             }
             let found = points.others.binary_search_by_key(&address, |&(point, _)| point);
             match found.map(|index| points.others[index].1) {
                 Ok(Role::Exit) => self.stubs.leave(code, address)?,
                 Ok(Role::Repeat) => {
-                    site.flags = 0;
+                    is_only_for_exits = false;
                     self.stubs.repeat(code, address, *resume)?;
                 }
                 Err(_) => self.stubs.run(code, address)?,
@@ -132,13 +127,39 @@ impl Plan {
         if falls_through {
             self.stubs.go_back(address);
         }
+        Some(is_only_for_exits)
+    }
+
+    fn add_site(
+        &mut self,
+        code: &mut Code<'_>,
+        points: &Points,
+        run: &Run,
+        resume: &mut u32,
+    ) -> Option<()> {
+        let overwritten = run.overwritten();
+        let mut site = Site {
+            address: overwritten.start as u32,
+            stub: self.stubs.offset(),
+            relay: 0,
+            original: fdr_core::nul_padded(code.contents.from(overwritten.start)),
+            len: (overwritten.end - overwritten.start) as u8,
+            flags: 0,
+        };
+        if let Lead::Call(frame_len) = run.lead {
+            self.stubs.enter_at_call(code, overwritten.start, frame_len)?;
+            site.flags |= Site::IS_CALL;
+        } else if self.add_stub(code, points, run, resume)? {
+            site.flags |= Site::IS_ONLY_FOR_EXITS;
+        }
         if run.has_inner_start {
             site.flags |= Site::HAS_INNER_START;
         }
         if run.can_tear() {
             site.flags |= Site::CAN_TEAR;
         }
-        if run.relay.is_some() {
+        if let Lead::Relay(relay) = run.lead {
+            site.relay = relay as u32;
             self.relays.push([site.relay, site.address]);
         }
         self.sites.push(site);

@@ -2,6 +2,8 @@
 //!
 //! No jump lands inside a run, and none holds a call. A run that ends a path may take the padding after it.
 //! Where there is room only for a short jump, that leads to a *relay*: a long one in padding nearby.
+//!
+//! A function that begins with a call has no run at its entry. That call stays where it is, and is pointed at a stub.
 
 use std::ops::Range;
 
@@ -16,18 +18,32 @@ use crate::arch::{FETCH_BLOCK, JUMP_LEN, SHORT_JUMP_LEN, SHORT_REACH};
 /// The most instructions by which a run may start before its point.
 const MOST_BEFORE: usize = 8;
 
+/// How a thread gets from a run to its stub.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Lead {
+    Jump,
+    /// By a short jump to a relay at this address.
+    Relay(u64),
+    /// The run is the function's first call, made with a frame of this many bytes.
+    Call(u32),
+}
+
 #[derive(Clone, Debug)]
 pub struct Run {
     /// Its instructions.
     pub addresses: Range<u64>,
-    pub relay: Option<u64>,
+    pub lead: Lead,
     /// Whether another instruction starts in the bytes that the jump overwrites, where a thread may stand.
     pub has_inner_start: bool,
 }
 
 impl Run {
     pub fn overwritten(&self) -> Range<u64> {
-        let len = if self.relay.is_some() { SHORT_JUMP_LEN } else { JUMP_LEN };
+        let len = match self.lead {
+            Lead::Jump => JUMP_LEN,
+            Lead::Relay(_) => SHORT_JUMP_LEN,
+            Lead::Call(_) => return self.addresses.clone(),
+        };
         self.addresses.start..self.addresses.start + len
     }
 
@@ -66,7 +82,7 @@ impl Chooser<'_, '_> {
 
     /// The instructions from `start` on that hold `point` and `len` bytes, with any padding after them.
     fn extend(&mut self, start: u64, point: u64, len: u64) -> Option<Run> {
-        let mut run = Run { addresses: start..start, relay: None, has_inner_start: false };
+        let mut run = Run { addresses: start..start, lead: Lead::Jump, has_inner_start: false };
         while run.addresses.end <= point || run.addresses.end < start + len {
             let address = run.addresses.end;
             if address > start {
@@ -106,7 +122,7 @@ impl Chooser<'_, '_> {
             let Some(mut run) = self.extend(start, point, len) else { continue };
             if len == SHORT_JUMP_LEN {
                 let Some(relay) = self.find_relay(start) else { continue };
-                run.relay = Some(relay);
+                run.lead = Lead::Relay(relay);
             }
             if best.as_ref().is_none_or(|best| difficulty(&run) < difficulty(best)) {
                 best = Some(run);
@@ -140,10 +156,25 @@ impl Chooser<'_, '_> {
 
     fn add(&mut self, run: Run) {
         self.take(run.addresses.end..run.overwritten().end);
-        if let Some(relay) = run.relay {
+        if let Lead::Relay(relay) = run.lead {
             self.take(relay..relay + JUMP_LEN);
         }
         self.runs.push(run);
+    }
+
+    fn first_call(&mut self) -> Option<Run> {
+        let Points { entry, others, uncharted, .. } = self.points;
+        let call = step::first_call(self.code, *entry)?;
+        // Each entry must come to the call once, and nothing else to it.
+        let has_other_way =
+            (entry + 1..=call.addresses.start).any(|address| self.marks.targets.has(address));
+        let has_loop = others.iter().any(|&(_, role)| role == Role::Repeat);
+        let run = Run {
+            addresses: call.addresses,
+            lead: Lead::Call(call.frame_len),
+            has_inner_start: false,
+        };
+        (!has_other_way && !has_loop && uncharted.is_empty()).then_some(run)
     }
 
     fn cover(&mut self, point: u64) -> Option<()> {
@@ -151,6 +182,10 @@ impl Chooser<'_, '_> {
             return Some(());
         }
         if let Some(run) = self.best(point, JUMP_LEN) {
+            self.add(run);
+        } else if point == self.points.entry
+            && let Some(run) = self.first_call()
+        {
             self.add(run);
         } else if self.lengthen(point).is_none() {
             let run = if self.may_relay { self.best(point, SHORT_JUMP_LEN)? } else { return None };

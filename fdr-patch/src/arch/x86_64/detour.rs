@@ -2,6 +2,7 @@
 //!
 //! ```text
 //! entry              PROBE; the instruction
+//! entry at a call    lea rsp, down; PROBE; lea rsp, up; jmp callee
 //! return, tail call  PROBE; the instruction
 //! conditional tail   jncc over; PROBE; jmp target; over:
 //! tail from memory   push operand; PROBE; lea rsp, [rsp + 8]; jmp [rsp - 8]
@@ -133,6 +134,34 @@ impl Stubs {
         } else {
             self.probe(Probe::ENTRY, 0);
         }
+    }
+
+    /// Records a function's entry from its [first call](super::step::first_call), which is at `address` and
+    /// calls this, and goes on to that call's target.
+    pub fn enter_at_call(
+        &mut self,
+        code: &mut Code<'_>,
+        address: u64,
+        frame_len: u32,
+    ) -> Option<()> {
+        const MOVE_STACK_POINTER: [u8; 4] = [0x48, 0x8d, 0x64, 0x24];
+        const JUMP_THROUGH_VARIABLE: [u8; 2] = [0xff, 0x25];
+        let call = code.at(address)?;
+        // The trampoline takes the function's return address to lie just so far above.
+        let lowered_by = Piece::MOST_LOWERED - frame_len - 8;
+        self.begin_piece(0);
+        self.code.extend(MOVE_STACK_POINTER.into_iter().chain([(lowered_by as u8).wrapping_neg()]));
+        self.probe(Probe::ENTRY_OVER_RED_ZONE, lowered_by);
+        self.code.extend(MOVE_STACK_POINTER.into_iter().chain([lowered_by as u8]));
+        self.begin_piece(0);
+        if call.is_ip_rel_memory_operand() {
+            self.code.extend(JUMP_THROUGH_VARIABLE);
+            self.lead_to(call.memory_displacement64());
+        } else {
+            self.code.push(JUMP);
+            self.lead_to(call.near_branch64());
+        }
+        Some(())
     }
 
     /// Does what the [movable](super::step::movable) instruction at `address` does.

@@ -1,11 +1,34 @@
 //! A detour in a running process: its stub's final bytes, and the jumps that lead there.
 
-use std::arch::asm;
+use std::arch::{asm, global_asm};
 
 use super::bytes;
 use super::detour::{PROBE_FRONT, PROBE_OFF, Probe};
-use super::target::{FETCH_BLOCK, JUMP_LEN, SHORT_JUMP_LEN, SLED_LEN};
+use super::target::{FETCH_BLOCK, JUMP_LEN, LONGEST_SITE, SHORT_JUMP_LEN, SLED_LEN};
 use super::trampolines::Targets;
+
+global_asm!(
+    ".pushsection .text.fdr_stubs, \"ax\", @progbits",
+    ".globl fdr_lowered_originals",
+    ".hidden fdr_lowered_originals",
+    "fdr_lowered_originals:",
+    ".cfi_startproc",
+    ".rept 17",
+    "int3",
+    ".cfi_adjust_cfa_offset 8",
+    ".endr",
+    ".cfi_endproc",
+    ".popsection",
+);
+
+/// An address whose unwind table says that the stack pointer lies this many bytes, up to 128, below a
+/// return address.
+pub fn original_lowered_by(bytes: u32) -> usize {
+    unsafe extern "C" {
+        static fdr_lowered_originals: u8;
+    }
+    &raw const fdr_lowered_originals as usize + bytes as usize / 8
+}
 
 /// Makes a copy of the stubs right for where it lies, beside an object that is loaded with `bias`.
 pub fn link(
@@ -39,14 +62,21 @@ pub fn probe_front(word: u32, invalid: u32) -> [u8; PROBE_FRONT] {
     [first, second, a, b, c, d]
 }
 
-/// A jump at `address` to `target`.
-pub fn jump(address: usize, target: usize) -> [u8; JUMP_LEN as usize] {
-    bytes::jump(address + JUMP_LEN as usize, target)
+/// A jump at `address` to `target`, in the first bytes.
+pub fn jump(address: usize, target: usize) -> [u8; LONGEST_SITE] {
+    fdr_core::nul_padded(&bytes::jump(address + JUMP_LEN as usize, target))
 }
 
-/// The same in the first bytes, to a target nearby.
-pub fn short_jump(address: usize, target: usize) -> [u8; JUMP_LEN as usize] {
-    [0xeb, target.wrapping_sub(address + SHORT_JUMP_LEN as usize) as u8, 0, 0, 0]
+/// The same to a target nearby.
+pub fn short_jump(address: usize, target: usize) -> [u8; LONGEST_SITE] {
+    fdr_core::nul_padded(&[0xeb, target.wrapping_sub(address + SHORT_JUMP_LEN as usize) as u8])
+}
+
+/// A call that takes the place of one of `len` bytes, and so has its return address.
+pub fn call(address: usize, len: usize, target: usize) -> [u8; LONGEST_SITE] {
+    const IDLE_PREFIX: u8 = 0x67;
+    let [a, b, c, d, e] = bytes::call(address + len, target);
+    if len == LONGEST_SITE { [IDLE_PREFIX, a, b, c, d, e] } else { [a, b, c, d, e, 0] }
 }
 
 /// Whether the code at `address` is `expected`.

@@ -6,6 +6,7 @@ use iced_x86::{Code as Opcode, FlowControl, Instruction, Mnemonic, OpKind, Regis
 
 use super::code::{Code, STATUS_FLAGS, stack_change, target};
 use super::plan::as_push;
+use super::target::LONGEST_SITE;
 
 /// Where a thread goes after an instruction.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -144,6 +145,41 @@ pub fn movable(code: &mut Code<'_>, address: u64) -> Option<Step> {
         _ => false,
     };
     is_movable.then(|| describe(&instruction))
+}
+
+/// A call that a function makes before it does anything that could keep it from that.
+pub struct FirstCall {
+    pub addresses: Range<u64>,
+    /// What the function has taken of the stack by then.
+    pub frame_len: u32,
+}
+
+/// That of the function whose first instruction is at `address`, if it comes at once and can be made to call a
+/// stub with the same return address.
+pub fn first_call(code: &mut Code<'_>, mut address: u64) -> Option<FirstCall> {
+    const MOST_BEFORE: usize = 4;
+    /// What the trampoline's 128 bytes leave beside the return address.
+    const LONGEST_FRAME: u32 = 120;
+    let mut frame_len = 0;
+    for _ in 0..=MOST_BEFORE {
+        let instruction = code.at(address)?;
+        if matches!(flow(&instruction), Flow::Next | Flow::Padding) {
+            frame_len -= stack_change(&instruction)?;
+            address = instruction.next_ip();
+            continue;
+        }
+        let is_plain = match instruction.code() {
+            Opcode::Call_rel32_64 => instruction.len() <= LONGEST_SITE,
+            Opcode::Call_rm64 => {
+                instruction.memory_base() == Register::RIP && instruction.len() == LONGEST_SITE
+            }
+            _ => false,
+        };
+        let frame_len = u32::try_from(frame_len).ok()?;
+        let fits = is_plain && frame_len <= LONGEST_FRAME && frame_len.is_multiple_of(8);
+        return fits.then_some(FirstCall { addresses: address..instruction.next_ip(), frame_len });
+    }
+    None
 }
 
 /// The first instruction of the function at `address` that a detour may replace. `endbr64` must stay.

@@ -74,16 +74,6 @@ pub fn original(start: usize, address: usize) -> Option<usize> {
     Some(&raw const fdr_stub_originals as usize + usize::from(shape).min(2) * LEN + offset)
 }
 
-/// An address in the originals at which a stub has lowered the stack pointer by this many bytes.
-pub fn original_lowered_by(bytes: u32) -> usize {
-    let shape = match bytes {
-        0 => Shape::Flat,
-        8 => Shape::Pushed,
-        _ => Shape::OverRedZone,
-    };
-    &raw const fdr_stub_originals as usize + shape as usize * LEN + WORD
-}
-
 /// Where in its stub a sled jumps to.
 pub fn start(form: Form) -> usize {
     TEST - match form {

@@ -23,7 +23,9 @@ pub const SLED_ALIGNMENT: u64 = 2;
 pub const AT_CALL: FrameRule = FrameRule { register: gimli::X86_64::RSP, offset: 8 };
 /// The length of a jump that reaches a stub.
 pub const JUMP_LEN: u64 = 5;
-/// The length of one that reaches only [`SHORT_REACH`] from its own start.
+/// The most bytes that a detour overwrites in one place: those of a call through a variable.
+pub const LONGEST_SITE: usize = 6;
+/// The length of a jump that reaches only [`SHORT_REACH`] from its own start.
 pub const SHORT_JUMP_LEN: u64 = 2;
 pub const SHORT_REACH: RangeInclusive<i64> = -126..=129;
 /// Other cores fetch code in aligned blocks of at least this size, so they see one store inside a block

@@ -16,7 +16,7 @@ use fdr_writer::interface::sources::site_word;
 
 use super::stubs::Stubs;
 use crate::analysis::detours::plan::{Function, Plan, Site};
-use crate::arch::{JUMP_LEN, detour_site};
+use crate::arch::{JUMP_LEN, LONGEST_SITE, detour_site};
 use crate::image::Image;
 use crate::text::{Text, near, pause};
 
@@ -90,10 +90,15 @@ impl Patcher {
         self.image.address(in_file.into())
     }
 
-    fn jump(&self, site: &Site, stubs: &Stubs) -> [u8; JUMP_LEN as usize] {
-        match site.relay {
-            0 => detour_site::jump(self.address(site.address), stubs.address(site.stub)),
-            relay => detour_site::short_jump(self.address(site.address), self.address(relay)),
+    /// What leads from a site to its stub, in as many bytes as it overwrites.
+    fn jump(&self, site: &Site, stubs: &Stubs) -> [u8; LONGEST_SITE] {
+        let (address, stub) = (self.address(site.address), stubs.address(site.stub));
+        if site.has_any(Site::IS_CALL) {
+            detour_site::call(address, site.original().len(), stub)
+        } else if site.relay != 0 {
+            detour_site::short_jump(address, self.address(site.relay))
+        } else {
+            detour_site::jump(address, stub)
         }
     }
 
@@ -207,13 +212,9 @@ impl Patcher {
             for (site, is_in) in self.sites(change.function) {
                 if site.relay != 0 && change.wish.needs(site) && !is_in.get() {
                     let relay = self.address(site.relay);
+                    let jump = detour_site::jump(relay, stubs.address(site.stub));
                     // SAFETY: the caller's promise. It is padding, or has these bytes already.
-                    unsafe {
-                        detour_site::store(
-                            relay,
-                            &detour_site::jump(relay, stubs.address(site.stub)),
-                        )
-                    };
+                    unsafe { detour_site::store(relay, &jump[..JUMP_LEN as usize]) };
                 }
             }
         }

@@ -9,7 +9,7 @@ use fdr_writer::interface::sources::site_word;
 
 use crate::analysis::detours::plan::{Pair, Plan};
 use crate::arch::detour::Probe;
-use crate::arch::{JUMP_LEN, detour_site, stub};
+use crate::arch::{JUMP_LEN, detour_site};
 use crate::image::Image;
 use crate::text::near::{self, CodePages};
 use crate::text::trampolines;
@@ -47,7 +47,11 @@ fn original_of_stub(context: usize, address: usize) -> Option<usize> {
     let pieces = &placed.plan.stubs.pieces;
     let after = pieces.partition_point(|piece| placed.stubs + piece.offset as usize <= address);
     let piece = pieces.get(after.checked_sub(1)?)?;
-    Some(piece.lowered_by().map_or(placed.bias + piece.origin as usize, stub::original_lowered_by))
+    Some(
+        piece
+            .lowered_by()
+            .map_or(placed.bias + piece.origin as usize, detour_site::original_lowered_by),
+    )
 }
 
 fn original_of_relay(context: usize, address: usize) -> Option<usize> {
