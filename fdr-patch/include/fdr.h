@@ -53,7 +53,7 @@ int fdr_flush_to_writer(fdr_write_fn write, void *context);
 /* Frees the recording, as the next fdr_init does. Finalizes and flushes it if that was not done. */
 void fdr_close(void);
 
-/* Rounds: these act on the running recording, whoever started it. */
+/* Dumps: these act on the running recording, whoever started it. */
 
 int fdr_is_recording(void);
 /* 1 if the recording goes straight into its file: under `fdr record`, or with %c in its path. */
@@ -64,7 +64,7 @@ int fdr_dump(void);
 size_t fdr_path(char *buffer, size_t size);
 /* Changes where dumps go: a path, with its patterns, or "fd:N". Refused in continuous mode. */
 int fdr_set_output(const char *output);
-/* Starts a new round of dumps: the next makes the file anew, with %t standing for now. Refused in
+/* Starts a new series of dumps: the next makes the file anew, with %t standing for now. Refused in
  * continuous mode. */
 int fdr_reset(void);
 /* Sets every counter to zero and forgets the records so far. */

@@ -1,4 +1,4 @@
-//! Patches XRay sleds at run time, and is the source of libfdr.
+//! Patches sleds and makes detours at run time, and is the source of libfdr.
 //!
 //! Programs do not depend on this crate. They run with `libfdr.so` preloaded, as `fdr record`
 //! arranges, or link it and include `fdr.h`. The `fdr` command builds and ships both.

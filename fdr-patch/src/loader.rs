@@ -14,7 +14,7 @@ use crate::image::{self, Announcement, Image};
 use crate::sources::Instrumented;
 use crate::sources::detours::Detours;
 use crate::sources::hooks::{self, Hooks};
-use crate::sources::sleds::{Sleds, Witness, handover};
+use crate::sources::sleds::{ReloadCheck, Sleds, handover};
 
 /// Stands between the recorder and an object's sleds.
 pub type WrapSleds = fn(Instrumented<Sleds>) -> Box<dyn Source>;
@@ -26,7 +26,7 @@ struct Known {
     loaded: Loaded,
     /// That of its sources: a small number, where macro functions have an address.
     key: u64,
-    witness: Option<Witness>,
+    reload_check: Option<ReloadCheck>,
     /// Whether it has no sites, and the option `patch` has not asked for any.
     is_bare: bool,
     /// Whether no constructor had run when it was found.
@@ -42,7 +42,13 @@ struct Objects {
 }
 
 fn is_same(one: &Loaded, other: &Loaded) -> bool {
-    one.bias == other.bias && one.name == other.name && one.build_id == other.build_id
+    let layout = |loaded: &Loaded| {
+        loaded.segments.iter().map(|segment| segment.addresses.clone()).collect::<Vec<_>>()
+    };
+    one.bias == other.bias
+        && one.name == other.name
+        && one.build_id == other.build_id
+        && layout(one) == layout(other)
 }
 
 impl Known {
@@ -50,13 +56,13 @@ impl Known {
         if !all.iter().any(|loaded| is_same(loaded, &self.loaded)) {
             return false;
         }
-        // SAFETY: the object is loaded just as it was then.
-        let is_unpatched = |witness: &Witness| unsafe { witness.is_unpatched() };
+        // SAFETY: the object's segments are as they were then.
+        let is_unpatched = |reload_check: &ReloadCheck| unsafe { reload_check.is_unpatched() };
         let has_lost_detours = |detours: &mut Instrumented<Detours>| {
             is_same(&detours.image.loaded, &self.loaded) && detours.sites.is_reloaded()
         };
         !may_be_reloaded
-            || !self.witness.as_ref().is_some_and(is_unpatched)
+            || !self.reload_check.as_ref().is_some_and(is_unpatched)
                 && !sources.of_type().any(has_lost_detours)
     }
 
@@ -95,7 +101,7 @@ impl Known {
             }
         };
         handover::prepare(&sleds);
-        self.witness = sleds.witness();
+        self.reload_check = sleds.reload_check();
         let source = Instrumented::new(image, sleds);
         match wrap {
             Some(wrap) => sources.add(self.key, wrap(source)),
@@ -171,7 +177,7 @@ impl Objects {
                 let new = self.known.push_mut(Known {
                     loaded,
                     key: self.last_key,
-                    witness: None,
+                    reload_check: None,
                     is_bare: false,
                     is_from_first_scan,
                 });

@@ -16,7 +16,7 @@ use rustix::fs::SealFlags;
 use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags};
 
 /// A log that a process has published.
-pub struct Collector {
+pub struct CollectedLog {
     log: Log,
     path: PathBuf,
 }
@@ -50,17 +50,17 @@ fn attach(sent: &OwnedFd) -> io::Result<Log> {
     Log::attach(apart.as_raw_fd())
 }
 
-impl Collector {
+impl CollectedLog {
     /// Checks the pattern that logs are to be saved at.
     pub fn check(pattern: &Path) -> Result<(), Error> {
         Pattern::parse(pattern.as_os_str()).map(drop)
     }
 
     /// Takes the log that is being sent on `stream`, unless the peer hangs up without a word.
-    pub fn receive(stream: &UnixStream, pattern: &Path) -> Result<Option<Collector>, Error> {
+    pub fn receive(stream: &UnixStream, pattern: &Path) -> Result<Option<CollectedLog>, Error> {
         let pattern = Pattern::parse(pattern.as_os_str())?;
         let received = receive(stream).cannot("receive a log")?;
-        Ok(received.map(|(log, sender)| Collector { log, path: pattern.expand(&sender) }))
+        Ok(received.map(|(log, sender)| CollectedLog { log, path: pattern.expand(&sender) }))
     }
 
     /// Whether every process that could write to the log has ended.

@@ -13,6 +13,6 @@ mod serving;
 mod supervisor;
 mod truncation;
 
-pub use collector::Collector;
+pub use collector::CollectedLog;
 pub use live::{LiveLog, wait_until_complete};
 pub use run::record;

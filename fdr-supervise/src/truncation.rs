@@ -9,8 +9,8 @@ use fdr_writer::interface::system::mapping;
 use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, Signal, sigaction};
 
 extern "C" fn on_fault(signal: c_int, info: *mut libc::siginfo_t, _: *mut c_void) {
-    // SAFETY: the kernel passes a description, which for this code has the address. The only files
-    // that are mapped while a log is served are logs.
+    // SAFETY: the kernel passes a description, which for this code has the address. Besides logs the
+    // command maps only its own code, and is wrecked in any case if that is truncated.
     unsafe {
         let is_lost_page = (*info).si_code == libc::BUS_ADRERR;
         if !is_lost_page || mapping::replace_lost_page((*info).si_addr() as usize).is_err() {

@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use fdr_supervise::Collector;
+use fdr_supervise::CollectedLog;
 use fdr_writer::interface::system::warn;
 use nix::sys::signal::{SigSet, Signal};
 
@@ -39,7 +39,7 @@ pub struct Args {
 static STOPPING: AtomicBool = AtomicBool::new(false);
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    Collector::check(&args.output)?;
+    CollectedLog::check(&args.output)?;
     let signals: SigSet = [Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP].into_iter().collect();
     signals.thread_block()?;
     std::thread::spawn(move || STOPPING.store(signals.wait().is_ok(), Relaxed));
@@ -85,11 +85,11 @@ fn listen(socket: &Path) -> std::io::Result<UnixListener> {
 
 /// Says whether the peer sent a log, and did not just look whether we listen.
 fn collect(stream: &UnixStream, output: &Path) -> Result<bool> {
-    let Some(collector) = Collector::receive(stream, output)? else { return Ok(false) };
-    while !collector.is_complete() && !STOPPING.load(Relaxed) {
+    let Some(log) = CollectedLog::receive(stream, output)? else { return Ok(false) };
+    while !log.is_complete() && !STOPPING.load(Relaxed) {
         std::thread::sleep(POLL);
     }
-    let saved = collector.save()?.display().to_string().replace(char::is_control, "?");
+    let saved = log.save()?.display().to_string().replace(char::is_control, "?");
     // The log is saved whether or not anyone reads this.
     let _ = std::io::Write::write_all(&mut std::io::stdout(), format!("{saved}\n").as_bytes());
     Ok(true)

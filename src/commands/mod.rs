@@ -35,8 +35,7 @@ use clap::{CommandFactory, Parser, Subcommand};
     name = "fdr",
     version,
     after_help = "Example:
-  fdr cc gcc -O2 -g app.c -o app
-  fdr record -- ./app
+  fdr record --patch -- ./app
   fdr report run.fdr
   fdr convert run.fdr --to flamegraph -o run.svg"
 )]

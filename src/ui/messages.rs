@@ -20,7 +20,7 @@ pub fn say(message: &str) {
 pub fn why_empty(log: &Log) -> &'static str {
     let functions = log.functions();
     if functions.is_empty() {
-        "the log names no instrumented function; build the program with `fdr cc` or `fdr cargo`, \
+        "the log names no instrumented function; record with --patch, build the program with `fdr cc` or `fdr cargo`, \
          or mark functions with #[instrument]"
     } else if functions.iter().any(|function| function.calls() > 0) {
         "none is in the window and passes the filters; `fdr info` shows the threads and times"

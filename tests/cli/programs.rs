@@ -35,6 +35,8 @@ enum Way {
     Preloaded,
     /// By `FDR_OPTIONS`, with libfdr.a linked in.
     Linked,
+    /// By `fdr record --patch`, with nothing instrumented.
+    Patched,
 }
 
 const EVERY_MODE: [(&str, Way); 3] =
@@ -55,16 +57,23 @@ fn with_the_static_library() {
     check_all(["gcc", "g++"], &[("ring", Way::Linked)]);
 }
 
+#[test]
+fn patched() {
+    check_all(["gcc", "g++"], &[("stream", Way::Patched), ("count", Way::Patched)]);
+    check_all(["clang", "clang++"], &[("ring", Way::Patched)]);
+}
+
 /// `runs` holds the mode and the way of each recording.
 fn check_all(compilers: [&str; 2], runs: &[(&str, Way)]) {
-    let is_linked = runs.iter().any(|&(_, way)| way == Way::Linked);
+    let built_for = runs[0].1;
+    let wrapper = if built_for == Way::Patched { "" } else { "fdr cc" };
     let dir = Dir::new();
     for folder in ["lib", "plugins"] {
         fs::create_dir(dir.path(folder)).unwrap();
         for source in sources(folder) {
             let library = format!("{folder}/lib{}.so", stem(&source));
-            let source = source.to_str().unwrap();
-            dir.fdr(&["cc", compilers[0], "-O2", "-fPIC", "-shared", source, "-o", &library]).ok();
+            let (compiler, source) = (compilers[0], source.display());
+            dir.sh(&format!("{wrapper} {compiler} -O2 -fPIC -shared '{source}' -o {library}")).ok();
         }
     }
     let mut programs = sources("");
@@ -77,7 +86,7 @@ fn check_all(compilers: [&str; 2], runs: &[(&str, Way)]) {
     let next = || queue.lock().unwrap().next();
     let work = || {
         while let Some(source) = next() {
-            let program = Program::build(&dir, &source, compilers, is_linked);
+            let program = Program::build(&dir, &source, compilers, built_for);
             for &(mode, way) in runs {
                 if panic::catch_unwind(AssertUnwindSafe(|| program.check(mode, way))).is_err() {
                     failed.lock().unwrap().push(format!("{} {mode} {way:?}", program.name));
@@ -112,15 +121,15 @@ struct Program<'a> {
 }
 
 impl<'a> Program<'a> {
-    fn build(dir: &'a Dir, source: &Path, [c, cpp]: [&str; 2], is_linked: bool) -> Program<'a> {
+    fn build(dir: &'a Dir, source: &Path, [c, cpp]: [&str; 2], way: Way) -> Program<'a> {
         let text = fs::read_to_string(source).unwrap();
         let program = Program { dir, name: stem(source).into(), text };
         fs::create_dir(dir.path(&program.name)).unwrap();
         let compiler = if source.extension().unwrap() == "c" { c } else { cpp };
         let mut command = dir.command(FDR);
-        if program.header("sleds") == "no" {
+        if program.header("sleds") == "no" || way == Way::Patched {
             command = dir.command(compiler);
-        } else if is_linked && program.can_link() {
+        } else if way == Way::Linked && program.can_link() {
             command.args(["cc", "--libfdr=static", compiler]);
         } else {
             command.args(["cc", compiler]);
@@ -149,13 +158,19 @@ impl<'a> Program<'a> {
     }
 
     fn record(&self, mode: &str, way: Way) -> Output {
-        let supervised = format!("exec fdr record --wait-forks -o run.fdr --mode {mode} ./program");
+        let patch = if way == Way::Patched {
+            "--patch --patch=\"$LD_LIBRARY_PATH/*\" --patch='*/plugins/*'"
+        } else {
+            ""
+        };
+        let supervised =
+            format!("exec fdr record --wait-forks -o run.fdr --mode {mode} {patch} ./program");
         let alone = format!(
             "FDR_OPTIONS=\"mode={mode} output=$PWD/run%c.fdr\" ./program; status=$?
              fdr wait run.fdr; exit $status"
         );
         let script = match way {
-            Way::Supervised => supervised,
+            Way::Supervised | Way::Patched => supervised,
             Way::WithoutRseq => format!("GLIBC_TUNABLES=glibc.pthread.rseq=0 {supervised}"),
             Way::Linked if self.can_link() => alone,
             Way::Linked | Way::Preloaded => format!("LD_PRELOAD=$(fdr libs --shared) {alone}"),
@@ -179,6 +194,9 @@ impl<'a> Program<'a> {
         let report = self.dir.report(&log);
         for (name, calls) in self.pairs("expect") {
             let calls: u64 = calls.parse().unwrap();
+            if way == Way::Patched && self.header("sleds") == "no" && calls == 0 {
+                continue;
+            }
             assert_eq!(report.calls(name), calls, "{what}: calls of {name}");
             if mode == "stream" {
                 let recorded =

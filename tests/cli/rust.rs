@@ -137,6 +137,15 @@ fn a_program_needs_no_set_up_code() {
 }
 
 #[test]
+fn macro_functions_and_detours_make_one_tree_and_count_once() {
+    let dir = Dir::new();
+    record(&dir, &["--patch", "--mode", "stream", "--only", "demo::*"], &[&built("demo")]);
+    let report = dir.report("run.fdr");
+    assert_eq!(["demo::main", "demo::Index::merge"].map(|name| report.calls(name)), [1, 4]);
+    assert!(stacks(&dir).contains(&"demo::main;demo::Index::merge".into()));
+}
+
+#[test]
 fn only_and_skip_choose_macro_functions() {
     let (dir, program) = (Dir::new(), built("strict2024"));
     record(&dir, &["--only", "*::work::*", "--skip", "*::outer"], &[&program]);

@@ -25,9 +25,14 @@ type Finder = unsafe extern "C" fn(usize, *mut Bases) -> *const c_void;
 /// The unwinder's own look-up, or zero. Orders nothing: every thread would store the same address.
 static NEXT: AtomicUsize = AtomicUsize::new(0);
 
-/// Says that the unwinder's library may be unloaded.
-pub(super) fn forget_next() {
-    NEXT.store(0, Relaxed);
+/// Says that the unwinder's library may be unloaded. Gives the address of its look-up, or zero.
+pub(super) fn forget_next() -> usize {
+    NEXT.swap(0, Relaxed)
+}
+
+/// Says that it has stayed.
+pub(super) fn restore_next(address: usize) {
+    NEXT.store(address, Relaxed);
 }
 
 /// Looks for the unwinder's own look-up, if it is not known. That takes the loader's lock on its list, so

@@ -5,7 +5,7 @@ use std::os::fd::{AsRawFd, RawFd};
 use std::os::unix::process::ExitStatusExt;
 use std::process::{ExitCode, ExitStatus};
 
-use nix::sys::signal::{SigHandler, SigSet, Signal, raise};
+use nix::sys::signal::SigSet;
 use nix::unistd::{ForkResult, fork};
 
 use super::signals;
@@ -43,12 +43,20 @@ pub fn in_background(work: impl FnOnce()) {
     }
 }
 
-fn die_by(fatal: Signal) -> nix::Result<()> {
-    signals::set(fatal, SigHandler::SigDfl);
+fn die_by(signal: i32) {
     // Our core must not replace the program's.
-    nix::sys::prctl::set_dumpable(false)?;
-    SigSet::from(fatal).thread_unblock()?;
-    raise(fatal)
+    if nix::sys::prctl::set_dumpable(false).is_ok() {
+        // SAFETY: installs no function, and the set is initialized.
+        unsafe {
+            libc::signal(signal, libc::SIG_DFL);
+            libc::pthread_sigmask(
+                libc::SIG_UNBLOCK,
+                &signals::set_of([signal]),
+                std::ptr::null_mut(),
+            );
+            libc::raise(signal);
+        }
+    }
 }
 
 /// Ends as the program did: by the same signal, or with the same status.
@@ -56,7 +64,7 @@ pub fn end_like(status: ExitStatus) -> ExitCode {
     let Some(number) = status.signal() else {
         return ExitCode::from(status.code().unwrap_or(1) as u8);
     };
-    // If we outlive this, a shell's status serves.
-    let _ = Signal::try_from(number).and_then(die_by);
+    die_by(number);
+    // If we outlive that, a shell's status serves.
     ExitCode::from((128 + number) as u8)
 }

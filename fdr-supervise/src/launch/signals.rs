@@ -10,7 +10,7 @@ pub fn passed_on() -> impl Iterator<Item = i32> {
     use libc::*;
     let classic = [
         SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM, SIGWINCH, SIGABRT, SIGURG,
-        SIGIO, SIGPWR, SIGPROF, SIGVTALRM,
+        SIGIO, SIGPWR, SIGPROF, SIGVTALRM, SIGXCPU,
     ];
     classic.into_iter().chain(SIGRTMIN()..=SIGRTMAX())
 }

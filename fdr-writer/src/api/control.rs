@@ -46,7 +46,7 @@ pub fn set_output(output: impl AsRef<Path>) -> Result<(), Error> {
     ask(Request::SetOutput(Bytes::new(output.as_ref().as_os_str().as_encoded_bytes()))).map(drop)
 }
 
-/// Starts a new round of dumps, after the last one has been moved away.
+/// Starts a new series of dumps, after the last one has been moved away.
 ///
 /// The next dump makes the file anew, with `%t` in its path standing for the time of this call.
 /// Counters and records stay; [`clear`] drops them.

@@ -5,7 +5,7 @@ use std::fmt::Display;
 use std::io;
 
 use super::lock::{Scan, lock};
-use super::{lifetime, start};
+use super::{lifetime, start, unloading};
 use crate::log::functions::Demangle;
 use crate::output::inherit;
 use crate::session::current::Guest;
@@ -59,18 +59,17 @@ pub fn look_for_unannounced() {
     }
 }
 
-/// Runs `unload`, during which the recording path patches no code, and then looks at what is left.
-pub fn unloading<T>(unload: impl FnOnce() -> T) -> T {
-    if let Ok(mut host) = lock() {
-        host.objects.unloading += 1;
-        host.objects.note_change();
-    }
-    let result = unload();
-    if let Ok(mut host) = lock() {
-        start::refresh(&mut host, false);
-        host.objects.unloading = host.objects.unloading.saturating_sub(1);
-    }
-    result
+/// Runs `unload`, during which the recording path patches no code. If that says that something has gone,
+/// looks at what is left.
+pub fn unloading(unload: impl FnOnce() -> bool) {
+    unloading::around(|| {
+        if unload()
+            && let Ok(mut host) = lock()
+        {
+            host.objects.note_change();
+            start::refresh(&mut host, false);
+        }
+    });
 }
 
 /// Leaves a notice in the running recording or, in a process that records nothing, in the one that a

@@ -8,6 +8,7 @@ use std::ops::{Deref, DerefMut};
 
 use super::handles::Handles;
 use super::reclaim::Retired;
+use super::unloading;
 use crate::config::Patching;
 use crate::error::{Error, ErrorKind};
 use crate::session::Session;
@@ -40,8 +41,6 @@ pub struct Objects {
     has_scanned: bool,
     /// The process in which the loader was last seen at work.
     changed_in: u32,
-    /// The calls of `dlclose` under way. The recording path cannot hold them up, so it patches nothing.
-    pub unloading: u32,
 }
 
 impl Objects {
@@ -53,7 +52,7 @@ impl Objects {
     /// Whether this is a forked child that has loaded and unloaded nothing. Its list is then as it was, and
     /// may be locked for good: glibc leaves that lock to a thread that the child does not have.
     fn are_inherited(&self) -> bool {
-        self.has_scanned && self.changed_in != sys::pid()
+        self.has_scanned && self.changed_in != sys::pid() && !unloading::is_under_way()
     }
 }
 
@@ -63,13 +62,7 @@ pub static HOST: Lock<Host> = Lock::new(Host {
     handles: Handles::new(),
     retired: Retired::new(),
     has_tried_environment: false,
-    objects: Objects {
-        scan: None,
-        patching: None,
-        has_scanned: false,
-        changed_in: 0,
-        unloading: 0,
-    },
+    objects: Objects { scan: None, patching: None, has_scanned: false, changed_in: 0 },
 });
 
 /// The host, locked.
@@ -113,10 +106,9 @@ pub fn lock() -> Result<Locked, Error> {
 /// Runs `change`, if the lock is free and `session`'s code may be patched now. Never waits.
 pub fn try_switching(session: &Session, change: &mut dyn FnMut(&mut Sources)) {
     if let Some(mut host) = HOST.try_lock()
-        && host.objects.unloading == 0
         && host.is_bound_to(session)
     {
-        change(&mut host.sources);
+        unloading::unless_under_way(|| change(&mut host.sources));
     }
 }
 
@@ -134,7 +126,7 @@ impl Host {
 impl Locked {
     /// Runs `change`, which may read and patch the code of loaded objects, while none can be unloaded.
     pub fn with_code<T>(&mut self, change: impl FnOnce(&mut Sources) -> T) -> T {
-        // Only libfdr's sources touch code, and its `dlclose` takes this lock first.
+        // Only libfdr's sources touch code.
         if self.objects.scan.is_none() || self.objects.are_inherited() {
             return change(&mut self.sources);
         }
@@ -151,18 +143,18 @@ impl Locked {
         if let Some(scan) = self.objects.scan
             && !self.objects.are_inherited()
         {
-            self.objects.has_scanned = true;
             self.objects.note_change();
             let patching = self.objects.patching.clone().unwrap_or(Patching::NOTHING);
             self.with_code(|sources| scan(sources, &patching));
+            self.objects.has_scanned = true;
         }
     }
 
     /// Unpatches all code.
     pub fn unbind(&mut self) {
+        self.with_code(Sources::unbind);
         self.bound = None;
         self.objects.patching = None;
-        self.with_code(Sources::unbind);
     }
 
     /// The same, if the code is that of this session and that has been finalized.

@@ -15,5 +15,6 @@ mod reclaim;
 mod requests;
 mod service_thread;
 mod start;
+mod unloading;
 
 pub use self::requests::RUNTIME;

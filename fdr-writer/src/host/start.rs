@@ -7,6 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::handles::{OpenHandle, Ownership};
 use super::lock::{Locked, try_switching};
 use super::service_thread::ServiceThread;
+use super::unloading;
 use crate::abi::Handle;
 use crate::config::{self, Config, Patching};
 use crate::error::{Context, Error, ErrorKind};
@@ -185,7 +186,7 @@ fn begin(
 
 /// In a forked child, which has the parent's seats and none of its other threads.
 pub fn in_child(host: &mut Locked) {
-    host.objects.unloading = 0;
+    unloading::forget();
     for open in &mut host.handles.open {
         if let Some(service) = open.ownership.as_mut().and_then(|own| own.service.take()) {
             service.abandon();

@@ -80,8 +80,16 @@ impl Guest {
         Guest(())
     }
 
-    /// The session that is recording. It must not be used after the guest has left.
-    pub fn session(&self) -> Option<&'static Session> {
+    /// The session that is recording.
+    pub fn session(&self) -> Option<&Session> {
+        // SAFETY: the result borrows the guest.
+        unsafe { self.lasting_session() }
+    }
+
+    /// # Safety
+    ///
+    /// The result must not be used after the guest has left, other than by a member on a visit.
+    pub(super) unsafe fn lasting_session(&self) -> Option<&'static Session> {
         // SAFETY: no session is freed while there is a guest. The load pairs with `start`.
         unsafe { CURRENT.load(SeqCst).as_ref() }
     }

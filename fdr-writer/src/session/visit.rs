@@ -14,7 +14,7 @@ use super::thread::Thread;
 /// Keeps the running session, and the one that the thread is a member of, from being freed.
 pub struct Visit {
     /// The running one. It must not be used after the visit, other than by a member on a later visit.
-    pub session: Option<&'static Session>,
+    pub(super) session: Option<&'static Session>,
     member: Option<&'static Member>,
     _guest: Option<Guest>,
 }
@@ -36,7 +36,9 @@ impl Visit {
             return Visit { session: Some(session), member, _guest: None };
         }
         let guest = (!current.is_null()).then(Guest::arrive);
-        Visit { session: guest.as_ref().and_then(Guest::session), member, _guest: guest }
+        // SAFETY: the visit keeps the guest, and its field asks the same of those who read it.
+        let session = guest.as_ref().and_then(|guest| unsafe { guest.lasting_session() });
+        Visit { session, member, _guest: guest }
     }
 }
 

@@ -7,6 +7,7 @@
 //! guards may be half changed, and the child *abandons* it.
 
 use std::cell::UnsafeCell;
+use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
@@ -41,7 +42,7 @@ pub struct Lock<T> {
 // SAFETY: only the holder has the value.
 unsafe impl<T: Send> Sync for Lock<T> {}
 
-pub struct Guard<'a, T>(&'a Lock<T>);
+pub struct Guard<'a, T>(&'a Lock<T>, PhantomData<&'a mut T>);
 
 /// Not zero, even where a sandbox refuses to tell.
 fn this_process() -> u32 {
@@ -61,7 +62,7 @@ impl<T> Lock<T> {
 
     fn take(&self, me: u32) -> Result<Guard<'_, T>, u32> {
         // Pairs with the store in `Guard::drop`.
-        self.state.compare_exchange(FREE, me, SeqCst, SeqCst).map(|_| Guard(self))
+        self.state.compare_exchange(FREE, me, SeqCst, SeqCst).map(|_| Guard(self, PhantomData))
     }
 
     fn is_wanted_by_fork(&self) -> bool {

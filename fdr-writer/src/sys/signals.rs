@@ -21,6 +21,10 @@ const FAULTS: u64 = bit(libc::SIGSEGV)
     | bit(libc::SIGFPE)
     | bit(libc::SIGTRAP);
 
+/// By this signal glibc's `setuid` reaches every thread, and waits for each with a lock that
+/// `pthread_create` needs. Its handler runs none of the program's code.
+const SET_ID: u64 = if cfg!(target_env = "gnu") { bit(33) } else { 0 };
+
 /// Changes the calling thread's mask, and gives the old one.
 fn change_mask(how: i32, set: u64) -> io::Result<u64> {
     let mut before = 0_u64;
@@ -36,9 +40,9 @@ pub struct SignalsBlocked {
 }
 
 impl SignalsBlocked {
-    /// Blocks all but the signals of faults.
+    /// Blocks all but the signals of faults, and the C library's own.
     pub fn all() -> Self {
-        Self::these(!FAULTS)
+        Self::these(!(FAULTS | SET_ID))
     }
 
     fn these(set: u64) -> Self {

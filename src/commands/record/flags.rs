@@ -35,7 +35,7 @@ fn flag(option: &Declaration) -> Arg {
 
 impl clap::Args for Flags {
     fn augment_args(command: Command) -> Command {
-        command.args(OPTIONS.iter().map(flag))
+        command.args_override_self(true).args(OPTIONS.iter().map(flag))
     }
 
     fn augment_args_for_update(command: Command) -> Command {

@@ -16,6 +16,7 @@ use crate::libs::Libs;
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   fdr record -- ./app --port 80                keep the latest calls in run.fdr
+  fdr record --patch -- ./stock-binary         record a program that was not rebuilt
   fdr record --mode stream -o all.fdr -- ./app keep every call
   fdr record --budget 2% --slow 'handle>25ms' --snapshots slow -- ./server")]
 pub struct Args {

@@ -1,6 +1,6 @@
 //! Generated programs do the same when recorded, and their counts are right.
 //!
-//! The functions are of the shapes at which compilers leave something live at a sled. Each program
+//! The functions are of the shapes at which compilers leave something live at a site. Each program
 //! also prints how often it has called each, from a second copy of them that keeps count.
 
 use std::fmt::Write;
@@ -70,7 +70,7 @@ fn body(index: usize, random: &mut Random) -> String {
     }
 }
 
-fn program(seed: u64) -> String {
+fn functions(seed: u64) -> String {
     let mut random = Random(seed);
     let bodies: Vec<String> = (0..FUNCTIONS).map(|index| body(index, &mut random)).collect();
     let mut source = format!(
@@ -93,33 +93,57 @@ fn program(seed: u64) -> String {
     }
     source
         + &format!(
-            r#"int main(void) {{
-              for (int i = 0; i < 32; i++) list[i] = (struct node){{i < 31 ? &list[i + 1] : 0, i * 7 % 32}};
-              word x = {seed};
-              for (int i = 0; i < 20000; i++) {{
+            r#"INLINE word check(word x, int rounds) {{
+              for (int i = 0; i < rounds; i++) {{
                 word result = all_f[i % {FUNCTIONS}](x, &list[x % 16]);
                 CHECK(result == all_counting[i % {FUNCTIONS}](x, &list[x % 16]));
                 x = (x ^ result) * 6364136223846793005 + 1 >> 5;
               }}
+              return x;
+            }}
+            INLINE void make_list(void) {{
+              for (int i = 0; i < 32; i++) list[i] = (struct node){{i < 31 ? &list[i + 1] : 0, i * 7 % 32}};
+            }}
+            "#
+        )
+}
+
+fn program(seed: u64) -> String {
+    functions(seed)
+        + &format!(
+            r#"int main(void) {{
+              make_list();
+              word x = check({seed}, 20000);
               for (int i = 0; i < {FUNCTIONS}; i++) printf("%lu ", calls[i]);
               printf("%lu\n", x);
             }}"#
         )
 }
 
-fn check(compiler: &str, first_seed: u64) {
-    let levels = ["-O1", "-O2", "-Os", "-O3 -fcf-protection", "-O2 -fno-pie -no-pie -mno-red-zone"];
-    let rounds = std::env::var("FDR_ROUNDS").map_or(1, |rounds| rounds.parse().unwrap());
-    for (seed, level) in (first_seed..).zip(levels.iter().cycle().take(rounds * levels.len())) {
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Sites {
+    Sleds,
+    Detours,
+}
+
+fn rounds() -> usize {
+    std::env::var("FDR_ROUNDS").map_or(1, |rounds| rounds.parse().unwrap())
+}
+
+fn check(compiler: &str, first_seed: u64, sites: Sites) {
+    let mut levels =
+        vec!["-O1", "-O2", "-Os", "-O3 -fcf-protection", "-O2 -fno-pie -no-pie -mno-red-zone"];
+    if sites == Sites::Detours {
+        levels.extend(["-O0", "-O2 -fno-omit-frame-pointer"]);
+    }
+    for (seed, level) in (first_seed..).zip(levels.iter().cycle().take(rounds() * levels.len())) {
         let dir = Dir::new();
-        dir.compile(
-            &format!("{compiler} {level} -w"),
-            "app.c",
-            &format!("{PRELUDE}{}", program(seed)),
-        );
-        let what = format!("{compiler} {level}, seed {seed}");
+        dir.write("app.c", format!("{PRELUDE}{}", program(seed)));
+        let (wrapper, patch) = if sites == Sites::Sleds { ("fdr cc", "") } else { ("", "--patch") };
+        dir.sh(&format!("{wrapper} {compiler} {level} -w app.c -o app")).ok();
+        let what = format!("{compiler} {level}, {sites:?}, seed {seed}");
         for flags in ["--size 16K", "--mode stream --size 16K"] {
-            let run = same_when_recorded(&dir, flags).ok();
+            let run = same_when_recorded(&dir, &format!("{patch} {flags}")).ok();
             let report = dir.report("run.fdr");
             let unpatched = report.0["unpatched"].as_array().unwrap();
             for (index, calls) in run.stdout.split(' ').take(FUNCTIONS).enumerate() {
@@ -141,15 +165,47 @@ fn check(compiler: &str, first_seed: u64) {
 
 #[test]
 fn built_by_gcc() {
-    check("gcc", 1000);
+    check("gcc", 1000, Sites::Sleds);
+    check("gcc", 1500, Sites::Detours);
 }
 
 #[test]
 fn built_by_clang_14() {
-    check("clang-14", 2000);
+    check("clang-14", 2000, Sites::Sleds);
+    check("clang-14", 2500, Sites::Detours);
 }
 
 #[test]
 fn built_by_clang_19() {
-    check("clang-19", 3000);
+    check("clang-19", 3000, Sites::Sleds);
+    check("clang-19", 3500, Sites::Detours);
+}
+
+/// A timer's handler stops threads in the middle of anything, and stays there for a while.
+#[test]
+fn threads_compute_the_same_while_detours_go_on_and_off() {
+    let main = r#"#include <sys/time.h>
+        static volatile int stop;
+        static void lingers(int signal) { sched_yield(); }
+        static void *computes(void *seed) { for (word x = (word)seed; !stop;) x = check(x, 100); return 0; }
+        int main(void) {
+          pthread_t threads[3];
+          make_list();
+          signal(SIGPROF, lingers);
+          setitimer(ITIMER_PROF, &(struct itimerval){{0, 100}, {0, 100}}, 0);
+          for (int i = 0; i < 3; i++) threads[i] = start(computes, i);
+          /* A pause that finds no moment is no fault here. */
+          int done = 0;
+          while (done < 60) set("f*", 0), done += !set("f*", 1), usleep(100);
+          stop = 1;
+          for (int i = 0; i < 3; i++) pthread_join(threads[i], 0);
+          check(1, 100);
+        }"#;
+    let compilers = ["gcc -w", "clang-19 -w", "gcc -w -Os", "gcc -w -O0"];
+    for (seed, compiler) in (4000..).zip(compilers.iter().cycle().take(rounds() * compilers.len()))
+    {
+        let dir = stock_app(compiler, &format!("{SWITCH}{}{main}", functions(seed)));
+        same_when_recorded(&dir, "--patch --skip 'f*' --size 64K").ok();
+        assert!(dir.report("run.fdr").calls("f0") > 0, "seed {seed}");
+    }
 }

@@ -158,6 +158,12 @@ fn signals_reach_the_program_and_fdr_ends_as_it_did() {
 }
 
 #[test]
+fn fdr_dies_by_a_real_time_signal_too() {
+    let run = Dir::new().fdr(&["record", "--size=1M", "--size=2M", "sh", "-c", "kill -35 $$"]);
+    assert_eq!(run.status.signal(), Some(35), "{run}");
+}
+
+#[test]
 fn the_program_inherits_signals_and_descriptors_as_without_fdr() {
     let dir = app(r#"int main(void) {
         printf("%d\n", open("/dev/null", O_RDONLY));

@@ -10,14 +10,15 @@ fn with_plugin(source: &str) -> Dir {
 }
 
 #[test]
-fn a_fork_inside_the_loaders_list_does_not_wait_for_a_dlclose() {
-    let dir = with_plugin(
-        r#"static sem_t inside;
-        static volatile int closer;
-        static void *close_it(void *plugin) { sem_wait(&inside); closer = gettid(); return (void *)(long)dlclose(plugin); }
+fn a_fork_inside_the_loaders_list_does_not_wait_for_a_switch() {
+    let dir = linked_app(
+        r#"#include <link.h>
+        static sem_t inside;
+        static volatile int switcher;
+        static void *switches(void *unused) { sem_wait(&inside); switcher = gettid(); fdr_disable("other"); return 0; }
         static int is_asleep(void) {
           char path[64], state = 0;
-          sprintf(path, "/proc/self/task/%d/stat", closer);
+          sprintf(path, "/proc/self/task/%d/stat", switcher);
           FILE *status = fopen(path, "r");
           CHECK(fscanf(status, "%*d %*s %c", &state) == 1 && !fclose(status));
           return state == 'S';
@@ -25,15 +26,13 @@ fn a_fork_inside_the_loaders_list_does_not_wait_for_a_dlclose() {
         static int fork_here(struct dl_phdr_info *info, size_t size, void *unused) {
           int status;
           sem_post(&inside);
-          while (!closer || !is_asleep()) sched_yield();
+          while (!switcher || !is_asleep()) sched_yield();
           if (!fork()) _exit(work(-1));
           return wait(&status) > 0 && status == 0;
         }
         int main(void) {
           sem_init(&inside, 0, 0);
-          /* Opened twice, so that only the recorder needs the list when it is closed. */
-          dlopen("./plugin.so", RTLD_NOW);
-          pthread_t thread = start(close_it, (long)dlopen("./plugin.so", RTLD_NOW));
+          pthread_t thread = start(switches, 0);
           CHECK(dl_iterate_phdr(fork_here, 0) == 1);
           pthread_join(thread, 0);
         }"#,
@@ -147,5 +146,25 @@ fn a_child_that_is_forked_while_a_thread_walks_the_loaders_list_can_throw_and_ex
     dir.compile("g++ -O2 -pthread", "app.cpp", source);
     assert_eq!(same_when_recorded(&dir, "").status.code(), Some(7));
     dir.sh("g++ -O2 -pthread app.cpp -o app").ok();
+    assert_eq!(same_when_recorded(&dir, "").status.code(), Some(7));
+}
+
+#[test]
+fn a_dlclose_that_unloads_nothing_waits_for_no_lock_of_ours_or_the_loaders_list() {
+    let dir = app(r#"#include <dlfcn.h>
+        #include <link.h>
+        static sem_t inside, done;
+        static void probe(void) { dlclose(dlopen("libc.so.6", RTLD_LAZY | RTLD_NOLOAD)); }
+        static int linger(struct dl_phdr_info *object, size_t size, void *unused) { sem_post(&inside), sem_wait(&done), probe(); return 1; }
+        static void *walk(void *unused) { dl_iterate_phdr(linger, 0); return 0; }
+        int main(void) {
+          int status;
+          sem_init(&inside, 0, 0), sem_init(&done, 0, 0);
+          pthread_t thread = start(walk, 0);
+          sem_wait(&inside);
+          if (!fork()) probe(), _exit(7);
+          wait(&status), probe(), sem_post(&done), pthread_join(thread, 0);
+          return WEXITSTATUS(status);
+        }"#);
     assert_eq!(same_when_recorded(&dir, "").status.code(), Some(7));
 }

@@ -5,12 +5,14 @@ mod budget;
 mod children;
 mod control;
 mod counts;
+mod detours;
 mod differential;
 mod endings;
 mod faults;
 mod forks;
 mod outputs;
 mod patching;
+mod pauses;
 mod presence;
 mod races;
 mod sandbox;
@@ -43,7 +45,24 @@ fn app(source: &str) -> Dir {
     app_by("gcc", source)
 }
 
-/// The same, with `fdr.h` included and libfdr linked.
+/// The same with no instrumentation, by a compiler with its flags.
+fn stock_app(compiler: &str, source: &str) -> Dir {
+    let dir = Dir::new();
+    dir.write("app.c", format!("{PRELUDE}{source}"));
+    let (compiler, flags) = compiler.split_once(' ').unwrap_or((compiler, ""));
+    dir.sh(&format!("{compiler} -O2 -pthread app.c -o app {flags}")).ok();
+    dir
+}
+
+/// For a program that is not linked with libfdr, and may run without it. `set` says whether it failed.
+const SWITCH: &str = r#"#include <dlfcn.h>
+    INLINE int set(const char *glob, int on) {
+      int (*change)(const char *) = dlsym(RTLD_DEFAULT, on ? "fdr_enable" : "fdr_disable");
+      return change && change(glob) < 0;
+    }
+"#;
+
+/// The same as `app`, with `fdr.h` included and libfdr linked.
 fn linked_app(source: &str) -> Dir {
     app_by("--libfdr gcc", &format!("#include <fdr.h>\n{source}"))
 }
@@ -97,6 +116,14 @@ impl Report {
         self.of(name, field)
             .as_u64()
             .unwrap_or_else(|| panic!("no {field} of {name} in {}", self.0))
+    }
+
+    /// Why a function was left alone: nothing if it was not.
+    fn reason(&self, name: &str) -> &str {
+        let mut unpatched = self.0["unpatched"].as_array().unwrap().iter();
+        unpatched
+            .find(|function| function["name"] == name)
+            .map_or("", |own| own["reason"].as_str().unwrap())
     }
 
     fn total(&self, field: &str) -> u64 {

@@ -243,3 +243,15 @@ fn closed_standard_descriptors_stay_closed() {
         assert_eq!(dir.report("run.fdr").exact_calls("main"), 1);
     }
 }
+
+#[test]
+fn a_recording_starts_its_thread_while_another_calls_setuid() {
+    let dir = linked_app(
+        r#"static void *changes(void *unused) { for (;; usleep(200)) CHECK(!setuid(getuid())); }
+        int main(void) {
+          start(changes, 0);
+          for (int i = 0; i < 100; i++) { CHECK(fdr_init("size=64K every=10s snapshots=saved") == FDR_OK); fdr_close(); }
+        }"#,
+    );
+    dir.sh("./app").ok();
+}

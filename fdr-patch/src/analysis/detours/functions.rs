@@ -28,8 +28,10 @@ pub struct Points {
     pub others: Vec<(u64, Role)>,
     /// Whether data below the stack pointer may be live at the entry.
     pub keeps_red_zone: bool,
-    /// Its code, if some jump may lead to any instruction of that.
-    pub uncharted: Vec<Range<u64>>,
+    /// The addresses of its parts.
+    pub code: Vec<Range<u64>>,
+    /// Whether some jump may lead to any of its instructions.
+    pub has_unknown_targets: bool,
 }
 
 pub struct Function {
@@ -217,7 +219,11 @@ impl Finder<'_> {
         for part in &self.parts {
             others.extend(part.returns.iter().map(|&address| (address, Role::Exit)));
             for jump in &part.jumps {
-                others.extend(self.direct_jump(part, jump)?.map(|role| (jump.from, role)));
+                let Some(role) = self.direct_jump(part, jump)? else { continue };
+                if step::reads_flags(code, jump.to) {
+                    return Err(Reason::HAND_WRITTEN);
+                }
+                others.push((jump.from, role));
             }
             for &address in &part.frameless_indirect_jumps {
                 if self.is_tail_call(code, part, address)? {
@@ -241,9 +247,8 @@ impl Finder<'_> {
         self.points.others = others;
         // It may be a cold part after all, or a thread may have jumped back to it just before a change.
         self.points.keeps_red_zone = self.any(|part| part.uses_red_zone);
-        if has_inner_jump && !knows_targets {
-            self.points.uncharted = self.parts.iter().map(|part| part.addresses()).collect();
-        }
+        self.points.has_unknown_targets = has_inner_jump && !knows_targets;
+        self.points.code = self.parts.iter().map(|part| part.addresses()).collect();
         Ok(self.points)
     }
 }

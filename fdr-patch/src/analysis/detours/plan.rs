@@ -7,10 +7,10 @@ use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
 use super::functions::{self, Points, Role};
 use super::runs::{Lead, Run};
-use crate::arch::LONGEST_SITE;
 use crate::arch::code::Code;
 use crate::arch::detour::Stubs;
 use crate::arch::step;
+use crate::arch::{JUMP_LEN, LONGEST_SITE};
 
 /// Addresses here have 32 bits, and a jump reaches half as far.
 pub const LAST_ADDRESS: u64 = i32::MAX as u64;
@@ -58,12 +58,26 @@ pub struct Site {
 impl Site {
     /// A thread may stand at an instruction inside the bytes that the jump overwrites.
     pub const HAS_INNER_START: u8 = 1;
-    /// Other cores may see half of the jump while it is written or taken out.
-    pub const CAN_TEAR: u8 = 2;
+    /// It goes in and out only while no other thread runs: other cores might see half of it, or it is a
+    /// hosted relay, at which a thread may stand, or its host.
+    pub const NEEDS_STILLNESS: u8 = 2;
     /// Its stub records only exits, so counting does without it.
     pub const IS_ONLY_FOR_EXITS: u8 = 4;
+    /// Its relay is another site.
+    pub const HAS_HOSTED_RELAY: u8 = 16;
     /// It is a call, which gets the stub as its target.
     pub const IS_CALL: u8 = 8;
+
+    fn new(code: &Code<'_>, addresses: Range<u64>, stub: u32) -> Site {
+        Site {
+            address: addresses.start as u32,
+            stub,
+            relay: 0,
+            original: fdr_core::nul_padded(code.contents.from(addresses.start)),
+            len: (addresses.end - addresses.start) as u8,
+            flags: 0,
+        }
+    }
 
     pub fn has_any(&self, flags: u8) -> bool {
         self.flags & flags != 0
@@ -138,29 +152,28 @@ impl Plan {
         resume: &mut u32,
     ) -> Option<()> {
         let overwritten = run.overwritten();
-        let mut site = Site {
-            address: overwritten.start as u32,
-            stub: self.stubs.offset(),
-            relay: 0,
-            original: fdr_core::nul_padded(code.contents.from(overwritten.start)),
-            len: (overwritten.end - overwritten.start) as u8,
-            flags: 0,
-        };
+        let own_end = overwritten.end - JUMP_LEN * run.hosted;
+        let mut site = Site::new(code, overwritten.start..own_end, self.stubs.offset());
         if let Lead::Call(frame_len) = run.lead {
             self.stubs.enter_at_call(code, overwritten.start, frame_len)?;
             site.flags |= Site::IS_CALL;
-        } else if self.add_stub(code, points, run, resume)? {
+        } else if self.add_stub(code, points, run, resume)? && !run.hosts_entry {
             site.flags |= Site::IS_ONLY_FOR_EXITS;
         }
         if run.has_inner_start {
             site.flags |= Site::HAS_INNER_START;
         }
-        if run.can_tear() {
-            site.flags |= Site::CAN_TEAR;
+        if run.can_tear() || run.hosted > 0 {
+            site.flags |= Site::NEEDS_STILLNESS;
         }
-        if let Lead::Relay(relay) = run.lead {
+        if let Lead::Relay(relay) | Lead::HostedRelay(relay) = run.lead {
             site.relay = relay as u32;
             self.relays.push([site.relay, site.address]);
+        }
+        if let Lead::HostedRelay(relay) = run.lead {
+            let flags = Site::NEEDS_STILLNESS | site.flags & Site::IS_ONLY_FOR_EXITS;
+            self.sites.push(Site { flags, ..Site::new(code, relay..relay + JUMP_LEN, site.stub) });
+            site.flags |= Site::HAS_HOSTED_RELAY;
         }
         self.sites.push(site);
         Some(())

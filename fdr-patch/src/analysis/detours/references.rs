@@ -2,6 +2,8 @@
 //!
 //! What only looks like an address is taken for one. That costs a place for a detour, and nothing more.
 
+use std::collections::BTreeSet;
+
 use fdr_core::Reason;
 use object::{Object, ObjectSection, SectionKind};
 
@@ -31,12 +33,7 @@ pub fn follow(elf: &Elf<'_>, code: &Code<'_>, survey: &mut Survey) {
     add_symbols(survey, elf);
     add_landing_pads(survey, &code.contents);
 
-    for (place, callee) in flag_results {
-        // What a jump reaches may merely follow a call that does not return.
-        if !survey.marks.targets.has(place) {
-            add_flaw(survey, callee, Reason::HAND_WRITTEN);
-        }
-    }
+    add_flag_results(survey, &flag_results);
     let marks = &mut survey.marks;
     for part in &mut survey.parts {
         if marks.targets.any_outside(&marks.starts, part.addresses()) {
@@ -57,6 +54,22 @@ fn add_flaw(survey: &mut Survey, address: u64, reason: Reason) {
     survey.marks.targets.add(address);
     if let Some(index) = survey.part_at(address) {
         survey.parts[index].add_flaw(reason);
+    }
+}
+
+/// A function whose caller tests the flags returns something in them, and so does any that it ends in.
+fn add_flag_results(survey: &mut Survey, results: &[(u64, u64)]) {
+    // What a jump reaches may merely follow a call that does not return.
+    let results = results.iter().filter(|&&(place, _)| !survey.marks.targets.has(place));
+    let mut pending: Vec<u64> = results.map(|&(_, callee)| callee).collect();
+    let mut seen = BTreeSet::new();
+    while let Some(address) = pending.pop() {
+        if let Some(index) = survey.part_at(address)
+            && seen.insert(index)
+        {
+            survey.parts[index].add_flaw(Reason::HAND_WRITTEN);
+            pending.extend(survey.parts[index].jumps.iter().map(|jump| jump.to));
+        }
     }
 }
 

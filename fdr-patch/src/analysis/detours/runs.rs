@@ -1,7 +1,8 @@
 //! Chooses the *runs* of whole instructions that jumps to stubs replace, so that each point lies in one.
 //!
 //! No jump lands inside a run, and none holds a call. A run that ends a path may take the padding after it.
-//! Where there is room only for a short jump, that leads to a *relay*: a long one in padding nearby.
+//! Where there is room only for a short jump, that leads to a *relay*: a long one in padding nearby. Without
+//! padding, as in code that is not optimized, another run of the function is made long enough to *host* it.
 //!
 //! A function that begins with a call has no run at its entry. That call stays where it is, and is pointed at a stub.
 
@@ -24,6 +25,8 @@ pub enum Lead {
     Jump,
     /// By a short jump to a relay at this address.
     Relay(u64),
+    /// The same, where that follows the jump of another run.
+    HostedRelay(u64),
     /// The run is the function's first call, made with a frame of this many bytes.
     Call(u32),
 }
@@ -33,6 +36,10 @@ pub struct Run {
     /// Its instructions.
     pub addresses: Range<u64>,
     pub lead: Lead,
+    /// The number of relays that follow its jump.
+    pub hosted: u64,
+    /// Whether one of them is the entry's, which counting needs too.
+    pub hosts_entry: bool,
     /// Whether another instruction starts in the bytes that the jump overwrites, where a thread may stand.
     pub has_inner_start: bool,
 }
@@ -40,8 +47,8 @@ pub struct Run {
 impl Run {
     pub fn overwritten(&self) -> Range<u64> {
         let len = match self.lead {
-            Lead::Jump => JUMP_LEN,
-            Lead::Relay(_) => SHORT_JUMP_LEN,
+            Lead::Jump => JUMP_LEN * (1 + self.hosted),
+            Lead::Relay(_) | Lead::HostedRelay(_) => SHORT_JUMP_LEN,
             Lead::Call(_) => return self.addresses.clone(),
         };
         self.addresses.start..self.addresses.start + len
@@ -72,7 +79,7 @@ impl Chooser<'_, '_> {
             .iter()
             .rev()
             .take(2)
-            .chain(self.runs.first())
+            .chain(self.runs.iter().take(2))
             .any(|run| run.addresses.contains(&address))
     }
 
@@ -82,11 +89,17 @@ impl Chooser<'_, '_> {
 
     /// The instructions from `start` on that hold `point` and `len` bytes, with any padding after them.
     fn extend(&mut self, start: u64, point: u64, len: u64) -> Option<Run> {
-        let mut run = Run { addresses: start..start, lead: Lead::Jump, has_inner_start: false };
+        let mut run = Run {
+            addresses: start..start,
+            lead: Lead::Jump,
+            hosted: 0,
+            hosts_entry: false,
+            has_inner_start: false,
+        };
         while run.addresses.end <= point || run.addresses.end < start + len {
             let address = run.addresses.end;
             if address > start {
-                if self.marks.targets.has(address) || !self.points.uncharted.is_empty() {
+                if self.marks.targets.has(address) || self.points.has_unknown_targets {
                     return None;
                 }
                 run.has_inner_start |= address < start + len;
@@ -142,6 +155,10 @@ impl Chooser<'_, '_> {
             .iter()
             .rposition(|run| (1..32).contains(&point.wrapping_sub(run.addresses.start)))?;
         let start = self.runs[index].addresses.start;
+        // Counting does without such a run's host, and so could not have a loop's jump in it.
+        if matches!(self.runs[index].lead, Lead::HostedRelay(_)) {
+            return None;
+        }
         let longer = self.extend(start, point, 0)?;
         self.runs[index].addresses = longer.addresses;
         Some(())
@@ -162,8 +179,61 @@ impl Chooser<'_, '_> {
         self.runs.push(run);
     }
 
+    /// The run from `start` with room for one more relay: an earlier one with its index, or a new one.
+    fn host_at(&mut self, start: u64) -> Option<(Option<usize>, Run)> {
+        if !self.marks.starts.has(start)
+            || !self.points.code.iter().any(|part| part.contains(&start))
+        {
+            return None;
+        }
+        let nearby = (0..self.runs.len()).rev().take(32).chain(0..self.runs.len().min(2));
+        let index = nearby.clone().find(|&index| self.runs[index].addresses.start == start);
+        let (hosted, hosts_entry, point) = match index.map(|index| &self.runs[index]) {
+            Some(run) if run.lead != Lead::Jump => return None,
+            Some(run) => (run.hosted + 1, run.hosts_entry, run.addresses.end - 1),
+            None => (1, false, start),
+        };
+        let host =
+            Run { hosted, hosts_entry, ..self.extend(start, point, JUMP_LEN * (1 + hosted))? };
+        let mut others =
+            nearby.filter(|&other| Some(other) != index).map(|other| &self.runs[other].addresses);
+        let is_apart = others.all(|other| other.end <= start || host.addresses.end <= other.start);
+        (is_apart && host.overwritten().end <= host.addresses.end).then_some((index, host))
+    }
+
+    /// Covers the entry or an exit by a short jump to a relay in another run.
+    fn add_hosted(&mut self, point: u64) -> Option<()> {
+        let is_entry = self.runs.is_empty();
+        let mut guest = self.extend(point, point, SHORT_JUMP_LEN);
+        if guest.is_none() {
+            let start = self.marks.before(point).filter(|&start| self.is_free(start))?;
+            guest = self.extend(start, point, SHORT_JUMP_LEN);
+        }
+        let guest = guest?;
+        let Range { start, end } = guest.addresses;
+        let (earliest, latest) =
+            (start.saturating_add_signed(*SHORT_REACH.start()), start + *SHORT_REACH.end() as u64);
+        let room = if is_entry { end..latest - JUMP_LEN } else { earliest..start };
+        // From the top down, since the code just before a return runs only on the way out.
+        let fits = |(_, host): &(_, Run)| is_entry || host.addresses.end <= start;
+        let (index, mut host) = room.rev().find_map(|start| self.host_at(start).filter(fits))?;
+        let guest = Run { lead: Lead::HostedRelay(host.overwritten().end - JUMP_LEN), ..guest };
+        host.hosts_entry |= is_entry;
+        // So that no other run grows into it.
+        self.marks.targets.add(host.addresses.start);
+        match index {
+            Some(index) => self.runs[index] = host,
+            None => self.runs.push(host),
+        }
+        self.add(guest);
+        if is_entry {
+            self.runs.reverse();
+        }
+        Some(())
+    }
+
     fn first_call(&mut self) -> Option<Run> {
-        let Points { entry, others, uncharted, .. } = self.points;
+        let Points { entry, others, has_unknown_targets, .. } = self.points;
         let call = step::first_call(self.code, *entry)?;
         // Each entry must come to the call once, and nothing else to it.
         let has_other_way =
@@ -172,25 +242,32 @@ impl Chooser<'_, '_> {
         let run = Run {
             addresses: call.addresses,
             lead: Lead::Call(call.frame_len),
+            hosted: 0,
+            hosts_entry: false,
             has_inner_start: false,
         };
-        (!has_other_way && !has_loop && uncharted.is_empty()).then_some(run)
+        (!has_other_way && !has_loop && !has_unknown_targets).then_some(run)
     }
 
-    fn cover(&mut self, point: u64) -> Option<()> {
+    /// `role` is none for the entry.
+    fn cover(&mut self, point: u64, role: Option<Role>) -> Option<()> {
         if !self.is_free(point) || self.lengthen_if_near(point) {
             return Some(());
         }
-        if let Some(run) = self.best(point, JUMP_LEN) {
-            self.add(run);
-        } else if point == self.points.entry
-            && let Some(run) = self.first_call()
-        {
-            self.add(run);
-        } else if self.lengthen(point).is_none() {
-            let run = if self.may_relay { self.best(point, SHORT_JUMP_LEN)? } else { return None };
-            self.add(run);
+        let mut run = self.best(point, JUMP_LEN);
+        if run.is_none() && role.is_none() {
+            run = self.first_call();
         }
+        if run.is_none() && self.lengthen(point).is_some() {
+            return Some(());
+        }
+        if run.is_none() && self.may_relay {
+            run = self.best(point, SHORT_JUMP_LEN);
+        }
+        if run.is_none() && self.may_relay && role != Some(Role::Repeat) {
+            return self.add_hosted(point);
+        }
+        self.add(run?);
         Some(())
     }
 
@@ -201,9 +278,9 @@ impl Chooser<'_, '_> {
     }
 
     fn cover_all(&mut self) -> Result<(), Reason> {
-        self.cover(self.points.entry).ok_or(Reason::NO_ROOM_AT_ENTRY)?;
+        self.cover(self.points.entry, None).ok_or(Reason::NO_ROOM_AT_ENTRY)?;
         for &(address, role) in &self.points.others {
-            self.cover(address).ok_or(match role {
+            self.cover(address, Some(role)).ok_or(match role {
                 Role::Exit => Reason::NO_ROOM_AT_EXIT,
                 Role::Repeat => Reason::NO_ROOM_AT_LOOP,
             })?;
@@ -232,8 +309,10 @@ fn choose_for(
 /// A function that may jump anywhere in itself may also jump into its padding, which no neighbour may have.
 fn withhold_padding(functions: &[Function], marks: &mut Marks) {
     for points in functions.iter().filter_map(|function| function.points.as_ref().ok()) {
-        for addresses in &points.uncharted {
-            marks.spare.set(addresses.clone(), false);
+        if points.has_unknown_targets {
+            for addresses in &points.code {
+                marks.spare.set(addresses.clone(), false);
+            }
         }
     }
 }

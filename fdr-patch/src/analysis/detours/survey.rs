@@ -250,7 +250,6 @@ impl Survey {
     fn sweep_part(&mut self, code: &mut Code<'_>, entry: Entry, is_run_into: bool) -> bool {
         let mut part = Part::new(entry, code);
         let (addresses, index) = (part.addresses(), Some(self.parts.len() as u32));
-        let bytes = code.contents.from(addresses.start);
         let mut last = Last { flow: Flow::Next, end: addresses.start };
         let mut moves_stack_pointer = false;
         self.marks.targets.add(addresses.start);
@@ -264,7 +263,7 @@ impl Survey {
                 self.marks.targets.add(step.address);
                 self.mentions.padding.push(last.end..step.address);
             } else if let Flow::Call(Some(callee)) = last.flow
-                && step::tests_flags(&bytes[(step.address - addresses.start) as usize..])
+                && step.reads_flags
             {
                 self.mentions.flag_results.push((step.address, callee));
             }
@@ -293,22 +292,28 @@ impl Survey {
 
     /// What lies between two parts: padding, code without an unwind table, or data. Says whether it is padding.
     fn sweep_gap(&mut self, code: &mut Code<'_>, addresses: Range<u64>, is_run_into: bool) -> bool {
-        let mut is_padding = true;
+        let mut padding = addresses.start..addresses.start;
         let mut done = addresses.start;
         while done < addresses.end {
             let is_all_code = step::sweep(code, done..addresses.end, |step| {
-                is_padding &= step.flow == Flow::Padding;
+                if step.flow == Flow::Padding && step.address == padding.end {
+                    padding.end = step.end;
+                }
                 self.note_addresses(step, None);
                 done = step.end;
             });
             if !is_all_code {
-                is_padding = false;
                 done += 1;
             }
         }
-        if is_padding && !is_run_into {
-            self.mentions.padding.push(addresses);
+        let is_all_padding = padding.end >= addresses.end;
+        // Padding before something else is that only if it ends where a compiler would align that.
+        if !is_run_into
+            && (is_all_padding
+                || padding.end.is_multiple_of(16) && !addresses.start.is_multiple_of(16))
+        {
+            self.mentions.padding.push(padding);
         }
-        is_padding
+        is_all_padding
     }
 }

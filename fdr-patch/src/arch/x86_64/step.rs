@@ -45,6 +45,7 @@ pub struct Step {
     pub end: u64,
     pub flow: Flow,
     pub reference: Reference,
+    pub reads_flags: bool,
     pub moves_stack_pointer: bool,
     /// Whether it names memory below the stack pointer.
     pub uses_red_zone: bool,
@@ -104,6 +105,7 @@ fn describe(instruction: &Instruction) -> Step {
         end: instruction.next_ip(),
         flow,
         reference: reference(instruction),
+        reads_flags: instruction.rflags_read() & STATUS_FLAGS != 0,
         moves_stack_pointer: flow == Flow::Next
             && (instruction.is_stack_instruction() || instruction.op0_register() == Register::RSP)
             && stack_change(instruction) != Some(0),
@@ -175,6 +177,9 @@ pub fn first_call(code: &mut Code<'_>, mut address: u64) -> Option<FirstCall> {
             }
             _ => false,
         };
+        if target(&instruction).is_some_and(|callee| reads_flags(code, callee)) {
+            return None;
+        }
         let frame_len = u32::try_from(frame_len).ok()?;
         let fits = is_plain && frame_len <= LONGEST_FRAME && frame_len.is_multiple_of(8);
         return fits.then_some(FirstCall { addresses: address..instruction.next_ip(), frame_len });
@@ -206,12 +211,6 @@ pub fn reads_flags(code: &mut Code<'_>, mut address: u64) -> bool {
         };
     }
     false
-}
-
-/// Whether an instruction that follows a call, and has these bytes, takes that function's result from the flags.
-#[inline]
-pub fn tests_flags(bytes: &[u8]) -> bool {
-    matches!(bytes, [0x70..=0x7f, ..] | [0x0f, 0x40..=0x4f | 0x80..=0x9f, ..])
 }
 
 /// Where an indirect jump gets its target.

@@ -147,7 +147,7 @@ impl Patcher {
         self.sites(change.function).any(|(site, is_in)| {
             change.wish.needs(site)
                 && !is_in.get()
-                && site.has_any(Site::HAS_INNER_START | Site::CAN_TEAR)
+                && site.has_any(Site::HAS_INNER_START | Site::NEEDS_STILLNESS)
         })
     }
 
@@ -202,7 +202,7 @@ impl Patcher {
         opened.and(result)
     }
 
-    /// A relay stays for good, since a thread may stand at it long after its site's jump has gone.
+    /// A relay in padding stays for good, since a thread may stand at it long after its site's jump has gone.
     ///
     /// # Safety
     ///
@@ -210,7 +210,11 @@ impl Patcher {
     unsafe fn write_relays<'a>(&self, changes: impl Iterator<Item = Change<'a>>, stubs: &Stubs) {
         for change in changes {
             for (site, is_in) in self.sites(change.function) {
-                if site.relay != 0 && change.wish.needs(site) && !is_in.get() {
+                if site.relay != 0
+                    && !site.has_any(Site::HAS_HOSTED_RELAY)
+                    && change.wish.needs(site)
+                    && !is_in.get()
+                {
                     let relay = self.address(site.relay);
                     let jump = detour_site::jump(relay, stubs.address(site.stub));
                     // SAFETY: the caller's promise. It is padding, or has these bytes already.
@@ -229,45 +233,40 @@ impl Patcher {
         stubs: &Stubs,
         is_unused: bool,
     ) -> io::Result<()> {
-        let mut is_alone = None;
-        let mut is_still = || is_unused || *is_alone.get_or_insert_with(pause::is_alone);
-        let mut needs_pause = false;
         let mut result = Ok(());
-        for change in changes.clone() {
-            if !is_unused && self.needs_pause(change) {
-                needs_pause = true;
-            } else {
-                // SAFETY: the caller's promise.
-                result = unsafe { self.write(change, stubs, &mut is_still) }.and(result);
+        let mut write = |is_still: bool| {
+            for change in changes.clone().filter(|&change| is_still || !self.needs_pause(change)) {
+                // SAFETY: the caller's promise, and it is still if it has to be.
+                if let Err(error) = unsafe { self.write(change, stubs, is_still) } {
+                    result = Err(error);
+                }
+            }
+        };
+        write(is_unused);
+        let needs_pause = changes.clone().any(|change| self.needs_pause(change));
+        let is_left_in = |change: Change<'_>| {
+            self.sites(change.function).any(|(site, is_in)| is_in.get() && !change.wish.needs(site))
+        };
+        // Other threads are never stopped just to take a jump out.
+        if needs_pause || changes.clone().any(is_left_in) && pause::is_alone() {
+            let paused = pause::while_still(&|address| stubs.landing(address), &mut || write(true));
+            if paused.is_err() && needs_pause {
+                result = Err(io::ErrorKind::ResourceBusy.into());
             }
         }
-        if needs_pause {
-            let mut write_the_rest = || {
-                for change in changes.clone() {
-                    // SAFETY: the caller's promise, and this runs in the pause.
-                    if let Err(error) = unsafe { self.write(change, stubs, &mut || true) } {
-                        result = Err(error);
-                    }
-                }
-            };
-            let paused = pause::while_still(&|address| stubs.landing(address), &mut write_the_rest);
-            paused.map_err(|_| io::ErrorKind::ResourceBusy)?;
+        for change in changes.filter(|&change| !self.needs_pause(change)) {
+            change.given.set(change.wish);
         }
         result
     }
 
-    /// A jump that could tear stays in unless the process `is_still`, and its stub then records nothing.
+    /// A jump that needs it stays in unless the process `is_still`, and its stub then records nothing.
     ///
     /// # Safety
     ///
     /// As for `write_all`. If the change needs a pause, this must be one.
-    unsafe fn write(
-        &self,
-        change: Change<'_>,
-        stubs: &Stubs,
-        is_still: &mut dyn FnMut() -> bool,
-    ) -> io::Result<()> {
-        let Change { function, given, wish } = change;
+    unsafe fn write(&self, change: Change<'_>, stubs: &Stubs, is_still: bool) -> io::Result<()> {
+        let Change { function, wish, .. } = change;
         let is_as_known = self.is_as_known(function);
         if !is_as_known
             && self.sites(function).any(|(site, is_in)| wish.needs(site) && !is_in.get())
@@ -280,7 +279,6 @@ impl Patcher {
             // SAFETY: the caller's promise.
             unsafe { stubs.set(probe, if probe.is_entry() { wish.entry } else { wish.exits }) };
         }
-        given.set(wish);
         for (site, is_in) in self.sites(function).rev() {
             let (address, original) = (self.address(site.address), site.original());
             if wish.needs(site) && !is_in.get() {
@@ -290,7 +288,7 @@ impl Patcher {
             } else if !wish.needs(site)
                 && is_in.get()
                 && is_as_known
-                && (!site.has_any(Site::CAN_TEAR) || is_still())
+                && (!site.has_any(Site::NEEDS_STILLNESS) || is_still)
             {
                 // SAFETY: the caller's promise. No thread can stand inside a jump.
                 unsafe { detour_site::store(address, original) };

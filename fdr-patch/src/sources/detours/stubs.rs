@@ -9,7 +9,7 @@ use fdr_writer::interface::sources::site_word;
 
 use crate::analysis::detours::plan::{Pair, Plan};
 use crate::arch::detour::Probe;
-use crate::arch::{JUMP_LEN, detour_site};
+use crate::arch::detour_site;
 use crate::image::Image;
 use crate::text::near::{self, CodePages};
 use crate::text::trampolines;
@@ -23,12 +23,20 @@ struct Placed {
 }
 
 impl Placed {
-    /// The pair that `address` lies less than `len` bytes into.
-    fn find(&self, pairs: &[Pair], address: usize, len: u32) -> Option<u32> {
+    /// What stands for `address` among `pairs`.
+    fn find(&self, pairs: &[Pair], address: usize) -> Option<u32> {
         let address = u32::try_from(address.wrapping_sub(self.bias)).ok()?;
-        let [first, second] =
-            pairs.get(pairs.partition_point(|&[first, _]| first <= address).checked_sub(1)?)?;
-        (address - first < len).then_some(*second)
+        let index = pairs.binary_search_by_key(&address, |&[first, _]| first).ok()?;
+        pairs.get(index).map(|&[_, second]| second)
+    }
+
+    /// The site and the stub of the relay at `address`, if that is there now. One that is hosted comes and goes.
+    fn relay(&self, address: usize) -> Option<(usize, usize)> {
+        let site = self.find(&self.plan.relays, address)?;
+        // SAFETY: a relay's bytes are in the object's code, which is loaded.
+        let stub = unsafe { detour_site::jump_target(address) }?;
+        (stub.wrapping_sub(self.stubs) < self.plan.stubs.code.len())
+            .then_some((self.bias + site as usize, stub))
     }
 
     /// # Safety
@@ -57,7 +65,7 @@ fn original_of_stub(context: usize, address: usize) -> Option<usize> {
 fn original_of_relay(context: usize, address: usize) -> Option<usize> {
     // SAFETY: as above.
     let placed = unsafe { Placed::of(context) };
-    Some(placed.bias + placed.find(&placed.plan.relays, address, JUMP_LEN as u32)? as usize)
+    placed.relay(address).map(|(site, _)| site)
 }
 
 pub struct Stubs {
@@ -98,9 +106,12 @@ impl Stubs {
         self.placed.stubs + offset as usize
     }
 
-    /// Where in a stub a thread can go on that is about to run `address`, if a jump may overwrite that.
+    /// Where in a stub a thread can go on that is about to run `address`, if that may be overwritten.
     pub fn landing(&self, address: usize) -> Option<usize> {
-        Some(self.address(self.placed.find(&self.placed.plan.inner_starts, address, 1)?))
+        match self.placed.relay(address) {
+            Some((_, stub)) => Some(stub),
+            None => Some(self.address(self.placed.find(&self.placed.plan.inner_starts, address)?)),
+        }
     }
 
     /// Has a probe hand in `word`, or turns it off if that is zero. Signal-safe.

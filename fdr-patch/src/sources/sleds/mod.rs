@@ -5,4 +5,4 @@ mod object;
 mod patcher;
 mod stubs;
 
-pub use self::object::{Sleds, Witness};
+pub use self::object::{ReloadCheck, Sleds};

@@ -42,9 +42,9 @@ pub struct Sleds {
 }
 
 /// A sled that patching changes, and that therefore tells a reloaded copy of an object from this one.
-pub struct Witness(Site);
+pub struct ReloadCheck(Site);
 
-impl Witness {
+impl ReloadCheck {
     /// # Safety
     ///
     /// The same file must be loaded at the same address.
@@ -138,8 +138,8 @@ impl Sleds {
         }))
     }
 
-    pub fn witness(&self) -> Option<Witness> {
-        if self.owner == Owner::Xray { None } else { self.patcher.first_entry().map(Witness) }
+    pub fn reload_check(&self) -> Option<ReloadCheck> {
+        if self.owner == Owner::Xray { None } else { self.patcher.first_entry().map(ReloadCheck) }
     }
 
     /// The code, if XRay's own runtime may come to patch it.
