@@ -6,12 +6,15 @@ from pathlib import Path
 
 import endurance
 import overhead
+import patching
 from bench import ROOT, Bench, output
 
 PARTS = {
     "call": overhead.call,
     "threads": overhead.threads,
     "sqlite": overhead.sqlite,
+    "budget": patching.budget,
+    "patch": patching.patch,
     "rust": overhead.rust,
     "start": overhead.start,
     "reader": overhead.reader,

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import subprocess
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -67,8 +68,8 @@ class Bench:
     def uftrace(self) -> Command:
         return ("uftrace", "record", "--no-libcall", "--no-event", "--data", self.logs / "uftrace")
 
-    def read(self, command: str) -> dict[str, Any]:
-        view: dict[str, Any] = json.loads(output(self.fdr, command, self.log, "--format", "json"))
+    def read(self, command: str, log: Path | None = None) -> dict[str, Any]:
+        view: dict[str, Any] = json.loads(output(self.fdr, command, log or self.log, "--format", "json"))
         return view
 
     def build(self, name: str, kind: str, *arguments: object) -> Path:
@@ -97,6 +98,12 @@ class Bench:
                 os.sync()
                 figures[name].append(measure(command))
         return {name: min(values) for name, values in figures.items()}
+
+    def duel(self, baseline: Command, cases: Mapping[str, Command]) -> dict[str, str]:
+        """Each case's CPU time over the baseline's, with all of them taking turns on one core."""
+        commands = ["exec " + shlex.join(map(str, command)) for command in (baseline, *cases.values())]
+        lines = output(ROOT / "tools/duel", "--rounds", 2 * self.rounds - 1, *commands).splitlines()
+        return {name: " ".join(line.split()[:4]) for name, line in zip(cases, lines, strict=True)}
 
     def sqlite(self) -> Path:
         """The amalgamation in the libsqlite3-sys crate."""

@@ -68,10 +68,7 @@ def sqlite(bench: Bench) -> None:
 
     cases = {
         "plain": (built("plain"),),
-        "sleds, without libfdr": (built("fdr"),),
-        "fdr, everything off (--skip '*')": recorded("--skip", "*"),
         "fdr --paused": recorded("--paused"),
-        "fdr --budget 2%": recorded("--budget", "2%"),
         "fdr count": recorded("--mode", "count"),
     }
     slow = {
@@ -85,11 +82,6 @@ def sqlite(bench: Bench) -> None:
     ratios("SQLite, every function instrumented", "ms", best, "plain")
     if len(checksums) != 1:
         raise SystemExit(f"the checksums differ: {checksums}")
-
-    run(*recorded("--budget", "2%"))
-    executed = [function for function in bench.read("report")["functions"] if function["calls"]]
-    traced = sum(function["exact"] for function in executed)
-    print(f"\nUnder the budget, {traced} of {len(executed)} executed functions stay on ({traced / len(executed):.0%}).")
 
     run(*recorded())
     report = bench.read("report")

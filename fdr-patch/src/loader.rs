@@ -86,7 +86,7 @@ impl Known {
             sources.add(self.key, Box::new(Instrumented::new(&image, hooks)));
         }
         let has_sleds = self.add_sleds(&image, &elf, sources);
-        self.is_bare = !has_hooks && !has_sleds;
+        self.is_bare = !has_hooks && !has_sleds && !is_ours(&self.loaded);
     }
 
     /// Says whether the object has any.
@@ -127,26 +127,17 @@ impl Known {
             }
         };
         let Some(elf) = image.elf() else { return };
-        let detours = if is_needed_to_record(&self.loaded) {
-            Err("the recorder itself runs on it")
-        } else {
-            Detours::new(&image, &elf, if image.is_late { None } else { arrival })
-        };
-        match detours {
+        match Detours::new(&image, &elf, if image.is_late { None } else { arrival }) {
             Ok(detours) => sources.add(self.key, Box::new(Instrumented::new(&image, detours))),
             Err(why) => notice::about_object(&self.loaded, format_args!("is not patched: {why}")),
         }
     }
 }
 
-/// Whether it is libfdr.so, the C library or the loader.
-fn is_needed_to_record(object: &Loaded) -> bool {
-    // SAFETY: takes only a number.
-    let loader = unsafe { libc::getauxval(libc::AT_BASE) } as usize;
-    let own =
-        [scan as *const () as usize, libc::gnu_get_libc_version as *const () as usize, loader];
-    !object.is_executable()
-        && own.iter().any(|&address| object.segment(address..address + 1).is_some())
+/// Whether it is libfdr.so.
+fn is_ours(object: &Loaded) -> bool {
+    let own = scan as *const () as usize;
+    !object.is_executable() && object.segment(own..own + 1).is_some()
 }
 
 impl Objects {

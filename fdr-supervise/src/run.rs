@@ -51,7 +51,11 @@ pub fn record(
     let status = match child.wait_for(FIRST_LOOK)? {
         Some(status) => status,
         None => {
-            if supervisor.has_no_functions() {
+            // With --patch, the program may still be at its analysis or have yet to load a library.
+            let is_hopeless = || {
+                supervisor.config.patch.is_empty() || program::cannot_be_patched(child.program())
+            };
+            if supervisor.has_no_functions() && is_hopeless() {
                 warn(format_args!(
                     "nothing is recorded so far: {}",
                     why_unrecorded(&supervisor, &child)

@@ -28,3 +28,17 @@ pub fn is_static(elf: &Elf<'_>) -> bool {
     let mut headers = elf.elf_program_headers().iter();
     elf.entry() != 0 && !headers.any(|header| header.p_type(elf.endian()) == object::elf::PT_INTERP)
 }
+
+/// Whether the loader writes into its code.
+pub fn has_text_relocations(elf: &Elf<'_>) -> bool {
+    const DF_TEXTREL: u64 = 4;
+    let endian = elf.endian();
+    let tables = elf
+        .elf_program_headers()
+        .iter()
+        .filter_map(|header| header.dynamic(endian, elf.data()).ok()?);
+    tables.flatten().any(|entry| match entry.d_tag.get(endian) {
+        object::elf::DT_FLAGS => entry.d_val.get(endian) & DF_TEXTREL != 0,
+        tag => tag == object::elf::DT_TEXTREL,
+    })
+}

@@ -23,6 +23,9 @@ impl Unrunnable {
         if is_missing && !is_path(&name) && Path::new(&name).is_file() {
             message += &format!("; for the file here, write ./{}", name.display());
         }
+        if is_missing && name.as_bytes().contains(&b'*') {
+            message += "; a glob for --patch follows an equals sign";
+        }
         warn(message);
         if is_missing { 127 } else { 126 }
     }
@@ -46,6 +49,10 @@ pub fn find(name: &OsStr) -> io::Result<PathBuf> {
     std::env::split_paths(&directories)
         .find_map(|directory| runnable(directory.join(name)).ok())
         .ok_or_else(|| Errno::ENOENT.into())
+}
+
+pub fn cannot_be_patched(path: &Path) -> bool {
+    std::fs::read(path).is_ok_and(|file| fdr_patch::detour_obstacle(&file).is_some())
 }
 
 /// Why no function was recorded, and the cure.

@@ -83,7 +83,7 @@ impl Attempt<'_> {
 
 /// Makes attempts at appending `bytes` until one commits. If the thread can get no buffer with that room,
 /// counts an event as lost. Gives the time either way.
-#[inline]
+#[inline(always)]
 pub fn append(
     thread: &Thread,
     session: &'static Session,
@@ -137,7 +137,7 @@ pub struct CallRecord<'a> {
 }
 
 /// Appends a call record, and gives its time.
-#[inline]
+#[inline(always)]
 pub fn call(thread: &Thread, session: &'static Session, call: &CallRecord<'_>) -> Ticks {
     append(thread, session, call.stack, 8 + call.extra.len(), |attempt| {
         if let Some(filtered_events) = call.filtered_events

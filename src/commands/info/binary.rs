@@ -61,7 +61,9 @@ fn describe(bytes: &[u8]) -> Result<Vec<String>> {
         lines.push("Rust functions with #[instrument]".into());
     }
     if lines.is_empty() {
-        return Ok([advice(&elf), detours(bytes)?].concat());
+        let mut lines = detours(bytes)?;
+        lines.splice(1..1, advice(&elf));
+        return Ok(lines);
     }
 
     lines.extend(by_reason(fdr_patch::left_alone(bytes)?));

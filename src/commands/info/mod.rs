@@ -186,6 +186,9 @@ fn describe(
 
 fn mode_line(recording: &Recording) -> String {
     let layout = if recording.is_live { "live" } else { "closed" };
+    if recording.mode == fdr_reader::Mode::Count {
+        return format!("count, {layout}");
+    }
     let megahertz = recording.rate.ticks_per_second() as f64 / 1e6;
     format!("{}, {layout}, clock at {megahertz:.1} MHz", recording.mode.name())
 }

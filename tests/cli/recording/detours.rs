@@ -354,3 +354,82 @@ fn a_cached_plan_serves_only_its_own_build_and_only_whole() {
     dir.sh("gcc -O0 app.c -o app").ok();
     assert_eq!(check().lines().count(), 1);
 }
+
+#[test]
+fn a_switch_table_is_read_past_an_address_that_another_function_names_inside_it() {
+    // gcc names `numbers - 8`, which is among the last cases of the table before it.
+    let dir = stock_app(
+        "gcc -O1",
+        r#"static const long numbers[] = {31, 28, 31, 30, 31, 30};
+        KEEP unsigned mix(const char *p, unsigned n, unsigned h) {
+          switch (n) {
+            case 0: h ^= p[7]; case 1: h = h * 31 + p[6]; case 2: h = h * 33 + p[5]; case 3: h = h * 37 + p[4];
+            case 4: h = h * 39 + p[3]; case 5: h = h * 41 + p[2]; case 6: h = h * 43 + p[1]; case 7: h ^= n;
+          }
+          return h;
+        }
+        KEEP void show(long n) { for (long i = 1; i <= n; i++) printf("%ld:%ld ", i, numbers[i - 1]); }
+        int main(int argc, char **argv) { show(argc + 1); for (int n = 0; n < 8; n++) printf("%u ", mix("abcdefgh", n, 7)); }"#,
+    );
+    same_when_recorded(&dir, "--patch").ok();
+    assert_eq!(dir.report("run.fdr").whole_calls("mix"), 8);
+}
+
+#[test]
+fn blocks_in_sections_of_their_own_are_one_function_with_or_without_symbols() {
+    let dir = stock_app(
+        "clang -fbasic-block-sections=all",
+        r#"KEEP long sums(long n) {
+          volatile long kept[4] = {1, 2, 3, 4};
+          long sum = 0;
+          for (long i = 0; i < n; i++) if (i & 1) sum += kept[i & 3]; else kept[(i + 1) & 3] += sum;
+          return sum + kept[3] + kept[2];
+        }
+        int main(int argc, char **argv) { printf("%ld", sums(argc + 8)); }"#,
+    );
+    same_when_recorded(&dir, "--patch").ok();
+    assert!(!dir.report("run.fdr").0.to_string().contains("__part"));
+    dir.sh("strip app").ok();
+    same_when_recorded(&dir, "--patch").ok();
+}
+
+#[test]
+fn a_table_that_leads_to_the_first_instruction_makes_no_call() {
+    let source = r#"int sum;
+        KEEP int scan(const char *p) {
+          for (;;) switch (*p++) {
+            case 0: return sum; case 1: continue; case 2: sum++; break; case 3: sum *= 3; break;
+            case 4: sum ^= 5; break; case 5: sum -= 7; break; default: __builtin_unreachable();
+          }
+        }
+        KEEP int interpret(const char *p) {
+          static const void *const labels[] = {&&nothing, &&add, &&twice, &&end};
+          nothing: goto *labels[*p++];
+          add: sum++; goto *labels[*p++];
+          twice: sum *= 2; goto *labels[*p++];
+          end: return sum;
+        }
+        int main(void) { printf("%d", scan("\1\1\2\1\3\4\1\5") + interpret("\1\0\2\0\0\1\3")); }"#;
+    for compiler in ["gcc", "gcc -fno-pie -no-pie", "clang -Os -fno-pie -no-pie"] {
+        let dir = stock_app(compiler, source);
+        same_when_recorded(&dir, "--patch").ok();
+        let report = dir.report("run.fdr");
+        for name in ["scan", "interpret"] {
+            assert_eq!(
+                report.calls(name),
+                u64::from(report.reason(name).is_empty()),
+                "{compiler}: {name}"
+            );
+        }
+    }
+}
+
+#[test]
+fn an_object_with_text_relocations_is_left_alone() {
+    let source = r#"int global = 41;
+        KEEP long address(long x, long y) { return x + y + (long)&global; }
+        int main(void) { printf("%d", *(int *)address(0, 0)); }"#;
+    let dir = stock_app("clang -fno-pic -mcmodel=large -pie -Wl,-z,notext", source);
+    let run = same_when_recorded(&dir, "--patch").ok();
+    assert!(run.stderr.contains("the loader changes its code"), "{run}");
+}

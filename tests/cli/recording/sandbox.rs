@@ -25,6 +25,7 @@ const STARTING: &str = "The recording starts";
 const WRITING: &str = "The process keeps";
 const THREAD: &str = "It also saves";
 const SOCKET: &str = "Its output is";
+const DETOURS: &str = "Detours are";
 const RARE: &str = "Now and then";
 
 /// Goes through four phases, which `getppid` parts: its start, its work, a library, and the rest of its life.
@@ -121,6 +122,23 @@ fn the_manual_lists_the_calls_that_are_made_in_every_mode() {
     let common = listed(&[ALWAYS, STREAM, SWITCHING, LOADING, STARTING, WRITING, THREAD, SOCKET]);
     let unused: Vec<_> = common.into_iter().filter(|&call| !seen.contains(call)).collect();
     assert!(unused.is_empty(), "{unused:?} are never called");
+}
+
+/// Under strace the pause is refused, which takes the same calls.
+#[test]
+fn the_manual_lists_the_calls_of_detours() {
+    let main =
+        r#"int main(void) { start((void *)pause, 0); getppid(); set("main", 1); getppid(); }"#;
+    let dir = stock_app("gcc -O0", &format!("{SWITCH}{main}"));
+    let plain = traced(&dir, "", "");
+    let recorded = traced(&dir, "fdr record --patch --skip main --", "");
+    assert!(recorded[1].contains_key("clone"), "{recorded:?}");
+    let allowed = listed(&[ALWAYS, RARE, SWITCHING, LOADING, STARTING, DETOURS]);
+    for (recorded, plain) in recorded.iter().zip(&plain) {
+        let ours = recorded.keys().filter(|&call| plain.get(call).is_none());
+        let unlisted: Vec<_> = ours.filter(|call| !allowed.contains(call.as_str())).collect();
+        assert!(unlisted.is_empty(), "{unlisted:?}");
+    }
 }
 
 /// `app CALL ERROR` refuses itself a call halfway through, and `app CALL ERROR COMMAND...` a command.

@@ -1,6 +1,6 @@
 //! Tells functions from their cold parts, and finds the instructions at which each is entered and left.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use fdr_core::Reason;
@@ -50,27 +50,31 @@ struct Family<'a> {
     is_shared: Vec<bool>,
 }
 
-/// For each part, the one other part that jumps to its start as to a cold part, if no more do.
-fn jumped_to_as_cold(survey: &Survey) -> BTreeMap<usize, Option<usize>> {
-    let mut sources = BTreeMap::<usize, (Option<usize>, bool)>::new();
+/// The parts that only jumps lead to, and that are not shown to be functions by how those are made.
+fn cold_parts(survey: &Survey) -> BTreeSet<usize> {
+    let only_jumped_to =
+        |address| survey.part_at(address).filter(|&index| !survey.parts[index].is_used_as_function);
+    let mut pending = Vec::new();
     for (index, part) in survey.parts.iter().enumerate() {
-        // A tail call has no frame, needs nothing below the stack pointer, and with gcc has no condition.
+        // A tail call has no frame, passes nothing below the stack pointer, and with gcc has no condition.
         let is_inner =
-            |jump: &Jump| jump.is_conditional || !jump.is_frameless || part.uses_red_zone;
-        let jumps = part.jumps.iter().map(|jump| (jump.to, is_inner(jump)));
-        for (to, is_inner) in jumps.chain(part.table_targets.iter().map(|&to| (to, true))) {
-            if let Some(target) = survey.part_at(to)
-                && target != index
-                && !survey.parts[target].is_used_as_function
-            {
-                let (source, has_inner) = sources.entry(target).or_insert((Some(index), false));
-                source.take_if(|source| *source != index);
-                *has_inner |= is_inner;
-            }
+            |jump: &&Jump| jump.is_conditional || !jump.is_frameless || part.uses_red_zone;
+        let inner = part.jumps.iter().filter(is_inner).map(|jump| jump.to);
+        let targets = inner.chain(part.table_targets.iter().copied()).filter_map(only_jumped_to);
+        pending.extend(targets.filter(|&target| target != index));
+        if part.uses_red_zone && !part.is_used_as_function {
+            pending.push(index);
         }
     }
-    let with_inner = sources.into_iter().filter(|(_, (_, has_inner))| *has_inner);
-    with_inner.map(|(target, (source, _))| (target, source)).collect()
+    let mut cold = BTreeSet::new();
+    while let Some(index) = pending.pop() {
+        let part = &survey.parts[index];
+        // What lies below the stack pointer may stay live through any number of parts without a frame.
+        if cold.insert(index) && part.unwinding.is_flat {
+            pending.extend(part.jumps.iter().filter_map(|jump| only_jumped_to(jump.to)));
+        }
+    }
+    cold
 }
 
 impl<'a> Family<'a> {
@@ -80,10 +84,10 @@ impl<'a> Family<'a> {
             let other = survey.part_at(jump.to)?;
             (other != index && !survey.parts[other].is_entered_at(jump.to)).then_some(other)
         };
-        let cold = jumped_to_as_cold(survey);
+        let cold = cold_parts(survey);
         let mut is_head = Vec::with_capacity(survey.parts.len());
         for (index, part) in survey.parts.iter().enumerate() {
-            let is_cold = part.is_named_cold || cold.get(&index).is_some_and(Option::is_some);
+            let is_cold = part.is_named_cold || cold.contains(&index);
             let starts_frameless = part.unwinding.is_frameless_at(part.start());
             is_head.push(starts_frameless && (part.is_used_as_function || !is_cold));
         }
@@ -197,8 +201,10 @@ impl Finder<'_> {
                 let first =
                     code.contents.from(table).first_chunk().copied().map(u64::from_le_bytes);
                 let first = first.ok_or(Reason::UNKNOWN_JUMP)?;
-                Ok(!self.has(first) && first != part.addresses().end
-                    || self.parts[0].start() == first)
+                let is_label = self.has(first) || first == part.addresses().end;
+                let is_function =
+                    first == self.parts[0].start() && !self.parts[0].table_targets.contains(&first);
+                Ok(!is_label || is_function)
             }
             Lookup::Variable | Lookup::Memory if !has_labels => Ok(true),
             _ if has_popped_frame => Ok(true),

@@ -18,12 +18,15 @@ mod references;
 mod runs;
 mod survey;
 
-use object::Object;
+use object::{Object, ObjectSymbol};
 
 use self::plan::Plan;
 use self::survey::Survey;
 use crate::arch::code::Code;
-use crate::elf::{Elf, is_static};
+use crate::elf::{Elf, has_text_relocations, is_static};
+
+/// What only the C library and the loader define.
+const NEEDED: [&str; 2] = ["gnu_get_libc_version", "_rtld_global"];
 
 /// Why no function of a file can get a detour, if that is so.
 pub fn obstacle(elf: &Elf<'_>) -> Option<&'static str> {
@@ -34,6 +37,12 @@ pub fn obstacle(elf: &Elf<'_>) -> Option<&'static str> {
         Some(
             "it is static, so libfdr cannot be loaded beside it; link it dynamically, or build it with `fdr cc`",
         )
+    } else if elf.dynamic_symbols().any(|symbol| {
+        symbol.is_definition() && symbol.name().is_ok_and(|name| NEEDED.contains(&name))
+    }) {
+        Some("the recorder itself runs on it")
+    } else if has_text_relocations(elf) {
+        Some("the loader changes its code; build it with -fPIC or -fPIE")
     } else if elf.sections().next().is_none() {
         Some("its section headers are gone, so its code cannot be told from its data")
     } else if survey::code_sections(elf).iter().any(|section| section.end > plan::LAST_ADDRESS) {

@@ -13,9 +13,13 @@ use crate::arch::code::Code;
 use crate::elf::contents::{Contents, relocations};
 use crate::elf::{Elf, symbols, unwinding};
 
+/// What follows a dot in the symbol of a part that gcc or LLVM has moved out of its function.
+const COLD: [&[u8]; 3] = [b"cold", b"__part", b"eh"];
+
 pub fn follow(elf: &Elf<'_>, code: &Code<'_>, survey: &mut Survey) {
     let Mentions { called, flag_results, named, constants, accessed, padding } =
         std::mem::take(&mut survey.mentions);
+    add_symbols(survey, elf);
     for address in called {
         add_call(survey, address);
     }
@@ -30,7 +34,6 @@ pub fn follow(elf: &Elf<'_>, code: &Code<'_>, survey: &mut Survey) {
         add_pointer(survey, address);
     }
     add_pointers_in_data(survey, elf);
-    add_symbols(survey, elf);
     add_landing_pads(survey, &code.contents);
 
     add_flag_results(survey, &flag_results);
@@ -110,17 +113,35 @@ fn add_pointer(survey: &mut Survey, address: u64) {
         survey.marks.targets.add(address);
         let part = &mut survey.parts[index];
         if address == part.start() {
-            part.is_used_as_function = true;
+            part.is_used_as_function |= !part.is_named_cold;
         } else {
             part.has_pointed_label = true;
         }
     }
 }
 
-fn add_pointers_in_data(survey: &mut Survey, elf: &Elf<'_>) {
-    for (_, address) in relocations(elf, arch::RELATIVE).chain(relocations(elf, arch::RESOLVED)) {
-        add_pointer(survey, address);
+/// Words that follow each other in data.
+fn add_pointers(survey: &mut Survey, words: impl Iterator<Item = u64>) {
+    let mut previous = 0;
+    for word in words {
+        add_pointer(survey, word);
+        // Beside the address of one of its labels, that of a function is a label too.
+        if survey.marks.starts.has(word)
+            && survey.marks.starts.has(previous)
+            && let Some(index) = survey.part_at(word)
+            && let part = &mut survey.parts[index]
+            && part.addresses().contains(&previous)
+            && part.is_entered_at(word) != part.is_entered_at(previous)
+        {
+            part.table_targets.push(part.start());
+        }
+        previous = word;
     }
+}
+
+fn add_pointers_in_data(survey: &mut Survey, elf: &Elf<'_>) {
+    let relocated = relocations(elf, arch::RELATIVE).chain(relocations(elf, arch::RESOLVED));
+    add_pointers(survey, relocated.map(|(_, address)| address));
     // Otherwise every pointer has a relocation that holds its value.
     if survey.is_fixed || elf.section_by_name(".relr.dyn").is_some() {
         for section in elf.sections() {
@@ -131,9 +152,7 @@ fn add_pointers_in_data(survey: &mut Survey, elf: &Elf<'_>) {
                 let misalignment = section.address().wrapping_neg() as usize % 8;
                 let bytes =
                     section.data().unwrap_or_default().get(misalignment..).unwrap_or_default();
-                for word in bytes.as_chunks().0 {
-                    add_pointer(survey, u64::from_le_bytes(*word));
-                }
+                add_pointers(survey, bytes.as_chunks().0.iter().copied().map(u64::from_le_bytes));
             }
         }
     }
@@ -153,7 +172,45 @@ fn add_case(survey: &mut Survey, index: usize, address: u64) -> bool {
     is_inside
 }
 
-/// A table ends at the first entry that leads out of the code, or where the next thing that is named begins.
+/// Follows the table of offsets that the part at `index` may have at `table`.
+///
+/// It ends at the first entry that leads out of the code. It most likely ends at `bound`, where the next
+/// thing that is named begins, but a compiler may name an address before an array, and so inside a table.
+fn add_offset_table(survey: &mut Survey, index: usize, table: u64, bytes: &[u8], bound: u64) {
+    let own = survey.parts[index].addresses();
+    for (offset, end) in bytes.as_chunks().0.iter().zip((table + 4..).step_by(4)) {
+        let address = table.wrapping_add_signed(i32::from_le_bytes(*offset).into());
+        // A case that cannot happen may lie just past the end of the code.
+        let is_plausible = if end <= bound {
+            survey.is_code(address) || survey.is_code(address.wrapping_sub(1))
+        } else {
+            survey.marks.starts.has(address) || address == own.end
+        };
+        if !is_plausible {
+            break;
+        }
+        if end > bound && !own.contains(&address) {
+            survey.marks.targets.add(address);
+        } else if add_case(survey, index, address) {
+            survey.parts[index].has_offset_table = true;
+        }
+    }
+}
+
+/// Finds the cold parts that a table of addresses leads to. Each of its words is also taken as a pointer.
+fn add_address_table(survey: &mut Survey, index: usize, bytes: &[u8]) {
+    for pointer in bytes.as_chunks().0 {
+        let address = u64::from_le_bytes(*pointer);
+        if !survey.is_code(address) {
+            break;
+        }
+        // A table of functions may well have this one in it.
+        if address != survey.parts[index].start() {
+            add_case(survey, index, address);
+        }
+    }
+}
+
 fn add_tables(
     survey: &mut Survey,
     contents: &Contents<'_>,
@@ -163,47 +220,31 @@ fn add_tables(
     let mut bounds: Vec<u64> =
         named.iter().chain(constants).map(|mention| mention.address).collect();
     bounds.sort_unstable();
-    let table_at = |address: u64| {
-        let bytes = contents.from(address);
-        let next = bounds.get(bounds.partition_point(|&bound| bound <= address));
-        next.and_then(|next| bytes.get(..(next - address) as usize)).unwrap_or(bytes)
+    let bound = |table: u64| {
+        bounds.get(bounds.partition_point(|&bound| bound <= table)).map_or(u64::MAX, |&bound| bound)
     };
     let with_part = |mention: &Mention| Some((mention.address, mention.part? as usize));
     for (table, index) in named.iter().filter_map(with_part) {
-        if survey.is_code(table) {
-            continue;
-        }
-        for offset in table_at(table).as_chunks().0 {
-            let address = table.wrapping_add_signed(i32::from_le_bytes(*offset).into());
-            // A case that cannot happen may lie just past the end of the code.
-            if !survey.is_code(address) && !survey.is_code(address.wrapping_sub(1)) {
-                break;
-            }
-            if add_case(survey, index, address) {
-                survey.parts[index].has_offset_table = true;
-            }
+        let bytes = contents.from(table);
+        if !survey.is_code(table) && !bytes.is_empty() {
+            add_offset_table(survey, index, table, bytes, bound(table));
         }
     }
     for (table, index) in constants.iter().filter_map(with_part) {
-        if survey.is_code(table) {
-            continue;
-        }
-        for pointer in table_at(table).as_chunks().0 {
-            let address = u64::from_le_bytes(*pointer);
-            if !survey.is_code(address) {
-                break;
-            }
-            // A table of functions may well have this one in it.
-            if address != survey.parts[index].start() {
-                add_case(survey, index, address);
-            }
+        let bytes = contents.from(table);
+        if !survey.is_code(table) {
+            add_address_table(
+                survey,
+                index,
+                bytes.get(..(bound(table) - table) as usize).unwrap_or(bytes),
+            );
         }
     }
 }
 
 fn add_symbols(survey: &mut Survey, elf: &Elf<'_>) {
     for (address, name) in symbols::all(elf) {
-        let is_cold = name.split(|&byte| byte == b'.').skip(1).any(|suffix| suffix == b"cold");
+        let is_cold = name.split(|&byte| byte == b'.').skip(1).any(|suffix| COLD.contains(&suffix));
         match survey.part_at(address) {
             // LLVM's own cold parts are called like any function, and so count as one in any case.
             Some(index) if is_cold => survey.parts[index].is_named_cold = true,

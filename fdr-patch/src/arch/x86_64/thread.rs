@@ -5,7 +5,7 @@ use std::arch::{asm, naked_asm};
 use libc::c_long;
 
 /// The calls that fail with `EINTR` after a stop, though no handler has run, and can be made again.
-const RESTARTABLE: [c_long; 16] = [
+const RESTARTABLE: &[c_long] = &[
     libc::SYS_epoll_wait,
     libc::SYS_epoll_pwait,
     libc::SYS_epoll_pwait2,
@@ -18,9 +18,14 @@ const RESTARTABLE: [c_long; 16] = [
     libc::SYS_accept4,
     libc::SYS_read,
     libc::SYS_readv,
+    libc::SYS_preadv2,
     libc::SYS_recvfrom,
     libc::SYS_recvmsg,
     libc::SYS_recvmmsg,
+    libc::SYS_writev,
+    libc::SYS_pwritev2,
+    libc::SYS_sendto,
+    libc::SYS_sendmsg,
     libc::SYS_write,
 ];
 
@@ -31,6 +36,7 @@ pub fn would_be_cut_short(number: c_long, arguments: &[u64; 6]) -> bool {
         libc::SYS_recvfrom => waits_for_all(arguments[3]),
         libc::SYS_recvmsg => waits_for_all(arguments[2]),
         libc::SYS_write | libc::SYS_writev | libc::SYS_sendto | libc::SYS_sendmsg => true,
+        libc::SYS_pwritev2 | libc::SYS_vmsplice | libc::SYS_recvmmsg => true,
         libc::SYS_sendmmsg | libc::SYS_sendfile | libc::SYS_splice | libc::SYS_connect => true,
         _ => false,
     }
