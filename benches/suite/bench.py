@@ -102,7 +102,7 @@ class Bench:
     def duel(self, baseline: Command, cases: Mapping[str, Command]) -> dict[str, str]:
         """Each case's CPU time over the baseline's, with all of them taking turns on one core."""
         commands = ["exec " + shlex.join(map(str, command)) for command in (baseline, *cases.values())]
-        lines = output(ROOT / "tools/duel", "--rounds", 2 * self.rounds - 1, *commands).splitlines()
+        lines = output(ROOT / "tools/duel", "--rounds", self.rounds, *commands).splitlines()
         return {name: " ".join(line.split()[:4]) for name, line in zip(cases, lines, strict=True)}
 
     def sqlite(self) -> Path:

@@ -71,9 +71,16 @@ def call(bench: Bench) -> None:
         "fdr, sleds": (*bench.record(), *built("fdr")),
         "fdr --patch": (*bench.record("--patch"), *built("plain")),
         "fdr --patch --mode count": (*bench.record("--patch", "--mode", "count"), *built("plain")),
-        "uftrace -P .": (*bench.uftrace(), "-P", ".", *built("plain")),
     }
     ratios("One tiny C call, not rebuilt", "ns", bench.best(cases, printed), "floor")
+    # uftrace does not patch that function.
+    plain = sqlite(bench, "plain")
+    whole: dict[str, Command] = {
+        "plain": (plain,),
+        "fdr --patch": (*bench.record("--patch"), plain),
+        "uftrace -P .": (*bench.uftrace(), "-P", ".", plain),
+    }
+    ratios("SQLite, every call, whole process", "ms", bench.best(whole, wall_ms, 3), "plain")
 
 
 def reach(bench: Bench) -> None:

@@ -26,10 +26,12 @@ const FRESH_NANOS: i64 = 100_000;
 const MOST_NANOS: i64 = 1_000_000;
 /// A function with fewer events in the sample is turned off only if that has not been enough before.
 const HOT_EVENTS: u32 = 32;
-/// What an event costs, in hundredths of a reading of the clock. The `append` benchmarks give about 105
-/// in a tight loop; real programs also pay for the cache that the ring takes, and for its first lap's
-/// page faults.
-const EVENT_COST: u64 = 150;
+/// What an event costs, in hundredths of a reading of the clock. The `append` benchmarks give 105 to 125
+/// in a tight loop; the events that a budget leaves are rare, and find stubs and counters out of the cache.
+const EVENT_COST: u64 = 190;
+/// What its bytes cost on any clock: the page faults of the ring's first lap, and the writing of the log.
+/// `benches/run budget` shows the sum.
+const BYTES_PICOS: u64 = 10_000;
 /// What it costs more without the TSC, for saving the registers.
 const SAVING_PICOS: u64 = 60_000;
 const MILLION: u64 = 1_000_000;
@@ -50,7 +52,7 @@ impl Budget {
     pub fn new(fraction: f64, clock: Clock) -> Budget {
         let reading_picos = clock.rate.to_nanos(Ticks(clock.cost().0 * 1000)).0.max(1000);
         let saving_picos = if clock.is_tsc { 0 } else { SAVING_PICOS };
-        Budget::at_cost(fraction, reading_picos * EVENT_COST / 100 + saving_picos)
+        Budget::at_cost(fraction, reading_picos * EVENT_COST / 100 + BYTES_PICOS + saving_picos)
     }
 
     fn at_cost(fraction: f64, event_picos: u64) -> Budget {
