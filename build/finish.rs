@@ -96,7 +96,7 @@ pub fn archive(archive: &Path, out: &Path) -> Result<()> {
     let mut renamings = String::new();
     for section in ElfFile64::<LittleEndian>::parse(&*object)?.sections() {
         // By this name the option `patch` tells our code from the program's.
-        if section.kind() == object::SectionKind::Text {
+        if section.name()?.starts_with(".text") {
             renamings += &format!("--rename-section '{}=fdr_text'\n", section.name()?);
         }
         if let Some(rest) = section.name()?.strip_prefix(".bss") {

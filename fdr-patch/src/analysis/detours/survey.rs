@@ -12,8 +12,8 @@ use crate::arch::step::{self, Flow, Reference, Step};
 use crate::elf::Elf;
 use crate::elf::unwinding::{self, Entry};
 
-/// The section in which libfdr.a has its code.
-const OWN_SECTION: &str = "fdr_text";
+/// How the names begin of the sections in which libfdr.a has its code.
+const OWN_SECTIONS: &str = "fdr_";
 
 /// A jump that leaves its part, or goes back to the part's start.
 #[derive(Clone, Copy)]
@@ -153,7 +153,7 @@ pub fn code_sections(elf: &Elf<'_>) -> Vec<Range<u64>> {
     let mut sections = Vec::new();
     for section in elf.sections() {
         let name = section.name().unwrap_or_default();
-        let is_glue = name.starts_with(".plt") || name == ".iplt" || name == OWN_SECTION;
+        let is_glue = name.starts_with(".plt") || name == ".iplt" || name.starts_with(OWN_SECTIONS);
         let len = section.data().map_or(0, <[u8]>::len) as u64;
         if section.kind() == SectionKind::Text && !is_glue && len > 0 {
             sections.push(section.address()..section.address().saturating_add(len));
