@@ -127,8 +127,10 @@ fn the_manual_lists_the_calls_that_are_made_in_every_mode() {
 /// Under strace the pause is refused, which takes the same calls.
 #[test]
 fn the_manual_lists_the_calls_of_detours() {
-    let main =
-        r#"int main(void) { start((void *)pause, 0); getppid(); set("main", 1); getppid(); }"#;
+    // The thread has made its own calls by the time that it spins.
+    let main = r#"static volatile int has_started;
+        static void *spins(void *unused) { for (;;) has_started = 1; }
+        int main(void) { start(spins, 0); while (!has_started) {} getppid(); set("main", 1); getppid(); }"#;
     let dir = stock_app("gcc -O0", &format!("{SWITCH}{main}"));
     let plain = traced(&dir, "", "");
     let recorded = traced(&dir, "fdr record --patch --skip main --", "");
