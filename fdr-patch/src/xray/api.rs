@@ -7,8 +7,8 @@ use super::handlers::{self, Handler};
 use super::modes::{self, Buffer, Flush, Implementation, NextBuffer, Registration, Status};
 use super::objects::{self, FUNCTION_BITS};
 use super::patching::{self, Patching};
-use super::program::text;
 use super::{options, start};
+use crate::environment::list::text;
 
 #[unsafe(no_mangle)]
 pub extern "C" fn __xray_init() {

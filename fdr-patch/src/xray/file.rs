@@ -10,8 +10,9 @@ use std::path::{Path, PathBuf};
 
 use fdr_writer::interface::system;
 
+use super::options;
 use super::report::report_if_verbose;
-use super::{options, program};
+use crate::environment::list::text;
 
 /// `xray_logfile_base`, the last part of `argv[0]`, a dot and six random characters.
 fn new_name() -> PathBuf {
@@ -21,7 +22,7 @@ fn new_name() -> PathBuf {
     }
     let base = options::global().text("xray_logfile_base").unwrap_or(b"xray-log.");
     // SAFETY: the C library points this at a C string before any constructor runs.
-    let program = unsafe { program::text(program_invocation_short_name) }.unwrap_or(c"(unknown)");
+    let program = unsafe { text(program_invocation_short_name) }.unwrap_or(c"(unknown)");
     // A forked child has its parent's keys.
     let random = RandomState::new().hash_one(system::pid()).to_le_bytes();
     let suffix = random.map(|byte| ALPHABET[usize::from(byte) % ALPHABET.len()]);
