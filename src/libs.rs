@@ -15,7 +15,8 @@ use std::{env, io};
 
 use anyhow::{Context, Result, bail, ensure};
 
-const SHARED: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/libfdr.so"));
+/// The bytes of libfdr.so.
+pub const SHARED: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/libfdr.so"));
 const ARCHIVE: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/libfdr.a"));
 const EVENT_STUBS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/libfdr_events.a"));
 const HEADER: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/fdr.h"));
@@ -25,7 +26,8 @@ pub const START: &str = "-Wl,-u,fdr_start";
 /// Lets a recorder inside the executable see libraries come and go, and makes a preloaded one defer
 /// to it.
 pub const EXPORTS: &str = "-Wl,--export-dynamic-symbol=__gmon_start__,\
-    --export-dynamic-symbol=dlclose,--export-dynamic-symbol=fdr_runtime_v1";
+    --export-dynamic-symbol=dlclose,--export-dynamic-symbol=fdr_runtime_v1,\
+    --export-dynamic-symbol=fdr_attach_v1";
 /// What libfdr.a needs from the system. Since glibc 2.34 these are part of libc.
 pub const SYSTEM_LIBS: [&str; 3] = ["-lpthread", "-ldl", "-lm"];
 

@@ -29,6 +29,8 @@ impl BlockKind {
     pub const TRIGGER: Self = Self(8);
     /// The [`End`](crate::table::End) of a closed recording.
     pub const END: Self = Self(9);
+    /// A [`Stack`](crate::table::Stack) with its frames.
+    pub const STACK: Self = Self(10);
     /// Kinds from here up are private to the writer and never reach a closed log.
     pub const FIRST_PRIVATE: Self = Self(128);
 }

@@ -27,6 +27,8 @@ mod word;
 
 // Shared by the writer, libfdr and the reader, which depend on this exact version. No part of the API.
 #[doc(hidden)]
+pub mod attach;
+#[doc(hidden)]
 pub mod calendar;
 #[doc(hidden)]
 pub mod closed;

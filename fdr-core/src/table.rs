@@ -173,6 +173,40 @@ impl Trigger {
     pub const PANIC: u32 = 2;
 }
 
+/// The calls that a thread had open when `fdr attach` came, followed by its [`StackFrame`]s.
+#[derive(Clone, Copy, Debug, Default, FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
+#[repr(C)]
+pub struct Stack {
+    /// When it was unwound.
+    pub ticks: U64,
+    /// The process id, as the process itself has it.
+    pub pid: U32,
+    /// The thread id, likewise.
+    pub tid: U32,
+    /// The thread's name.
+    pub name: Span,
+    /// The absolute path of the executable.
+    pub program: Span,
+    /// The [`StackFrame`] entries, the outermost first.
+    pub frames: Span,
+    /// 1 if the unwinding reached the thread's first function, and otherwise 0.
+    pub is_whole: u8,
+    /// Zero.
+    pub reserved: [u8; 7],
+}
+
+/// One call of a [`Stack`].
+#[derive(Clone, Copy, Debug, Default, FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
+#[repr(C)]
+pub struct StackFrame {
+    /// The function's address in its object's file. In code without an unwind table, the instruction's.
+    pub address: U64,
+    /// Its symbol, still mangled. Empty if the file has none for it.
+    pub name: Span,
+    /// The absolute path of its object. Empty for code outside any, whose address is then the process's.
+    pub object: Span,
+}
+
 /// The last block of a closed recording. Without it, the log was cut.
 #[derive(Clone, Copy, Debug, Default, FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
 #[repr(C)]
@@ -192,5 +226,7 @@ const _: () = {
     assert!(size_of::<Switch>() == 24);
     assert!(size_of::<Notice>() == 8);
     assert!(size_of::<Trigger>() == 32);
+    assert!(size_of::<Stack>() == 48);
+    assert!(size_of::<StackFrame>() == 24);
     assert!(size_of::<End>() == 40);
 };

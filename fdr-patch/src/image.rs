@@ -2,6 +2,7 @@
 
 use std::io;
 use std::ops::Range;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use fdr_writer::interface::sources::{ObjectFile, Patching};
@@ -23,6 +24,17 @@ pub fn map(file: &Descriptor) -> io::Result<FileBytes> {
 pub fn is_selected(loaded: &Loaded, patching: &Patching) -> bool {
     patching.executable && loaded.is_executable()
         || !patching.objects.is_empty() && patching.names(&ObjectFile::of(loaded, 0).path)
+}
+
+/// By this section a parent knows a static program that has libfdr.
+#[used]
+#[unsafe(link_section = "fdr_library")]
+static PRESENCE: u8 = 1;
+
+/// Whether `fdr attach` has loaded libfdr into a program that was running.
+pub fn is_loaded_late() -> bool {
+    // SAFETY: it reads a static. The read is volatile since the file may have another value than the source.
+    unsafe { (&raw const PRESENCE).read_volatile() == fdr_core::attach::LOADED_LATE }
 }
 
 /// Counts the beginnings and the ends of announcements. The loader's lock, or the host's, orders it.
@@ -65,7 +77,13 @@ pub struct Image {
 impl Image {
     /// `is_first_scan` says that no constructor has run yet.
     pub fn open(loaded: &Loaded, is_first_scan: bool) -> io::Result<Image> {
-        let file = map(&Descriptor::open_to_read(&loaded.openable())?)?;
+        let open = |path: PathBuf| Image::open_at(&path, loaded, is_first_scan);
+        open(loaded.openable())
+            .or_else(|error| loaded.mapped_file().and_then(|path| open(path).ok()).ok_or(error))
+    }
+
+    fn open_at(path: &Path, loaded: &Loaded, is_first_scan: bool) -> io::Result<Image> {
+        let file = map(&Descriptor::open_to_read(path)?)?;
         let elf = analysis::parse(&file).map_err(io::Error::other)?;
         if elf.build_id().ok().flatten().unwrap_or_default() != loaded.build_id {
             return Err(io::Error::other("another version has taken its place"));

@@ -74,6 +74,11 @@ pub fn detour_obstacle(file: &[u8]) -> Option<&'static str> {
     detours::obstacle(&analysis::parse(file).ok()?)
 }
 
+/// Whether a linked file is a Go program.
+pub fn is_go(file: &[u8]) -> bool {
+    analysis::parse(file).is_ok_and(|elf| crate::elf::is_go(&elf))
+}
+
 /// Says what is instrumented in a linked file, given its bytes.
 pub fn inspect(file: &[u8]) -> Result<Instrumentation, Error> {
     let elf = analysis::parse(file)?;

@@ -13,7 +13,12 @@ mod arch;
 #[cfg_attr(not(libfdr), allow(dead_code))]
 mod elf;
 mod inspect;
+#[cfg(recorder)]
+#[doc(hidden)]
+pub mod signal_frames;
 
+#[cfg(libfdr)]
+mod agent;
 #[cfg(libfdr)]
 mod capi;
 #[cfg(libfdr)]
@@ -40,8 +45,11 @@ mod xray;
 pub use elf::Error;
 pub use inspect::{Instrumentation, inspect};
 // For the `fdr` command, which depends on this exact version. No part of the API.
+#[cfg(recorder)]
+#[doc(hidden)]
+pub use arch::thread;
 #[doc(hidden)]
 pub use {
     analysis::program,
-    inspect::{Reach, detour_obstacle, left_alone, reach},
+    inspect::{Reach, detour_obstacle, is_go, left_alone, reach},
 };

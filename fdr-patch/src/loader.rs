@@ -2,6 +2,7 @@
 //!
 //! The host calls [`scan`] under its lock, while the loader can neither add an object nor remove one.
 
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use fdr_writer::interface::sources::{Patching, Source, Sources};
@@ -22,6 +23,9 @@ pub type WrapSleds = fn(Instrumented<Sleds>) -> Box<dyn Source>;
 /// What XRay's stand-in has asked for, if it is linked in.
 pub static WRAP_SLEDS: OnceLock<WrapSleds> = OnceLock::new();
 
+/// Set before the first recording of `fdr attach` begins, under the host's lock, which orders it.
+pub static HAS_BEEN_ATTACHED: AtomicBool = AtomicBool::new(false);
+
 struct Known {
     loaded: Loaded,
     /// That of its sources: a small number, where macro functions have an address.
@@ -41,7 +45,7 @@ struct Objects {
     last_scan: Option<Announcement>,
 }
 
-fn is_same(one: &Loaded, other: &Loaded) -> bool {
+pub fn is_same(one: &Loaded, other: &Loaded) -> bool {
     let layout = |loaded: &Loaded| {
         loaded.segments.iter().map(|segment| segment.addresses.clone()).collect::<Vec<_>>()
     };
@@ -68,9 +72,11 @@ impl Known {
 
     /// Adds a source for each kind of site that the compiler has left in the object.
     fn add_compiled(&mut self, sources: &mut Sources) {
+        if is_ours(&self.loaded) || self.loaded.is_vdso() {
+            return;
+        }
         let image = match Image::open(&self.loaded, self.is_from_first_scan) {
             Ok(image) => Arc::new(image),
-            Err(_) if self.loaded.is_vdso() => return,
             Err(error) => {
                 let why = "cannot be read, so it is not recorded, if it is instrumented";
                 return notice::about_object(&self.loaded, format_args!("{why}: {error}"));
@@ -86,13 +92,13 @@ impl Known {
             sources.add(self.key, Box::new(Instrumented::new(&image, hooks)));
         }
         let has_sleds = self.add_sleds(&image, &elf, sources);
-        self.is_bare = !has_hooks && !has_sleds && !is_ours(&self.loaded);
+        self.is_bare = !has_hooks && !has_sleds;
     }
 
     /// Says whether the object has any.
     fn add_sleds(&mut self, image: &Arc<Image>, elf: &Elf<'_>, sources: &mut Sources) -> bool {
         let wrap = WRAP_SLEDS.get();
-        let sleds = match Sleds::new(image, elf, wrap.is_some()) {
+        let sleds = match Sleds::new(image, elf, wrap.is_some(), HAS_BEEN_ATTACHED.load(Relaxed)) {
             Ok(Some(sleds)) => sleds,
             Ok(None) => return false,
             Err(why) => {
@@ -135,7 +141,7 @@ impl Known {
 }
 
 /// Whether it is libfdr.so.
-fn is_ours(object: &Loaded) -> bool {
+pub fn is_ours(object: &Loaded) -> bool {
     let own = scan as *const () as usize;
     !object.is_executable() && object.segment(own..own + 1).is_some()
 }

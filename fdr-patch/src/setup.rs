@@ -9,7 +9,7 @@ use crate::arch::shims;
 use crate::arch::site::{self, Event};
 use crate::environment::inherited;
 use crate::loader::{self, WrapSleds};
-use crate::wrappers;
+use crate::{image, wrappers};
 
 /// What a layer above can change in how sleds are served.
 pub struct Extension {
@@ -39,8 +39,12 @@ pub fn run(extension: Option<&Extension>) {
         }
     });
     if !HAS_BEGUN.swap(true, Relaxed) {
-        // SAFETY: additions mean that we were preloaded, and then this is before any constructor.
-        unsafe { inherited::take_over(is_host) };
+        if image::is_loaded_late() {
+            sources::attached::ignore_environment();
+        } else {
+            // SAFETY: additions mean that we were preloaded, and then this is before any constructor.
+            unsafe { inherited::take_over(is_host) };
+        }
         sources::announce_object();
     }
 }

@@ -5,14 +5,15 @@
 //! and a library needs nothing of ours linked in.
 
 use std::ffi::c_char;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use fdr_writer::interface::events::{self, RUNTIME, Runtime};
 use fdr_writer::interface::sources;
 use fdr_writer::interface::system::is_foreign_libc;
 
 use crate::heap::Heap;
-use crate::image::Announcement;
-use crate::{setup, wrappers, xray};
+use crate::image::{self, Announcement};
+use crate::{agent, setup, wrappers, xray};
 
 #[global_allocator]
 static ALLOCATOR: Heap = Heap::new();
@@ -21,10 +22,10 @@ static ALLOCATOR: Heap = Heap::new();
 #[unsafe(export_name = "fdr_runtime_v1")]
 static EXPORTED_RUNTIME: &Runtime = &RUNTIME;
 
-/// By this section a parent knows a static program that has libfdr.
-#[used]
-#[unsafe(link_section = "fdr_library")]
-static PRESENCE: u8 = 1;
+/// Where `fdr attach` finds the function that takes its orders. It orders nothing: the thread that is started
+/// for those comes after the look.
+#[unsafe(export_name = "fdr_attach_v1")]
+static ATTACH_ENTRY: AtomicUsize = AtomicUsize::new(0);
 
 /// Sets libfdr up, unless that has been done. A constructor of the program may need it before ours has run.
 pub fn ensure() {
@@ -39,7 +40,13 @@ extern "C" fn object_loaded() {
     if !is_foreign_libc() {
         ensure();
         wrappers::unwinder::find_next();
+        if image::is_loaded_late() {
+            wrappers::slots::take_new();
+        }
         sources::announce_object();
+        if events::is_host() {
+            ATTACH_ENTRY.store(agent::carry_out as *const () as usize, Relaxed);
+        }
     }
 }
 

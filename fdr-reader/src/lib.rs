@@ -53,7 +53,7 @@ pub use log::Log;
 pub use model::{
     Argument, Call, Caveat, CaveatKind, Ending, Event, Frame, Function, FunctionIndex, Location,
     Missing, Object, ObjectKind, Options, Outcome, Poll, Progress, Recording, Slice, Switch,
-    SwitchCause, Task, Thread, Trigger, TriggerCause,
+    SwitchCause, Task, Thread, Trigger, TriggerCause, UnwoundFrame, UnwoundStack,
 };
 pub use query::coverage::{Coverage, CoverageTotals, FileCoverage, FunctionCoverage, Status};
 pub use query::merge::Compression;

@@ -11,7 +11,9 @@ use fdr_core::Nanos;
 use crate::error::Result;
 use crate::format::Files;
 use crate::io::Input;
-use crate::model::{Caveat, Function, FunctionIndex, Missing, Options, Recording, Thread};
+use crate::model::{
+    Caveat, Function, FunctionIndex, Missing, Options, Recording, Thread, UnwoundStack,
+};
 use crate::open::{self, Contents};
 use crate::query::coverage::{self, Coverage};
 use crate::query::merge::{self, Compression};
@@ -22,6 +24,7 @@ use crate::query::slowest::{self, SlowCall};
 use crate::query::subtree;
 use crate::query::tail::{self, Tail};
 use crate::query::tree::{self, CallTree};
+use crate::query::unwound;
 use crate::query::walk::{self, Step};
 use crate::symbols::{Labels, Locations};
 
@@ -180,6 +183,11 @@ impl Log {
     /// those that ended within that time of the thread's last event.
     pub fn tail(&self, thread: &Thread, last: Option<Nanos>, calls: usize) -> Result<Tail> {
         tail::tail(&self.contents, thread, last, calls)
+    }
+
+    /// What each thread had open when `fdr attach` came. Empty for any other recording.
+    pub fn unwound_stacks(&self) -> Vec<UnwoundStack> {
+        unwound::stacks(self.recordings(), self.functions(), &self.contents.options)
     }
 
     /// Finds which functions ran. This reads the binaries' DWARF, and no record.

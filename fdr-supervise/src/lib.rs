@@ -1,10 +1,11 @@
-//! The side of a recording that runs outside the recorded program: starting it, serving its log, and
-//! reaching a live log from another process.
+//! The side of a recording that runs outside the recorded program: starting it or attaching to it, serving
+//! its log, and reaching a live log from another process.
 //!
 //! It is a part of the `fdr` command, which depends on this exact version. It has no stable API.
 
 #![cfg(recorder)]
 
+mod attach;
 mod collector;
 mod launch;
 mod live;
@@ -13,6 +14,7 @@ mod serving;
 mod supervisor;
 mod truncation;
 
+pub use attach::{Attaching, attach};
 pub use collector::CollectedLog;
 pub use live::{LiveLog, wait_until_complete};
 pub use run::record;

@@ -6,23 +6,13 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::Result;
-use fdr_writer::interface::live_log::{Config, Pattern, parse_checked};
 use fdr_writer::interface::system::warn;
 
 use crate::launch::{Child, leaving, program};
-use crate::supervisor::Supervisor;
+use crate::supervisor::{Supervisor, configure};
 
 /// When a program that runs on is told that it has nothing to record. A launcher has done its work by then.
 const FIRST_LOOK: Duration = Duration::from_millis(700);
-
-/// Checks the options, so that nothing is started with bad ones.
-fn configure(options: &str) -> Result<Config> {
-    let config = parse_checked(options)?;
-    for path in [&config.output, &config.snapshots].into_iter().flatten() {
-        Pattern::parse(path.as_ref())?;
-    }
-    Ok(config)
-}
 
 /// Records `command` with `library` preloaded, and ends as it does. The caller must have one thread.
 pub fn record(
@@ -112,24 +102,18 @@ fn why_unrecorded(supervisor: &Supervisor, child: &Child) -> String {
 
 fn summarize(supervisor: &Supervisor, child: &Child, is_gone: bool, quiet: bool) {
     let Some(summary) = supervisor.summary() else { return };
-    let (lost, skipped) = (summary.totals.lost_events.get(), summary.totals.skipped_triggers.get());
     if summary.functions == 0 && is_gone {
         warn(format_args!("nothing was recorded: {}", why_unrecorded(supervisor, child)));
-    } else if let Some(log) = summary.path.filter(|log| !quiet && log.exists()) {
-        let here = std::env::current_dir().unwrap_or_default();
-        let log = log.strip_prefix(here).unwrap_or(&log).display();
-        if is_gone {
-            warn(format_args!("{} calls recorded; `fdr report {log}` shows them", summary.calls));
-        } else {
-            warn(format_args!(
-                "the program has left processes that record on; `fdr wait {log}` waits for them"
-            ));
-        }
+    } else if !quiet
+        && is_gone
+        && let Some(advice) = summary.advice()
+    {
+        warn(advice);
+    } else if !quiet && let Some(log) = summary.shown_path() {
+        let log = log.display();
+        warn(format_args!(
+            "the program has left processes that record on; `fdr wait {log}` waits for them"
+        ));
     }
-    if lost > 0 {
-        warn(format_args!("{lost} events could not be recorded; counts are not affected"));
-    }
-    if skipped > 0 {
-        warn(format_args!("{skipped} triggers got no snapshot"));
-    }
+    summary.warn_of_losses();
 }

@@ -9,8 +9,10 @@ use fdr_core::header::Totals;
 use fdr_core::names::demangle;
 use fdr_writer::Error;
 use fdr_writer::interface::live_log::{
-    self, Config, Context, Log, Naming, Opened, Opener, Output, Owner, Service, ending,
+    self, Config, Context, Log, Naming, Opened, Opener, Output, Owner, Pattern, Service, ending,
+    parse_checked,
 };
+use fdr_writer::interface::system::warn;
 
 use crate::serving::Serving;
 use crate::truncation;
@@ -36,6 +38,41 @@ pub struct Summary {
     pub totals: Totals,
 }
 
+/// Checks the options, so that nothing is started with bad ones.
+pub fn configure(options: &str) -> Result<Config, Error> {
+    let config = parse_checked(options)?;
+    for path in [&config.output, &config.snapshots].into_iter().flatten() {
+        Pattern::parse(path.as_ref())?;
+    }
+    Ok(config)
+}
+
+impl Summary {
+    /// The log's path as the user would type it, if it has a file.
+    pub fn shown_path(&self) -> Option<&Path> {
+        let path = self.path.as_deref().filter(|path| path.exists())?;
+        Some(path.strip_prefix(std::env::current_dir().unwrap_or_default()).unwrap_or(path))
+    }
+
+    /// What to do next with a log that is closed.
+    pub fn advice(&self) -> Option<String> {
+        Some(format!(
+            "{} calls recorded; `fdr report {}` shows them",
+            self.calls,
+            self.shown_path()?.display()
+        ))
+    }
+
+    pub fn warn_of_losses(&self) {
+        if let lost @ 1.. = self.totals.lost_events.get() {
+            warn(format_args!("{lost} events could not be recorded; counts are not affected"));
+        }
+        if let skipped @ 1.. = self.totals.skipped_triggers.get() {
+            warn(format_args!("{skipped} triggers got no snapshot"));
+        }
+    }
+}
+
 impl Supervisor {
     /// Makes the log for the process `pid`, which is about to run `program`.
     pub fn create(config: Config, pid: u32, program: &Path) -> Result<Supervisor, Error> {
@@ -50,6 +87,10 @@ impl Supervisor {
         log.notices().print();
         let service = Some(Service::new(log, &config, output.as_deref(), &naming)?);
         Ok(Supervisor { log, config, output, service, serving: None })
+    }
+
+    pub fn log(&self) -> &'static Log {
+        self.log
     }
 
     /// The path at which the program can open the live log.

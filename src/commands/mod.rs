@@ -50,6 +50,8 @@ enum Command {
     Cargo(cargo::Args),
     #[cfg(recorder)]
     Record(Box<record::Args>),
+    #[cfg(recorder)]
+    Attach(Box<record::AttachArgs>),
     Report(report::Args),
     Tail(tail::Args),
     Slowest(slowest::Args),
@@ -89,6 +91,8 @@ pub fn run(cli: Cli) -> anyhow::Result<ExitCode> {
         Command::Merge(args) => merge::run(args),
         #[cfg(recorder)]
         Command::Record(args) => record::run(*args),
+        #[cfg(recorder)]
+        Command::Attach(args) => record::attach(*args),
         #[cfg(recorder)]
         Command::Snapshot(args) => snapshot::run(args),
         #[cfg(recorder)]

@@ -1,20 +1,22 @@
 //! `fdr tail`: where each thread was, and what it did last.
 
+use std::collections::BTreeMap;
 use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use fdr_reader::text::{duration, time};
-use fdr_reader::{Log, Nanos, Tail, Thread};
+use fdr_reader::{Log, Nanos, Tail, Thread, UnwoundStack};
 use serde_json::{Value, json};
 
 use crate::ui::input::{Functions, Logs, Scope};
 use crate::ui::table::{self, JsonRows};
-use crate::ui::{self, Format, outline};
+use crate::ui::{self, Format, outline, unwound};
 
 /// Show each thread's open stack and last calls
 ///
-/// Run this after a crash or a hang. The thread that was active last comes first.
+/// Run this after a crash or a hang. The thread that was active last comes first. After `fdr attach`, it
+/// also shows the calls that each thread had open before.
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
@@ -45,6 +47,53 @@ pub struct Args {
     scope: Scope,
 }
 
+/// A thread with records, with a stack that `fdr attach` has unwound, or with both.
+#[derive(Clone, Copy)]
+enum Shown<'a> {
+    Recorded(&'a Thread, Option<&'a UnwoundStack>),
+    Idle(&'a UnwoundStack),
+}
+
+impl<'a> Shown<'a> {
+    fn thread(self) -> Option<&'a Thread> {
+        match self {
+            Shown::Recorded(thread, _) => Some(thread),
+            Shown::Idle(_) => None,
+        }
+    }
+
+    fn stack(self) -> Option<&'a UnwoundStack> {
+        match self {
+            Shown::Recorded(_, stack) => stack,
+            Shown::Idle(stack) => Some(stack),
+        }
+    }
+
+    fn fields(self, log: &Log) -> Value {
+        match self {
+            Shown::Recorded(thread, _) => ui::thread_fields(thread),
+            Shown::Idle(stack) => unwound::thread_fields(log, stack),
+        }
+    }
+}
+
+/// The threads in their order, and then the stacks that are none of theirs.
+fn paired<'a>(threads: Vec<&'a Thread>, stacks: &'a [UnwoundStack]) -> Vec<Shown<'a>> {
+    let mut left: BTreeMap<_, _> = stacks
+        .iter()
+        .map(|stack| ((stack.recording, stack.pid, stack.tid, &stack.program), stack))
+        .collect();
+    let pair = |thread: &'a Thread| {
+        Shown::Recorded(
+            thread,
+            left.remove(&(thread.recording, thread.pid, thread.tid, &thread.program)),
+        )
+    };
+    let mut shown: Vec<_> = threads.into_iter().map(pair).collect();
+    shown.extend(left.into_values().map(Shown::Idle));
+    shown
+}
+
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let path = args.output.as_deref();
     args.logs.protect(path)?;
@@ -54,12 +103,18 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let top = ui::top(args.top, args.format == Format::Table, path);
     let mut threads: Vec<&Thread> = log.threads().iter().collect();
     threads.sort_by_key(|thread| (thread.has_ended, std::cmp::Reverse(thread.end)));
+    let stacks = log.unwound_stacks();
+    let shown = paired(threads, &stacks);
 
     ui::output::write(path, |out| {
-        let tails = threads.iter().filter_map(|&thread| match log.tail(thread, args.last, calls) {
-            Ok(tail) if tail.lines.is_empty() && calls > 0 => None,
-            Ok(tail) => Some(Ok((thread, tail))),
-            Err(error) => Some(Err(error)),
+        let tails = shown.iter().filter_map(|&shown| {
+            match shown
+                .thread()
+                .map_or(Ok(Tail::default()), |thread| log.tail(thread, args.last, calls))
+            {
+                Ok(tail) if tail.lines.is_empty() && shown.stack().is_none() && calls > 0 => None,
+                tail => Some(tail.map(|tail| (shown, tail))),
+            }
         });
         let mut tails = tails.take(top).peekable();
         match args.format {
@@ -68,29 +123,28 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
             }
             Format::Table => {
                 for next in tails {
-                    let (thread, tail) = next?;
-                    print(&log, thread, &tail, out)?;
+                    let (shown, tail) = next?;
+                    print(&log, shown, &tail, out)?;
                 }
-                ui::rest(out, threads.len(), top)?;
+                ui::rest(out, shown.len(), top)?;
             }
             Format::Csv => {
                 let columns = format!("host,pid,tid,thread,{}", outline::COLUMNS);
                 writeln!(out, "{columns}")?;
                 for next in tails {
-                    let (thread, tail) = next?;
-                    for line in &tail.lines {
-                        let row =
-                            ui::joined(ui::thread_fields(thread), outline::fields(&log, line));
-                        table::csv_row(out, &columns, &row)?;
+                    let (shown, tail) = next?;
+                    let calls = tail.lines.iter().map(|line| outline::fields(&log, line));
+                    for line in shown.stack().into_iter().flat_map(unwound::frames).chain(calls) {
+                        table::csv_row(out, &columns, &ui::joined(shown.fields(&log), line))?;
                     }
                 }
             }
             Format::Json => {
                 let mut rows = JsonRows::begin(out, &ui::summary(&log, &[]), "threads")?;
                 for next in tails {
-                    let (thread, tail) = next?;
+                    let (shown, tail) = next?;
                     let calls = tail.lines.iter().map(|line| outline::fields(&log, line));
-                    table::json_row(rows.next_row()?, &fields(thread, &tail), "calls", calls)?;
+                    table::json_row(rows.next_row()?, &fields(&log, shown, &tail), "calls", calls)?;
                 }
                 rows.finish()?;
             }
@@ -101,17 +155,30 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-fn fields(thread: &Thread, tail: &Tail) -> Value {
+fn fields(log: &Log, shown: Shown<'_>, tail: &Tail) -> Value {
     let figures = json!({
-        "end_ns": thread.end.0,
-        "ended": thread.has_ended,
+        "end_ns": shown.thread().map(|thread| thread.end.0),
+        "ended": shown.thread().is_some_and(|thread| thread.has_ended),
         "cut": tail.is_cut,
         "may_lack_callers": tail.may_lack_callers,
+        "open_at_attach": shown.stack().map(unwound::fields),
     });
-    ui::joined(ui::thread_fields(thread), figures)
+    ui::joined(shown.fields(log), figures)
 }
 
-fn print(log: &Log, thread: &Thread, tail: &Tail, out: &mut dyn Write) -> io::Result<()> {
+fn print(log: &Log, shown: Shown<'_>, tail: &Tail, out: &mut dyn Write) -> io::Result<()> {
+    let thread = match shown {
+        Shown::Recorded(thread, _) => thread,
+        Shown::Idle(stack) => {
+            let heading = outline::heading_by_ids(
+                (stack.tid, &stack.name),
+                (stack.pid, stack.program_name()),
+            );
+            writeln!(out, "{heading}, with no call in the log")?;
+            unwound::print(stack, out)?;
+            return writeln!(out);
+        }
+    };
     let state = if thread.has_ended { "ended" } else { "last event" };
     let mut ago = String::new();
     if log.is_running()
@@ -120,6 +187,9 @@ fn print(log: &Log, thread: &Thread, tail: &Tail, out: &mut dyn Write) -> io::Re
         ago = format!(", {} ago", duration(elapsed.into()));
     }
     writeln!(out, "{}, {state} at {}{ago}", outline::heading(thread), time(thread.end))?;
+    if let Some(stack) = shown.stack() {
+        unwound::print(stack, out)?;
+    }
     if tail.may_lack_callers {
         writeln!(
             out,

@@ -12,6 +12,7 @@ mod progress;
 mod rows;
 pub mod table;
 pub mod unpatched;
+pub mod unwound;
 
 pub use cells::{calls, indent, time};
 pub use fields::{function_fields, joined, summary, thread_fields};

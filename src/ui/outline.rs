@@ -24,8 +24,12 @@ const EVENT_BYTES: usize = 120;
 /// Names a thread for a heading.
 pub fn heading(thread: &Thread) -> String {
     let Thread { name, pid, tid, .. } = thread;
-    let text = format!("thread {tid} \"{name}\" of process {pid} ({})", thread.program_name());
-    text::printable(&text).into()
+    heading_by_ids((*tid, name), (*pid, thread.program_name()))
+}
+
+/// The same, given the id and the name of a thread and those of its process.
+pub fn heading_by_ids((tid, name): (u32, &str), (pid, program): (u32, &str)) -> String {
+    text::printable(&format!("thread {tid} \"{name}\" of process {pid} ({program})")).into()
 }
 
 /// Prints the lines, with the middle of each long descent left out.

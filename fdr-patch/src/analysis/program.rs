@@ -10,8 +10,6 @@ use crate::arch;
 pub const ADDED: &str = "_FDR_ADDED_";
 /// Goes with that for one that had a value, which libfdr puts back, as in `_FDR_WAS_LD_PRELOAD=libx.so`.
 pub const WAS: &str = "_FDR_WAS_";
-/// A section that only libfdr has.
-const LIBFDR_SECTION: &[u8] = b"fdr_library";
 /// What [`Program::has_shared_asan`] needs in `ASAN_OPTIONS`. libfdr also offers it as a default
 /// option, which a program's own defaults replace.
 pub const ASAN_OPTION: &str = "verify_asan_link_order=0";
@@ -59,7 +57,7 @@ impl Program {
             let name = sections.section_name(endian, section).unwrap_or_default();
             program.needs_libfdr |= name == fdr_core::sled_map::SECTION.as_bytes();
             program.has_macro_functions |= name == b"linkme_FDR_SITES";
-            program.has_libfdr |= name == LIBFDR_SECTION;
+            program.has_libfdr |= name == fdr_core::attach::LIBFDR_SECTION.as_bytes();
         }
         let imports = sections.symbols(endian, file, elf::SHT_DYNSYM).ok()?;
         for import in imports.iter().filter(|symbol| symbol.is_undefined(endian)) {

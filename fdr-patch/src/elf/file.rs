@@ -42,3 +42,10 @@ pub fn has_text_relocations(elf: &Elf<'_>) -> bool {
         tag => tag == object::elf::DT_TEXTREL,
     })
 }
+
+/// Whether Go's toolchain has made it.
+pub fn is_go(elf: &Elf<'_>) -> bool {
+    [".go.buildinfo", ".note.go.buildid", ".gopclntab"]
+        .iter()
+        .any(|name| elf.section_by_name(name).is_some())
+}

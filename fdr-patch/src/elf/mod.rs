@@ -7,4 +7,4 @@ pub mod unwinding;
 
 mod file;
 
-pub use self::file::{Elf, Error, has_text_relocations, is_static};
+pub use self::file::{Elf, Error, has_text_relocations, is_go, is_static};

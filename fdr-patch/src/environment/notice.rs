@@ -8,6 +8,7 @@ use fdr_writer::interface::system::loaded::Loaded;
 use fdr_writer::interface::system::warn;
 
 use super::inherited;
+use crate::image;
 
 /// Says whether there is a log to say it in.
 fn in_log(path: &Path, what: impl Display) -> bool {
@@ -18,10 +19,10 @@ fn in_log(path: &Path, what: impl Display) -> bool {
     notice_in_tree(log, format_args!("{} {what}", path.display()))
 }
 
-/// For an object of this process. Without a log, it goes to stderr.
+/// For an object of this process. Without a log it goes to stderr, unless libfdr came uninvited.
 pub fn about_object(loaded: &Loaded, what: impl Display) {
     let path = ObjectFile::of(loaded, 0).path;
-    if !in_log(&path, &what) {
+    if !in_log(&path, &what) && !image::is_loaded_late() {
         warn(format_args!("{} {what}", path.display()));
     }
 }

@@ -4,13 +4,14 @@
 //! is not known here. The caller holds the host's lock, and what does not allocate is signal-safe.
 
 mod cores;
+mod landing;
 pub mod near;
+pub mod outside;
 mod pages;
 pub mod pause;
-mod signal_frames;
 mod tasks;
 mod tracer;
 pub mod trampolines;
 pub mod unwind;
 
-pub use self::pages::{Text, may_hold};
+pub use self::pages::{Fingerprint, Text, is_loaded, may_hold, store_word};

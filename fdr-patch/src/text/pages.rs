@@ -4,10 +4,11 @@
 use std::cell::Cell;
 use std::io;
 use std::ops::Range;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use fdr_writer::interface::system::loaded::Loaded;
-use fdr_writer::interface::system::{PAGE, mapping, raw, tid};
-use rustix::mm::MprotectFlags;
+use fdr_writer::interface::system::{PAGE, call, mapping, raw, tid};
+use rustix::mm::{Advice, MprotectFlags, madvise};
 
 use super::cores;
 
@@ -87,6 +88,16 @@ impl Text {
         Ok(())
     }
 
+    /// Gives the process its own copy of each page that is open, so that a pause does not wait for those.
+    pub fn fault_in(&self) {
+        for (run, _) in self.open_runs() {
+            // Before Linux 5.14 it fails, and the pause is longer.
+            // SAFETY: this changes no byte.
+            let _ =
+                call(|| unsafe { madvise(run.start as _, run.len(), Advice::LinuxPopulateWrite) });
+        }
+    }
+
     fn want(&self, index: usize) -> io::Result<()> {
         let page = self.pages.get(index).ok_or(io::ErrorKind::InvalidInput)?;
         let Page { protection, is_open } = page.get();
@@ -120,6 +131,28 @@ impl Text {
     }
 }
 
+/// Stores a word of data, whose page the loader may have made read-only.
+///
+/// # Safety
+///
+/// The word must be loaded and aligned, and the loader must have done with its object.
+pub unsafe fn store_word(address: usize, value: usize) -> io::Result<()> {
+    let word = address..address + size_of::<usize>();
+    let is_protected = mapping::try_store(address).is_err();
+    // SAFETY: the caller's promise. The page ends up as it was.
+    unsafe {
+        if is_protected {
+            mapping::protect(word.clone(), MprotectFlags::READ | MprotectFlags::WRITE)?;
+        }
+        // Either value leads to code that has been there all along, so this orders nothing.
+        AtomicUsize::from_ptr(address as *mut usize).store(value, Relaxed);
+        if is_protected {
+            mapping::protect(word, MprotectFlags::READ)?;
+        }
+    }
+    Ok(())
+}
+
 /// Copies memory of this process that may not be mapped.
 pub fn read_own(address: usize, into: &mut [u8]) -> io::Result<()> {
     let to = [into.as_mut_ptr() as usize, into.len()];
@@ -136,4 +169,13 @@ pub fn may_hold(address: usize, bytes: &[u8; 16]) -> bool {
         Ok(()) => found == *bytes,
         Err(error) => error.raw_os_error() != Some(libc::EFAULT),
     }
+}
+
+/// The address and the bytes of something that tells a library from others. One can go without our `dlclose`,
+/// and the recording path cannot ask the loader.
+pub type Fingerprint = (usize, [u8; 16]);
+
+/// Whether an object is still there. The executable needs no fingerprint.
+pub fn is_loaded(fingerprint: Option<Fingerprint>) -> bool {
+    fingerprint.is_none_or(|(address, bytes)| may_hold(address, &bytes))
 }

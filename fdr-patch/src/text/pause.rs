@@ -12,13 +12,14 @@ use std::time::Duration;
 use fdr_writer::interface::system::mapping::Mapping;
 use fdr_writer::interface::system::{raw, tid, wait};
 
+pub use super::landing::Landing;
+use super::landing::move_signal_frames;
+use super::outside;
 use super::pages::read_own;
-use super::signal_frames;
-pub use super::signal_frames::Landing;
 use super::tasks::Tasks;
 pub use super::tasks::is_alone;
 use super::tracer::{Traced, Tracer};
-use crate::arch::thread;
+use crate::arch::shims;
 
 const MOST_THREADS: usize = 1 << 16;
 const LIST_LEN: usize = MOST_THREADS * size_of::<Traced>();
@@ -48,8 +49,7 @@ fn in_other_task(top: usize, asks_yama: bool, work: &mut dyn FnMut()) -> io::Res
     let mut job = Job { may_begin: &may_begin, work };
     let flags = libc::CLONE_VM | libc::CLONE_FILES | libc::CLONE_FS | libc::CLONE_UNTRACED;
     // SAFETY: the stack is the caller's to give. While the task uses our TLS, we only make system calls.
-    let task = match unsafe { thread::start_task(flags as usize, top, run, &raw mut job as usize) }
-    {
+    let task = match unsafe { shims::start_task(flags as usize, top, run, &raw mut job as usize) } {
         error @ ..0 => return Err(io::Error::from_raw_os_error(-error as i32)),
         task => task as usize,
     };
@@ -83,6 +83,9 @@ fn is_running(task: usize) -> bool {
 }
 
 fn with_others_stopped(landing: Landing<'_>, change: &mut dyn FnMut()) -> io::Result<()> {
+    if !outside::may_trace() {
+        return Err(io::ErrorKind::PermissionDenied.into());
+    }
     let tasks = Tasks::open()?;
     let memory = Mapping::private(LIST_LEN + STACK_LEN)?;
     let caller = tid();
@@ -111,9 +114,12 @@ fn with_others_stopped(landing: Landing<'_>, change: &mut dyn FnMut()) -> io::Re
 /// Runs `change` while no other thread runs, and none will go on at an address that `landing` has another
 /// for. After an error it has not run. The caller has its signals blocked.
 pub fn while_still(landing: Landing<'_>, change: &mut dyn FnMut()) -> io::Result<()> {
-    let (stack_pointer, thread_pointer) = thread::own_pointers();
+    if outside::is_agent() {
+        return outside::while_still(landing, &mut |_| change());
+    }
+    let (stack_pointer, thread_pointer) = shims::own_pointers();
     read_own(stack_pointer, &mut [0])?;
-    signal_frames::move_all(stack_pointer, thread_pointer, landing);
+    move_signal_frames(stack_pointer, thread_pointer, landing);
     if is_alone() {
         change();
         return Ok(());

@@ -13,12 +13,17 @@ use crate::arch::thread;
 /// Whether the calling thread is the only one.
 pub fn is_alone() -> bool {
     let never_had_threads = weak_symbol!("__libc_single_threaded") as *const u8;
-    // A directory has two links of its own.
-    match call(|| rustix::fs::stat(c"/proc/self/task")) {
-        Ok(directory) => directory.st_nlink == 3,
+    match count() {
+        Ok(threads) => threads == 1,
         // SAFETY: the C library has this flag, or the address is null.
         Err(_) => unsafe { never_had_threads.as_ref() }.is_some_and(|&flag| flag != 0),
     }
+}
+
+/// How many threads the process has.
+pub fn count() -> io::Result<usize> {
+    // A directory has two links of its own.
+    Ok((call(|| rustix::fs::stat(c"/proc/self/task"))?.st_nlink as usize).saturating_sub(2))
 }
 
 /// The threads of the process that opened it.

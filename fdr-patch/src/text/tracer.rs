@@ -10,7 +10,7 @@ use std::time::Duration;
 use fdr_writer::interface::system::{raw, wait};
 use libc::c_uint;
 
-use super::signal_frames::{self, Landing};
+use super::landing::{Landing, move_signal_frames};
 use super::tasks::Tasks;
 use crate::arch::thread::Registers;
 
@@ -174,11 +174,7 @@ impl<'a> Tracer<'a> {
                 if let Some(instead) = landing(registers.next_instruction()) {
                     registers.go_on_at(instead);
                 }
-                signal_frames::move_all(
-                    registers.stack_pointer(),
-                    registers.thread_pointer(),
-                    landing,
-                );
+                move_signal_frames(registers.stack_pointer(), registers.thread_pointer(), landing);
             })?;
         }
         Ok(())

@@ -19,10 +19,17 @@ pub struct TrampolinePage {
     pub targets: Targets,
 }
 
+/// Used only under the host's lock, so it is never contended.
+static PAGES: Mutex<Vec<TrampolinePage>> = Mutex::new(Vec::new());
+
+/// Whether `address` is in one of the pages.
+pub fn hold(address: usize) -> bool {
+    let known = PAGES.lock().unwrap_or_else(PoisonError::into_inner);
+    known.iter().any(|page| page.addresses.contains(&address))
+}
+
 /// One that is in reach of all of `code`.
 pub fn near(code: &Range<usize>) -> io::Result<TrampolinePage> {
-    /// Used only under the host's lock, so it is never contended.
-    static PAGES: Mutex<Vec<TrampolinePage>> = Mutex::new(Vec::new());
     let mut known = PAGES.lock().unwrap_or_else(PoisonError::into_inner);
     if let Some(page) = known.iter().find(|page| near::reaches(&page.addresses, code)) {
         return Ok(page.clone());

@@ -9,6 +9,8 @@ mod exec;
 mod exports;
 mod mprotect;
 mod next;
+pub mod slots;
+mod tables;
 pub mod unwinder;
 
 /// Finds the next definitions. For a constructor.

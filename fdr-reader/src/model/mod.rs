@@ -9,6 +9,7 @@ mod function;
 mod options;
 mod recording;
 mod thread;
+mod unwound;
 
 pub use call::{Call, Ending, Event, Outcome, Slice, Task};
 pub use caveat::{Caveat, CaveatKind};
@@ -18,3 +19,4 @@ pub use function::{Function, FunctionIndex, Location, Object, ObjectKind};
 pub use options::{Options, Progress};
 pub use recording::{Missing, Recording, Switch, SwitchCause, Trigger, TriggerCause};
 pub use thread::Thread;
+pub use unwound::{UnwoundFrame, UnwoundStack};

@@ -41,8 +41,13 @@ impl Options {
     }
 
     pub(crate) fn keeps_thread(&self, thread: &Thread) -> bool {
-        any_match(&self.threads, &[&thread.tid.to_string(), &thread.name])
-            && any_match(&self.processes, &[&thread.pid.to_string(), thread.program_name()])
+        self.keeps_ids((thread.tid, &thread.name), (thread.pid, thread.program_name()))
+    }
+
+    /// The same, given the id and the name of a thread and those of its process.
+    pub(crate) fn keeps_ids(&self, (tid, name): (u32, &str), (pid, program): (u32, &str)) -> bool {
+        any_match(&self.threads, &[&tid.to_string(), name])
+            && any_match(&self.processes, &[&pid.to_string(), program])
     }
 
     pub(crate) fn narrows_records(&self) -> bool {

@@ -10,6 +10,7 @@ use fdr_core::header::Mode;
 use fdr_core::{Nanos, TickRate};
 
 use super::function::{FunctionIndex, Object};
+use super::unwound::UnwoundStack;
 
 /// One run of `fdr record` or of the library, with all of its processes.
 #[derive(Debug)]
@@ -43,6 +44,8 @@ pub struct Recording {
     pub switches: Vec<Switch>,
     /// Why its snapshots were saved, in order of time.
     pub triggers: Vec<Trigger>,
+    /// As the log has them: a frame's name is its symbol, or empty.
+    pub(crate) stacks: Vec<UnwoundStack>,
     /// The writer had room for every Switch block.
     pub(crate) has_all_switches: bool,
     /// Every call reached a counter that is in the log.

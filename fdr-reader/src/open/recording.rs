@@ -105,6 +105,7 @@ fn assemble_one(
         objects: tables.objects,
         switches: tables.switches,
         triggers: tables.triggers,
+        stacks: tables.stacks,
         has_all_switches: logs.iter().all(|log| switch_bytes(log) < SWITCH_BYTES),
         has_all_counts,
         has_counters: counters.are_present,

@@ -1,5 +1,6 @@
 //! Parses one recording's table blocks. A block that makes no sense is passed over and reported.
 
+use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
@@ -18,7 +19,7 @@ use crate::error::Result;
 use crate::format::{Files, RawLog};
 use crate::model::{
     Caveat, CaveatKind, Function, FunctionIndex, Location, Object, ObjectKind, Switch, SwitchCause,
-    Trigger, TriggerCause,
+    Trigger, TriggerCause, UnwoundFrame, UnwoundStack,
 };
 use crate::stack::IdInfo;
 
@@ -34,9 +35,10 @@ pub(super) struct Tables {
     pub ids: Vec<IdInfo>,
     pub programs: BTreeMap<u32, Arc<Path>>,
     pub objects: Vec<Arc<Object>>,
-    /// In order of time, each once, as are the triggers.
+    /// In order of time, each once, as are the triggers and the stacks.
     pub switches: Vec<Switch>,
     pub triggers: Vec<Trigger>,
+    pub stacks: Vec<UnwoundStack>,
 }
 
 /// Takes in a block's body. Gives `None` if it is malformed.
@@ -57,6 +59,7 @@ pub(super) fn read(
         (BlockKind::SWITCH, Parser::switch),
         (BlockKind::NOTICE, Parser::notice),
         (BlockKind::TRIGGER, Parser::trigger),
+        (BlockKind::STACK, Parser::stack),
     ];
     let mut parser = Parser { tables: Tables::default(), clock, catalog, caveats };
     for (kind, parse) in kinds {
@@ -75,6 +78,8 @@ pub(super) fn read(
     tables.switches.sort_by_key(|switch| switch.time);
     tables.triggers.sort();
     tables.triggers.dedup();
+    tables.stacks.sort();
+    tables.stacks.dedup();
     Ok(tables)
 }
 
@@ -180,6 +185,38 @@ impl Parser<'_> {
                 _ => SwitchCause::Program,
             },
             functions,
+        });
+        Some(())
+    }
+
+    fn stack(&mut self, body: &[u8]) -> Option<()> {
+        let (raw, _) = table::Stack::ref_from_prefix(body).ok()?;
+        let mut room = body.len() * TEXT_FACTOR;
+        // A recursion names one function many times.
+        let mut texts = BTreeMap::<_, (Arc<str>, Arc<Path>)>::new();
+        let mut frames = Vec::new();
+        for frame in <[table::StackFrame]>::ref_from_bytes(raw.frames.of(body)?).ok()? {
+            let (name, object) = match texts
+                .entry([frame.name, frame.object].map(|span| (span.offset.get(), span.len.get())))
+            {
+                Entry::Occupied(known) => known.get().clone(),
+                Entry::Vacant(new) => {
+                    let (name, object) = (frame.name.of(body)?, frame.object.of(body)?);
+                    room = room.checked_sub(name.len() + object.len())?;
+                    new.insert((String::from_utf8_lossy(name).into(), path(object).into())).clone()
+                }
+            };
+            frames.push(UnwoundFrame { name, object, address: frame.address.get() });
+        }
+        self.tables.stacks.push(UnwoundStack {
+            time: Nanos(self.clock.at(raw.ticks.get())),
+            recording: 0,
+            pid: raw.pid.get(),
+            tid: raw.tid.get(),
+            name: String::from_utf8_lossy(raw.name.of(body)?).into(),
+            program: path(raw.program.of(body)?).into(),
+            frames,
+            is_whole: raw.is_whole != 0,
         });
         Some(())
     }

@@ -15,4 +15,5 @@ pub(crate) mod slowest;
 pub(crate) mod subtree;
 pub(crate) mod tail;
 pub(crate) mod tree;
+pub(crate) mod unwound;
 pub(crate) mod walk;

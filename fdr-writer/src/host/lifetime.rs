@@ -72,7 +72,8 @@ extern "C" fn close_all(_: *mut c_void) {
     while let Ok(mut host) = lock() {
         // A supervisor closes its own log, which can then take calls up to the last instruction.
         let mut open = host.handles.open.iter();
-        let last = open.rfind(|open| open.opener() != Some(Opener::Supervisor));
+        let last = open
+            .rfind(|open| !matches!(open.opener(), Some(Opener::Supervisor | Opener::Attacher)));
         let Some(open) = last.map(|open| open.handle).and_then(|last| host.handles.take(last))
         else {
             return;

@@ -29,6 +29,12 @@ pub fn with_sources<T>(change: impl FnOnce(&mut Sources) -> T) -> Option<T> {
     Some(host.with_code(change))
 }
 
+/// Runs `work` under the host's lock, while the loader can neither add an object nor remove one. It looks for
+/// no new source.
+pub fn with_known_sources<T>(work: impl FnOnce(&mut Sources) -> T) -> Option<T> {
+    Some(lock().ok()?.with_code(work))
+}
+
 /// Stops recording the sources that `is_chosen` for good. `release` then takes their code back.
 pub fn give_up(
     is_chosen: impl Fn(&dyn Source) -> bool,

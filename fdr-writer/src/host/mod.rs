@@ -4,6 +4,7 @@
 //! [`RUNTIME`]; libfdr, which is always its own host or idle, also through [`loader`]. Whatever writes a log
 //! does so without the lock, so that a slow disk holds up no `fork`.
 
+pub mod attached;
 mod closing;
 mod handles;
 pub mod lifetime;

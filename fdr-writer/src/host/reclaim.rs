@@ -4,7 +4,7 @@
 //! declares nothing, but touches only a thread's gate, counters and buffer. Those pages stay, as zeros,
 //! until every thread has given up its member or ended.
 
-use std::sync::atomic::Ordering::{Acquire, Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
 
 use crate::session::member::{Member, Members};
 use crate::session::{Session, current};
@@ -60,11 +60,6 @@ impl Stage {
     }
 }
 
-fn is_visiting(member: &Member) -> bool {
-    // Pairs with the store in `Visit::drop`.
-    member.visits.load(Acquire) != 0
-}
-
 /// Whether Rust code may be using a session. If not, none ever will.
 fn is_visited(session: &Session, pid: u32) -> bool {
     if current::has_guests() {
@@ -78,12 +73,12 @@ fn is_visited(session: &Session, pid: u32) -> bool {
     if members.iter().any(|member| member.is_held(pid)) {
         wait::for_stores();
     }
-    members.iter().any(is_visiting)
+    members.iter().any(Member::is_visiting)
 }
 
 fn has_users(members: &Members, pid: u32) -> bool {
     // A thread gives up its member during a visit.
-    members.used().iter().any(|member| member.is_held(pid) || is_visiting(member))
+    members.used().iter().any(|member| member.is_held(pid) || member.is_visiting())
 }
 
 /// # Safety
@@ -96,7 +91,7 @@ unsafe fn trim(session: &'static Session, pid: u32) -> Option<Stage> {
     let mut buffers = Vec::new();
     let mut counters_end = 0;
     for member in members.used() {
-        if member.is_held(pid) || member.was_left_at_event.load(Relaxed) != 0 {
+        if member.may_be_in_use(pid) {
             buffers.push(member.buffer.load(Relaxed));
             counters_end = member.counters_end.load(Relaxed).max(counters_end);
         }

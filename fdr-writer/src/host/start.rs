@@ -147,7 +147,7 @@ fn start_service(session: &'static Session, service: Service) -> Option<ServiceT
     started.ok()
 }
 
-fn begin(
+pub(super) fn begin(
     host: &mut Locked,
     opened: Opened,
     config: Config,
@@ -169,7 +169,10 @@ fn begin(
     }
     thread_exit::install();
     host.unbind();
-    current::start(session);
+    current::before_binding(session);
+    if opener != Opener::Attacher {
+        current::start(session);
+    }
     host.bound = Some(session);
     host.objects.patching = Some(session.config.patch.clone());
     if host.objects.scan.is_none() && !session.config.patch.is_empty() {
@@ -177,6 +180,10 @@ fn begin(
         session.log.notices().add(format_args!("the option patch needs libfdr; {cure}"));
     }
     refresh(host, false);
+    // A program that is in full flight would otherwise have some functions counted for longer than others.
+    if opener == Opener::Attacher {
+        current::start(session);
+    }
     // After the patching, which is simpler in a process that has one thread.
     ownership.service = service.and_then(|service| start_service(session, service));
     let (output, ownership) = (output.map(Arc::from), Some(ownership));

@@ -4,9 +4,10 @@ use crate::abi::Request;
 pub use crate::append::site_word;
 use crate::client::ask;
 pub use crate::config::Patching;
+pub use crate::host::attached;
 pub use crate::host::loader::{
     give_up, look_for_unannounced, notice_in_tree, set_scan, start_from_environment, unloading,
-    with_sources,
+    with_known_sources, with_sources,
 };
 pub use crate::log::functions::{FunctionInfo, ObjectFile};
 pub use crate::output::inherit::{LOG_VARIABLE, OPTIONS_VARIABLE};

@@ -59,7 +59,7 @@ impl ObjectFile {
         if file.path.starts_with("/proc")
             && let Ok(real) = sys::call(|| rustix::fs::readlink(&file.path, Vec::new()))
         {
-            file.path = OsStr::from_bytes(real.as_bytes()).into();
+            file.path = sys::identity::as_it_was_named(real.as_bytes());
         }
         file
     }

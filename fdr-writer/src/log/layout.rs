@@ -7,10 +7,11 @@ use std::mem::offset_of;
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use fdr_core::buffer::{MAX_SLOT_SIZE, MIN_SLOT_SIZE};
-use fdr_core::header::{Header, Totals};
+use fdr_core::header::{Header, MAGIC, Totals};
 use fdr_core::queue::{self, MAX_BUFFERS};
 use fdr_core::seats::{self, Seat};
 use fdr_core::table::Trigger;
+use zerocopy::FromBytes;
 
 use crate::append::shared::Shared;
 use crate::arch::PAGE;
@@ -56,6 +57,10 @@ pub struct Control {
     // Release 0.1 knows nothing from here on.
     /// Where the first Baseline block is.
     pub(super) baseline: AtomicU64,
+    /// Set if `fdr attach` made the log.
+    pub is_attached: AtomicU32,
+    /// Set once that has begun to leave.
+    pub is_leaving: AtomicU32,
 }
 
 // SAFETY: every field is an atomic or is made of atomics.
@@ -187,5 +192,29 @@ impl Geometry {
     /// The end of the mapping, where saved buffers start.
     pub fn end(&self) -> usize {
         self.tables() + self.tables_len
+    }
+}
+
+/// What the start of a live log says of who records into it.
+#[derive(Clone, Copy)]
+pub struct Glimpse {
+    pub is_closed: bool,
+    pub is_attached: bool,
+    pub is_leaving: bool,
+}
+
+impl Glimpse {
+    /// How much of a log that takes.
+    pub const LEN: usize = size_of::<Header>() + size_of::<Control>();
+
+    /// Nothing unless the bytes are the start of a live log.
+    pub fn of(bytes: &[u8; Glimpse::LEN]) -> Option<Glimpse> {
+        let (header, control) = Header::ref_from_prefix(bytes).ok()?;
+        let is_set = |offset: usize| control[offset..][..size_of::<u32>()] != [0; 4];
+        (header.magic == MAGIC && header.layout == Header::LIVE).then(|| Glimpse {
+            is_closed: is_set(offset_of!(Control, closed)),
+            is_attached: is_set(offset_of!(Control, is_attached)),
+            is_leaving: is_set(offset_of!(Control, is_leaving)),
+        })
     }
 }

@@ -15,7 +15,7 @@ pub mod copy;
 pub mod counters;
 mod create;
 pub mod functions;
-mod layout;
+pub mod layout;
 mod live;
 mod mailbox;
 mod mapped;

@@ -31,11 +31,16 @@ fn ended() -> io::Error {
 pub fn pass_on(path: &Path) -> io::Result<OsString> {
     let file = Descriptor::copy_of(Descriptor::open(path)?.as_raw_fd())?;
     file.flock(FlockOperation::LockShared)?;
-    let FileId { device, inode } = FileId::of(file.as_raw_fd())?;
+    let id = FileId::of(file.as_raw_fd())?;
     sys::call(|| rustix::io::fcntl_setfd(&file, FdFlags::empty()))?;
-    let mut value = OsString::from(format!("{}:{device}:{inode}:", file.leak()));
+    Ok(value(file.leak(), id, path))
+}
+
+/// The value of [`LOG_VARIABLE`] for a log that is open at `descriptor`, or -1.
+pub fn value(descriptor: RawFd, FileId { device, inode }: FileId, path: &Path) -> OsString {
+    let mut value = OsString::from(format!("{}:{device}:{inode}:", descriptor as u32));
     value.push(path);
-    Ok(value)
+    value
 }
 
 fn parse(value: &OsStr) -> Option<(RawFd, FileId, &Path)> {
@@ -48,9 +53,15 @@ fn parse(value: &OsStr) -> Option<(RawFd, FileId, &Path)> {
 
 /// Joins the log that a value of [`LOG_VARIABLE`] leads to. One that has ended is not found.
 pub fn join_supervised(value: &OsStr) -> io::Result<Log> {
-    let Some((inherited, id, path)) = parse(value) else {
+    join_through(value, None)
+}
+
+/// The same, through `sent` in place of the descriptor that the value names.
+pub fn join_through(value: &OsStr, sent: Option<Descriptor>) -> io::Result<Log> {
+    let Some((named, id, path)) = parse(value) else {
         return Err(io::Error::other(format!("{LOG_VARIABLE} is not as `fdr record` sets it")));
     };
+    let inherited = sent.as_ref().map_or(named, AsRawFd::as_raw_fd);
     let file = if FileId::of(inherited).is_ok_and(|found| found == id) {
         Descriptor::copy_of(inherited)?
     } else {

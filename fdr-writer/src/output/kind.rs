@@ -44,6 +44,8 @@ pub struct Opened {
 pub enum Opener {
     /// `fdr record`, for which a file is always continuous.
     Supervisor,
+    /// The agent of `fdr attach`, which only joins the log of its supervisor.
+    Attacher,
     /// A process with `FDR_OPTIONS`, which it may have inherited from one that records to that path.
     Environment,
     /// A program's own call.

@@ -22,11 +22,15 @@ const NO_CLOCK: u8 = 0;
 const MONOTONIC: u8 = 1;
 const TSC: u8 = 2;
 
+/// Says that the sources are about to be bound to a session, which takes up its switches so far.
+pub fn before_binding(session: &Session) {
+    // Pairs with `Switches::ask`.
+    SWITCHES_SEEN.store(session.log.control().switches.load(SeqCst), Relaxed);
+}
+
 /// Makes a session the one that is recording.
 pub fn start(session: &'static Session) {
     let log = &session.log;
-    // Binding the sources, which comes next, takes up the switches so far. Pairs with `Switches::ask`.
-    SWITCHES_SEEN.store(log.control().switches.load(SeqCst), Relaxed);
     if log.mode != Mode::Count {
         CLOCK.store(if log.clock.is_tsc { TSC } else { MONOTONIC }, Relaxed);
     }

@@ -59,6 +59,17 @@ impl Member {
         holder != 0 && !sys::thread_is_gone(pid, holder)
     }
 
+    /// Whether the machine code may yet touch its gate, counters and buffer.
+    pub fn may_be_in_use(&self, pid: u32) -> bool {
+        // The release of the member publishes the flag.
+        self.is_held(pid) || self.was_left_at_event.load(Relaxed) != 0
+    }
+
+    pub fn is_visiting(&self) -> bool {
+        // Pairs with the store in `Visit::drop`.
+        self.visits.load(Acquire) != 0
+    }
+
     pub fn release(&self) {
         self.gate.close();
         // Pairs with the exchange in `take_from` and the load in `is_held`.

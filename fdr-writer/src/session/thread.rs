@@ -91,6 +91,19 @@ impl Thread {
         }
     }
 
+    /// The state of another thread, unless that has overwritten or shared it.
+    ///
+    /// # Safety
+    ///
+    /// The pointer must be that of a thread of the C library, which stands still while the result lives. The
+    /// state must be in static TLS.
+    pub unsafe fn of_other<'a>(thread_pointer: usize) -> Option<&'a Thread> {
+        let address = thread_pointer.wrapping_add_signed(arch::state_offset());
+        // SAFETY: the caller's promise. Static TLS lies at the same offset in every thread.
+        let thread: &Thread = unsafe { &*std::ptr::with_exposed_provenance(address) };
+        (thread.seal.get() == AppendState::SEALED).then_some(thread)
+    }
+
     /// Runs `clone`, which makes a task that shares the calling thread's TLS and gives its id or less than 1.
     pub fn share_tls(clone: impl FnOnce() -> i32) -> i32 {
         let thread = Thread::unchecked();
@@ -315,6 +328,14 @@ impl Thread {
         if let Some(member) = self.step_back(EndReason::FINALIZED) {
             // The release that follows publishes it.
             member.was_left_at_event.fetch_or(is_at_event.into(), Relaxed);
+            member.release();
+        }
+    }
+
+    /// Gives up its member in a finalized session, for a thread that stands still outside the recorder.
+    pub fn be_dismissed_from(&self, session: &Session) {
+        if let Some(member) = self.member_of(session) {
+            self.forget();
             member.release();
         }
     }

@@ -69,10 +69,15 @@ pub fn setting(name: &str) -> Option<OsString> {
     std::env::var_os(name).filter(|value| !value.is_empty())
 }
 
+/// A path that `/proc` gives, without its mark for a file that has been removed or replaced.
+pub fn as_it_was_named(path: &[u8]) -> PathBuf {
+    OsStr::from_bytes(path.strip_suffix(b" (deleted)").unwrap_or(path)).into()
+}
+
 /// The path of the running executable.
 pub fn executable() -> PathBuf {
     if let Ok(path) = call(|| rustix::fs::readlink(c"/proc/self/exe", Vec::new())) {
-        return OsStr::from_bytes(path.as_bytes()).into();
+        return as_it_was_named(path.as_bytes());
     }
     // SAFETY: the kernel puts a C string at `AT_EXECFN`, for the life of the process.
     let name = unsafe { CStr::from_ptr(libc::getauxval(libc::AT_EXECFN) as *const _) };

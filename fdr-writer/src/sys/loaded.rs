@@ -73,11 +73,25 @@ impl Loaded {
         self.segment(start..start + 1).is_some()
     }
 
-    fn mapped_path(&self) -> Option<PathBuf> {
+    /// The line of `/proc/self/maps` for its start.
+    fn first_mapping(&self) -> Option<Vec<u8>> {
         let prefix = format!("{:08x}-", self.segments.first()?.addresses.start & !(PAGE - 1));
         let maps = Descriptor::open_to_read(c"/proc/self/maps").ok()?.read_all().ok()?;
-        let line =
-            maps.split(|&byte| byte == b'\n').find(|line| line.starts_with(prefix.as_bytes()))?;
+        let mut lines = maps.split(|&byte| byte == b'\n');
+        lines.find(|line| line.starts_with(prefix.as_bytes())).map(<[u8]>::to_vec)
+    }
+
+    /// A path to its file even if that has been replaced. Only a privileged process can open it.
+    pub fn mapped_file(&self) -> Option<PathBuf> {
+        let line = self.first_mapping()?;
+        let (start, end) =
+            str::from_utf8(line.split(|&byte| byte == b' ').next()?).ok()?.split_once('-')?;
+        let [start, end] = [start, end].map(|address| address.trim_start_matches('0'));
+        Some(format!("/proc/self/map_files/{start}-{end}").into())
+    }
+
+    fn mapped_path(&self) -> Option<PathBuf> {
+        let line = self.first_mapping()?;
         Some(OsStr::from_bytes(&line[line.iter().position(|&byte| byte == b'/')?..]).into())
     }
 

@@ -1,6 +1,7 @@
 //! Recording, as seen from outside: real programs, real kills, real faults.
 
 mod api;
+mod attach;
 mod budget;
 mod children;
 mod control;

@@ -23,24 +23,23 @@ use object::{Object, ObjectSymbol};
 use self::plan::Plan;
 use self::survey::Survey;
 use crate::arch::code::Code;
-use crate::elf::{Elf, has_text_relocations, is_static};
+use crate::elf::{Elf, has_text_relocations, is_go, is_static};
 
 /// What only the C library and the loader define.
 const NEEDED: [&str; 2] = ["gnu_get_libc_version", "_rtld_global"];
 
 /// Why no function of a file can get a detour, if that is so.
 pub fn obstacle(elf: &Elf<'_>) -> Option<&'static str> {
-    let has = |section| elf.section_by_name(section).is_some();
-    if has(".go.buildinfo") || has(".note.go.buildid") || has(".gopclntab") {
+    if is_go(elf) {
         Some("it is a Go program, whose runtime moves stacks and knows every address of its code")
-    } else if is_static(elf) && elf.imports().is_ok_and(|imports| imports.count() == 0) {
-        Some(
-            "it is static, so libfdr cannot be loaded beside it; link it dynamically, or build it with `fdr cc`",
-        )
     } else if elf.dynamic_symbols().any(|symbol| {
         symbol.is_definition() && symbol.name().is_ok_and(|name| NEEDED.contains(&name))
     }) {
         Some("the recorder itself runs on it")
+    } else if is_static(elf) && elf.imports().is_ok_and(|imports| imports.count() == 0) {
+        Some(
+            "it is static, so libfdr cannot be loaded beside it; link it dynamically, or build it with `fdr cc`",
+        )
     } else if has_text_relocations(elf) {
         Some("the loader changes its code; build it with -fPIC or -fPIE")
     } else if elf.sections().next().is_none() {

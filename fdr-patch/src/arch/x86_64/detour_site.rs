@@ -79,6 +79,16 @@ pub fn call(address: usize, len: usize, target: usize) -> [u8; LONGEST_SITE] {
     if len == LONGEST_SITE { [IDLE_PREFIX, a, b, c, d, e] } else { [a, b, c, d, e, 0] }
 }
 
+/// The bytes that a long jump at `address` would replace.
+///
+/// # Safety
+///
+/// They must be mapped.
+pub unsafe fn load(address: usize) -> [u8; JUMP_LEN as usize] {
+    // SAFETY: the caller's promise.
+    bytes::load(unsafe { bytes::code(address, JUMP_LEN as usize) })
+}
+
 /// Where the long jump at `address` leads, if there is one.
 ///
 /// # Safety
@@ -86,8 +96,7 @@ pub fn call(address: usize, len: usize, target: usize) -> [u8; LONGEST_SITE] {
 /// The bytes of one must be mapped.
 pub unsafe fn jump_target(address: usize) -> Option<usize> {
     // SAFETY: the caller's promise.
-    let [opcode, displacement @ ..]: [u8; 5] =
-        bytes::load(unsafe { bytes::code(address, JUMP_LEN as usize) });
+    let [opcode, displacement @ ..] = unsafe { load(address) };
     let end = address + JUMP_LEN as usize;
     (opcode == bytes::JUMP)
         .then(|| end.wrapping_add_signed(i32::from_le_bytes(displacement) as isize))

@@ -18,6 +18,8 @@ pub mod detour_site;
 #[cfg(libfdr)]
 mod event;
 #[cfg(libfdr)]
+pub mod pen;
+#[cfg(libfdr)]
 pub mod shims;
 #[cfg(libfdr)]
 pub mod site;
@@ -25,7 +27,7 @@ pub mod site;
 mod sled;
 #[cfg(libfdr)]
 pub mod stub;
-#[cfg(libfdr)]
+#[cfg(recorder)]
 pub mod thread;
 #[cfg(libfdr)]
 pub mod trampolines;

@@ -63,6 +63,11 @@ pub struct Redirect {
 }
 
 impl Redirect {
+    /// The change that undoes this one.
+    pub fn reversed(&self) -> Redirect {
+        Redirect { before: self.after, after: self.before, ..*self }
+    }
+
     fn of(jump: &Instruction, bytes: &[u8]) -> Option<Redirect> {
         let is_short = jump.is_jcc_short() || jump.is_jmp_short() || jump.len() < 5;
         let width = if is_short { 1 } else { 4 };

@@ -162,3 +162,48 @@ pub fn with_stack_words(count: usize, work: &mut dyn FnMut(&mut [usize])) {
     // SAFETY: it stays on the caller's stack, and an overflow hits the guard page.
     unsafe { call_lower(&mut work, std::ptr::null_mut(), (8 * count).next_multiple_of(16)) };
 }
+
+/// The calling thread's stack pointer and thread pointer.
+#[inline(always)]
+pub fn own_pointers() -> (usize, usize) {
+    let (stack, thread);
+    // SAFETY: the first word at the thread pointer is that pointer.
+    unsafe {
+        asm!("mov {}, rsp", "mov {}, fs:[0]", out(reg) stack, out(reg) thread, options(nostack, readonly))
+    };
+    (stack, thread)
+}
+
+/// Makes the system call `clone` with `flags`, for a task that runs `run(argument)` on the stack that ends
+/// at `top`, and then exits. Gives what the kernel does.
+///
+/// # Safety
+///
+/// The stack must be aligned to 16 bytes and be the task's alone. The task has the caller's TLS.
+#[unsafe(naked)]
+pub unsafe extern "C" fn start_task(
+    flags: usize,
+    top: usize,
+    run: unsafe extern "C" fn(usize),
+    argument: usize,
+) -> isize {
+    naked_asm!(
+        ".cfi_startproc",
+        "mov r8, rdx",
+        "mov r9, rcx",
+        "mov eax, {CLONE}",
+        "syscall",
+        "test rax, rax",
+        "jz 2f",
+        "ret",
+        "2: .cfi_undefined rip",
+        "mov rdi, r9",
+        "call r8",
+        "xor edi, edi",
+        "mov eax, {EXIT}",
+        "syscall",
+        ".cfi_endproc",
+        CLONE = const libc::SYS_clone,
+        EXIT = const libc::SYS_exit,
+    )
+}

@@ -92,7 +92,19 @@ impl Site {
         }
     }
 
-    /// The same to one that jumps to a stub, or is off.
+    /// Carries out one of the two steps back to the bytes with which `compiled` starts. No thread may be inside.
+    pub unsafe fn step_back(self, step: usize, compiled: &[u8]) {
+        let Some((&head, rest)) = compiled.split_first_chunk() else { return };
+        // SAFETY: the caller's promise. A compiled sled skips all but its first two bytes.
+        unsafe {
+            match step {
+                0 => bytes::store_head(self.code(), head),
+                _ => bytes::store(&self.code()[head.len()..], rest),
+            }
+        }
+    }
+
+    /// Carries out one of the [`STEPS`] to a sled that jumps to a stub, or is off.
     pub unsafe fn step_to_stub(self, step: usize, stub: Option<usize>) {
         // SAFETY: the caller's promise.
         unsafe {

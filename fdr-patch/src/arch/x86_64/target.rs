@@ -11,6 +11,8 @@ pub const MACHINE: elf::Machine = elf::EM_X86_64;
 pub const RELATIVE: elf::RelocationType = elf::R_X86_64_RELATIVE;
 /// The one that calls a resolver.
 pub const RESOLVED: elf::RelocationType = elf::R_X86_64_IRELATIVE;
+/// Those that bind a function's slot, for a call and for its address.
+pub const BINDING: [elf::RelocationType; 2] = [elf::R_X86_64_JUMP_SLOT, elf::R_X86_64_GLOB_DAT];
 /// The file name of glibc's loader.
 pub const GLIBC_LOADER: &[u8] = b"ld-linux-x86-64.so.2";
 /// How far a direct jump or call leads, either way.

@@ -1,6 +1,4 @@
-//! Another thread's registers, as a tracer and a signal frame have them, and how to start a tracer.
-
-use std::arch::{asm, naked_asm};
+//! Another thread's registers, as a tracer and a signal frame have them.
 
 use libc::c_long;
 
@@ -44,26 +42,32 @@ pub fn would_be_cut_short(number: c_long, arguments: &[u64; 6]) -> bool {
 
 /// What `PTRACE_GETREGS` gives.
 #[repr(transparent)]
-pub struct Registers(libc::user_regs_struct);
+#[derive(Clone, Copy)]
+pub struct Registers(pub libc::user_regs_struct);
 
 impl Registers {
+    /// All zeros, for the kernel to fill in.
     pub fn zeros() -> Registers {
         // SAFETY: it holds only numbers.
         unsafe { std::mem::zeroed() }
     }
 
+    /// Where the thread goes on.
     pub fn next_instruction(&self) -> usize {
         self.0.rip as usize
     }
 
+    /// Changes that.
     pub fn go_on_at(&mut self, address: usize) {
         self.0.rip = address as u64;
     }
 
+    /// Its stack pointer.
     pub fn stack_pointer(&self) -> usize {
         self.0.rsp as usize
     }
 
+    /// The address of its control block, below which its TLS lies.
     pub fn thread_pointer(&self) -> usize {
         self.0.fs_base as usize
     }
@@ -78,23 +82,14 @@ impl Registers {
     }
 }
 
-/// The calling thread's stack pointer and thread pointer.
-#[inline(always)]
-pub fn own_pointers() -> (usize, usize) {
-    let (stack, thread);
-    // SAFETY: the first word at the thread pointer is that pointer.
-    unsafe {
-        asm!("mov {}, rsp", "mov {}, fs:[0]", out(reg) stack, out(reg) thread, options(nostack, readonly))
-    };
-    (stack, thread)
-}
-
 /// The words of a signal frame from the interrupted stack pointer on.
 pub type FrameWords = [usize; 9];
 
 /// What a signal has interrupted.
 pub struct Interrupted {
+    /// The stack pointer there.
     pub stack_pointer: usize,
+    /// Where the handler returns to.
     pub next_instruction: usize,
     /// Where the frame has that.
     pub field: usize,
@@ -109,38 +104,4 @@ pub fn interrupted(address: usize, words: &FrameWords) -> Option<Interrupted> {
     let is_frame =
         segments as u16 == USER_CODE && (64..1024).contains(&vectors.wrapping_sub(address));
     is_frame.then_some(Interrupted { stack_pointer, next_instruction, field: address + 8 })
-}
-
-/// Makes the system call `clone` with `flags`, for a task that runs `run(argument)` on the stack that ends
-/// at `top`, and then exits. Gives what the kernel does.
-///
-/// # Safety
-///
-/// The stack must be aligned to 16 bytes and be the task's alone. The task has the caller's TLS.
-#[unsafe(naked)]
-pub unsafe extern "C" fn start_task(
-    flags: usize,
-    top: usize,
-    run: unsafe extern "C" fn(usize),
-    argument: usize,
-) -> isize {
-    naked_asm!(
-        ".cfi_startproc",
-        "mov r8, rdx",
-        "mov r9, rcx",
-        "mov eax, {CLONE}",
-        "syscall",
-        "test rax, rax",
-        "jz 2f",
-        "ret",
-        "2: .cfi_undefined rip",
-        "mov rdi, r9",
-        "call r8",
-        "xor edi, edi",
-        "mov eax, {EXIT}",
-        "syscall",
-        ".cfi_endproc",
-        CLONE = const libc::SYS_clone,
-        EXIT = const libc::SYS_exit,
-    )
 }

@@ -7,8 +7,9 @@
 use std::io::{self, IoSlice};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use fdr_writer::interface::sources::ObjectFile;
+use fdr_writer::interface::sources::{ObjectFile, with_known_sources};
 use fdr_writer::interface::system::{Descriptor, call, loaded, tid};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
@@ -95,12 +96,33 @@ fn read(path: &Path, key: &[u8]) -> Option<Plan> {
     })
 }
 
+/// Plans that were made without the host's lock, each with its key. Used only under that lock.
+static MADE_AHEAD: Mutex<Vec<(Vec<u8>, Plan)>> = Mutex::new(Vec::new());
+
+fn made_ahead() -> MutexGuard<'static, Vec<(Vec<u8>, Plan)>> {
+    MADE_AHEAD.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Makes the plans of `images` for the next scan, in place of any earlier ones. A program that is in full
+/// flight would wait for the analysis in `fork` and in `dlopen`, if the scan did it.
+pub fn plan_ahead(images: &[Image]) {
+    let plan = |image: &Image| {
+        let elf = image.elf().filter(|elf| detours::obstacle(elf).is_none())?;
+        Some((key(&ObjectFile::of(&image.loaded, 0)), detours::analyse(&elf)))
+    };
+    let plans = images.iter().filter_map(plan).collect();
+    with_known_sources(|_| *made_ahead() = plans);
+}
+
 /// The plan of an object, from the cache or for it.
 pub fn plan(image: &Image, elf: &Elf<'_>) -> Plan {
     let file = ObjectFile::of(&image.loaded, 0);
+    let key = key(&file);
+    if let Some((_, plan)) = made_ahead().extract_if(.., |(own, _)| *own == key).next() {
+        return plan;
+    }
     let place = if elf.data().len() >= SMALLEST_FILE { place(&file) } else { None };
     let Some(path) = place else { return detours::analyse(elf) };
-    let key = key(&file);
     if let Some(plan) = read(&path, &key) {
         return plan;
     }

@@ -8,4 +8,5 @@ mod object;
 mod patcher;
 mod stubs;
 
+pub use self::cache::plan_ahead;
 pub use self::object::Detours;

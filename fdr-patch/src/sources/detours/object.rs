@@ -14,21 +14,20 @@ use crate::analysis::detours;
 use crate::elf::Elf;
 use crate::image::{self, Announcement, Image};
 use crate::sources::instrumented::Sites;
-use crate::text;
+use crate::text::{self, Fingerprint, is_loaded};
 
 pub struct Detours {
     addresses: Vec<u64>,
     reasons: Vec<Option<Reason>>,
     /// The announcement of the object, until the end of which no thread has run its code.
     arrival: Option<Announcement>,
-    /// The address and bytes of some of a library's headers. A library can go without our `dlclose`, and
-    /// the recording path cannot ask the loader.
-    fingerprint: Option<(usize, [u8; 16])>,
+    /// Some of a library's headers.
+    fingerprint: Option<Fingerprint>,
     patcher: Patcher,
 }
 
 /// The place of the section headers and the entry point, which tell one file from most others.
-fn fingerprint(image: &Image, elf: &Elf<'_>) -> Option<(usize, [u8; 16])> {
+fn fingerprint(image: &Image, elf: &Elf<'_>) -> Option<Fingerprint> {
     const OFFSET: usize = std::mem::offset_of!(libc::Elf64_Ehdr, e_phoff);
     let address = image.loaded.segments.first()?.addresses.start + OFFSET;
     let bytes = *elf.data().get(OFFSET..)?.first_chunk()?;
@@ -65,6 +64,11 @@ impl Detours {
     pub fn is_reloaded(&self) -> bool {
         self.patcher.has_lost_its_jumps()
     }
+
+    /// Makes every byte of the code what it was, once every function is off.
+    pub fn restore(&self) -> io::Result<()> {
+        if is_loaded(self.fingerprint) { self.patcher.restore() } else { Ok(()) }
+    }
 }
 
 impl Sites for Detours {
@@ -84,7 +88,6 @@ impl Sites for Detours {
 
     fn patch(&mut self, first: usize, words: &[u32], mode: Mode) -> io::Result<()> {
         let is_unused = self.arrival.take().is_some_and(Announcement::is_under_way);
-        let is_loaded = || self.fingerprint.is_none_or(|(at, bytes)| text::may_hold(at, &bytes));
-        self.patcher.grant((first, words), mode, is_unused, is_loaded)
+        self.patcher.grant((first, words), mode, is_unused, || is_loaded(self.fingerprint))
     }
 }

@@ -53,6 +53,8 @@ pub struct Patcher {
     given: Vec<Cell<Wish>>,
     /// For each site, whether its jump is in.
     is_in: Vec<Cell<bool>>,
+    /// For each site whose relay is in padding, what that has replaced.
+    paddings: Vec<Cell<Option<[u8; JUMP_LEN as usize]>>>,
     /// The object's code.
     code: Range<usize>,
     text: Text,
@@ -70,6 +72,7 @@ impl Patcher {
         Patcher {
             given: vec![Cell::default(); plan.functions.len()],
             is_in: vec![Cell::new(false); plan.sites.len()],
+            paddings: vec![Cell::new(None); plan.sites.len()],
             text: Text::new(&image.loaded, &code),
             code,
             plan: Arc::clone(plan),
@@ -202,14 +205,15 @@ impl Patcher {
         opened.and(result)
     }
 
-    /// A relay in padding stays for good, since a thread may stand at it long after its site's jump has gone.
+    /// A relay in padding stays when its site's jump goes, since a thread may stand at it long after.
     ///
     /// # Safety
     ///
     /// The changes' bytes must be writable.
     unsafe fn write_relays<'a>(&self, changes: impl Iterator<Item = Change<'a>>, stubs: &Stubs) {
         for change in changes {
-            for (site, is_in) in self.sites(change.function) {
+            let paddings = self.paddings.get(change.function.sites()).unwrap_or_default();
+            for ((site, is_in), padding) in self.sites(change.function).zip(paddings) {
                 if site.relay != 0
                     && !site.has_any(Site::HAS_HOSTED_RELAY)
                     && change.wish.needs(site)
@@ -218,10 +222,62 @@ impl Patcher {
                     let relay = self.address(site.relay);
                     let jump = detour_site::jump(relay, stubs.address(site.stub));
                     // SAFETY: the caller's promise. It is padding, or has these bytes already.
-                    unsafe { detour_site::store(relay, &jump[..JUMP_LEN as usize]) };
+                    unsafe {
+                        padding.update(|known| known.or(Some(detour_site::load(relay))));
+                        detour_site::store(relay, &jump[..JUMP_LEN as usize]);
+                    }
                 }
             }
         }
+    }
+
+    /// Takes out, during a pause, what stays in when every function is off. The object must be loaded.
+    pub fn restore(&self) -> io::Result<()> {
+        let Some(Ok(stubs)) = &self.stubs else { return Ok(()) };
+        let functions = self.plan.functions.iter().zip(&self.given);
+        let is_left_in =
+            |change: &Change<'_>| self.sites(change.function).any(|(_, is_in)| is_in.get());
+        let all =
+            functions.map(|(function, given)| Change { function, given, wish: Wish::default() });
+        let changes: Vec<_> = all.filter(is_left_in).collect();
+        let paddings = self.plan.sites.iter().zip(&self.paddings);
+        let relays: Vec<_> = paddings
+            .filter_map(|(site, padding)| Some((self.address(site.relay), padding.get()?, padding)))
+            .collect();
+        if changes.is_empty() && relays.is_empty() {
+            return Ok(());
+        }
+        let mut take_out = || {
+            for &change in &changes {
+                // SAFETY: this runs in the pause below, with the stubs and these bytes writable. With no
+                // jump to put in, it cannot fail.
+                let _ = unsafe { self.write(change, stubs, true) };
+            }
+            // A jump that a debugger has changed stays, and may need its relay.
+            if !changes.iter().any(is_left_in) {
+                for (relay, bytes, padding) in &relays {
+                    // SAFETY: likewise, and any thread that stood at the relay has been moved.
+                    unsafe { detour_site::store(*relay, bytes) };
+                    padding.set(None);
+                }
+            }
+        };
+        let written = changes.iter().flat_map(|&change| self.written(change));
+        let written =
+            written.chain(relays.iter().map(|&(relay, bytes, _)| relay..relay + bytes.len()));
+        stubs.pages.set_writable(true)?;
+        let mut paused = Ok(());
+        let opened = self.text.change(written, 1, |_| {
+            paused =
+                pause::while_still(&|address| stubs.landing_from_relay(address), &mut take_out);
+        });
+        // If they stay writable, they still run.
+        let _ = stubs.pages.set_writable(false);
+        opened.and(paused)?;
+        if changes.iter().any(is_left_in) {
+            return Err(io::Error::other("something else has changed it too"));
+        }
+        Ok(())
     }
 
     /// # Safety
@@ -249,6 +305,7 @@ impl Patcher {
         };
         // Other threads are never stopped just to take a jump out.
         if needs_pause || changes.clone().any(is_left_in) && pause::is_alone() {
+            self.text.fault_in();
             let paused = pause::while_still(&|address| stubs.landing(address), &mut || write(true));
             if paused.is_err() && needs_pause {
                 result = Err(io::ErrorKind::ResourceBusy.into());

@@ -108,10 +108,13 @@ impl Stubs {
 
     /// Where in a stub a thread can go on that is about to run `address`, if that may be overwritten.
     pub fn landing(&self, address: usize) -> Option<usize> {
-        match self.placed.relay(address) {
-            Some((_, stub)) => Some(stub),
-            None => Some(self.address(self.placed.find(&self.placed.plan.inner_starts, address)?)),
-        }
+        let inner_start = || self.placed.find(&self.placed.plan.inner_starts, address);
+        self.landing_from_relay(address).or_else(|| Some(self.address(inner_start()?)))
+    }
+
+    /// The same, if a relay is at `address`.
+    pub fn landing_from_relay(&self, address: usize) -> Option<usize> {
+        self.placed.relay(address).map(|(_, stub)| stub)
     }
 
     /// Has a probe hand in `word`, or turns it off if that is zero. Signal-safe.

@@ -12,10 +12,11 @@ use object::{Object as _, ObjectSection};
 use super::patcher::{Patcher, Wish};
 use crate::arch::site::{self, Site};
 use crate::arch::{SLED_ALIGNMENT, plan};
+use crate::elf::contents::Contents;
 use crate::elf::{Elf, sleds};
 use crate::image::Image;
 use crate::sources::instrumented::Sites;
-use crate::text;
+use crate::text::{Fingerprint, is_loaded};
 
 /// Whose the sleds are.
 #[derive(Clone, Copy, PartialEq)]
@@ -35,9 +36,8 @@ pub struct Sleds {
     owner: Owner,
     /// Whether the event sleds are left to XRay's own runtime, which needs their bodies as compiled.
     leaves_events: bool,
-    /// The address and bytes of the start of a library's map. A library can go without our `dlclose`, and
-    /// the recording path cannot ask the loader.
-    fingerprint: Option<(usize, [u8; 16])>,
+    /// The start of a library's map.
+    fingerprint: Option<Fingerprint>,
     patcher: Patcher,
 }
 
@@ -100,10 +100,12 @@ fn owner(image: &Image, elf: &Elf<'_>, sleds: &[Sled]) -> Owner {
 
 impl Sleds {
     /// Nothing if the object has no sleds. `stands_in_for_xray` says that XRay's functions are libfdr's.
+    /// `will_be_restored` keeps threads out of the sleds, so that they can get their compiled bytes back.
     pub fn new(
         image: &Image,
         elf: &Elf<'_>,
         stands_in_for_xray: bool,
+        will_be_restored: bool,
     ) -> Result<Option<Sleds>, String> {
         let Some(map) = sleds::Map::of(elf).filter(|map| !map.bytes.is_empty()) else {
             return Ok(None);
@@ -125,7 +127,7 @@ impl Sleds {
         let plans = functions().zip(plans.into_iter().map(Result::ok));
         let fingerprint = (image.address(map.address), fdr_core::nul_padded(map.bytes));
         Ok(Some(Sleds {
-            patcher: Patcher::new(image, plans, owner != Owner::Us),
+            patcher: Patcher::new(image, plans, will_be_restored || owner != Owner::Us),
             addresses: functions().map(|own| own[0].function).collect(),
             has_only_events: functions()
                 .map(|own| own.iter().all(|sled| sled.kind.is_event()))
@@ -145,6 +147,30 @@ impl Sleds {
     /// The code, if XRay's own runtime may come to patch it.
     pub fn shared_with_xray(&self) -> Option<Range<usize>> {
         (self.owner == Owner::UsUntilXray).then(|| self.patcher.code.clone())
+    }
+
+    fn restore(&mut self, image: &Image, are_events: bool) -> io::Result<()> {
+        let Some(elf) = image.elf() else { return Ok(()) };
+        if self.owner == Owner::Xray || !is_loaded(self.fingerprint) {
+            return Ok(());
+        }
+        let contents = Contents::new(&elf);
+        self.patcher.restore(are_events, |address| contents.from(image.in_file(address)))
+    }
+
+    /// Gives the entry, exit and tail sleds their compiled bytes back, once every function is off.
+    pub fn restore_calls(&mut self, image: &Image) -> io::Result<()> {
+        self.restore(image, false)
+    }
+
+    /// The same for the event sleds, which no thread may be in or return to.
+    pub fn restore_events(&mut self, image: &Image) -> io::Result<()> {
+        if self.patched_events().next().is_some() { self.restore(image, true) } else { Ok(()) }
+    }
+
+    /// The addresses of the event sleds that are not as compiled.
+    pub fn patched_events(&self) -> impl Iterator<Item = Range<usize>> {
+        self.patcher.patched_events()
     }
 
     /// Makes the sleds idle for good, if XRay's own runtime may patch them.
@@ -195,7 +221,6 @@ impl Sites for Sleds {
         let wishes = |events| words.iter().map(move |&word| Wish { word, mode, events });
         // A function that the budget has turned off still has its events recorded.
         let events = !self.leaves_events && wishes(false).any(Wish::has_records);
-        let is_loaded = || self.fingerprint.is_none_or(|(at, bytes)| text::may_hold(at, &bytes));
-        self.patcher.grant(first, wishes(events), is_loaded)
+        self.patcher.grant(first, wishes(events), || is_loaded(self.fingerprint))
     }
 }

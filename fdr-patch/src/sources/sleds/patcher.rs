@@ -257,6 +257,48 @@ impl Patcher {
         }
     }
 
+    pub fn patched_events(&self) -> impl Iterator<Item = Range<usize>> {
+        let patched = self.sleds.iter().filter(|sled| sled.given.get().is_some());
+        patched.filter(|sled| sled.site.kind.is_event()).map(|sled| sled.site.addresses())
+    }
+
+    /// Gives the event sleds, or the others that have a stub, the bytes that `compiled` has for their
+    /// addresses. They must be off, and the object loaded.
+    pub fn restore<'a>(
+        &mut self,
+        are_events: bool,
+        compiled: impl Fn(usize) -> &'a [u8],
+    ) -> io::Result<()> {
+        let is_chosen = |sled: &&Patchable| {
+            sled.given.get().is_some()
+                && if are_events { sled.site.kind.is_event() } else { sled.stub.is_some() }
+        };
+        // SAFETY: the object is loaded.
+        let is_known = |sled: &&Patchable| unsafe { sled.site.is_known() };
+        let (sleds, changed): (Vec<_>, Vec<_>) =
+            self.sleds.iter().filter(is_chosen).partition(is_known);
+        let redirects = if are_events || sleds.is_empty() { &[] } else { &self.redirects[..] };
+        let words = redirects.iter().map(|&(_, word, _)| word..word + 8);
+        let written = sleds.iter().map(|sled| sled.site.addresses()).chain(words);
+        self.text.change(written, 2, |step| {
+            // SAFETY: all of these are writable now, and no thread is inside a sled that has a stub.
+            unsafe {
+                for sled in &sleds {
+                    sled.site.step_back(step, compiled(sled.site.address));
+                    sled.given.set(None);
+                }
+                for (_, word, redirect) in redirects {
+                    site::redirect(*word, &redirect.reversed());
+                }
+            }
+        })?;
+        let is_whole = changed.is_empty();
+        for function in &mut self.functions {
+            function.given = None;
+        }
+        if is_whole { Ok(()) } else { Err(io::Error::other("something else has changed it too")) }
+    }
+
     /// Makes every entry, exit and tail sled skip itself, as it does when compiled.
     pub fn make_idle(&self) -> io::Result<()> {
         let patched = self.sleds.iter().filter(|sled| sled.given.get().is_some());

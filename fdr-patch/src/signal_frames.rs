@@ -1,11 +1,11 @@
 //! Finds the places at which signal handlers will return to a thread that stands still. Signal-safe.
 //!
-//! A frame that is long gone may linger in a stack's unused parts. Changing that does no harm.
+//! A frame that is long gone may linger in a stack's unused parts, and is found too.
 
 use fdr_writer::interface::system::PAGE;
+use zerocopy::IntoBytes;
 
-use super::pages::read_own;
-use crate::arch::thread::{self, FrameWords};
+use crate::arch::thread::{self, FrameWords, Interrupted};
 
 /// How far above a stack pointer frames are looked for.
 const REACH: usize = 8 << 20;
@@ -15,29 +15,29 @@ const MOST_STACKS: usize = 4;
 const CHUNK: usize = 128;
 const OVERLAP: usize = size_of::<FrameWords>() / 8 - 1;
 
-/// Says where a thread that is about to run an address should go on instead, if anywhere.
-pub type Landing<'a> = &'a dyn Fn(usize) -> Option<usize>;
+/// Copies the thread's memory at an address, which may not be mapped. Says whether it could.
+pub type Read<'a> = &'a mut dyn FnMut(usize, &mut [u8]) -> bool;
 
 /// Gives the stack pointer on another stack that one of the frames has interrupted, if any has.
-fn move_on_one_stack(start: usize, end: usize, landing: Landing<'_>) -> Option<usize> {
+fn visit_one_stack(
+    start: usize,
+    end: usize,
+    read: Read<'_>,
+    visit: &mut dyn FnMut(&Interrupted),
+) -> Option<usize> {
     let mut words = [0; OVERLAP + CHUNK];
     let mut other_stack = None;
     let mut outermost = 0;
     let mut address = start & !(8 * CHUNK - 1);
     const { assert!(PAGE.is_multiple_of(8 * CHUNK)) };
-    while address < end
-        && read_own(address, zerocopy::IntoBytes::as_mut_bytes(&mut words[OVERLAP..])).is_ok()
-    {
+    while address < end && read(address, words[OVERLAP..].as_mut_bytes()) {
         for (index, window) in words.array_windows().enumerate() {
-            let place = address + 8 * index - 8 * OVERLAP;
+            let place = (address + 8 * index).wrapping_sub(8 * OVERLAP);
             let Some(frame) = thread::interrupted(place, window) else { continue };
             if place < start {
                 continue;
             }
-            if let Some(instead) = landing(frame.next_instruction) {
-                // SAFETY: the word has just been read, and is on a stack whose thread stands still.
-                unsafe { (frame.field as *mut usize).write_volatile(instead) };
-            }
+            visit(&frame);
             other_stack = Some(frame.stack_pointer);
             outermost = place;
         }
@@ -47,13 +47,18 @@ fn move_on_one_stack(start: usize, end: usize, landing: Landing<'_>) -> Option<u
     other_stack.filter(|pointer| !(outermost..address).contains(pointer))
 }
 
-/// Moves each frame of a thread that `landing` has another place for.
-pub fn move_all(stack_pointer: usize, thread_pointer: usize, landing: Landing<'_>) {
+/// Gives `visit` what each of a thread's signal frames has interrupted.
+pub fn visit_all(
+    stack_pointer: usize,
+    thread_pointer: usize,
+    read: Read<'_>,
+    visit: &mut dyn FnMut(&Interrupted),
+) {
     let mut next = Some(stack_pointer);
     for _ in 0..MOST_STACKS {
         let Some(start) = next else { return };
         // The C library puts a thread's own data at the top of its stack.
         let top = if thread_pointer > start { thread_pointer } else { usize::MAX };
-        next = move_on_one_stack(start, top.min(start.saturating_add(REACH)), landing);
+        next = visit_one_stack(start, top.min(start.saturating_add(REACH)), read, visit);
     }
 }

@@ -1,0 +1,240 @@
+//! A visit to a process: waits for a safe moment, starts the agent, gives it work, and sees it out.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, anyhow, bail};
+
+use super::agent::{Agent, Newborn, PATIENCE};
+use super::arch::calls;
+use super::borrowed::Borrowed;
+use super::process::{Process, Task};
+use super::stop::{self, Held};
+use super::stopwatch::Stopwatch;
+use super::target::{Allocator, Target};
+use super::{moment, refusals, seccomp};
+
+const SHORTEST_NAP: Duration = Duration::from_micros(100);
+const LONGEST_NAP: Duration = Duration::from_millis(4);
+/// The name of the thread that traces, by which another `fdr attach` knows to wait for it.
+const TRACER_NAME: &str = "fdr visit";
+
+/// What all visits of one command share.
+pub struct Visitor<'a> {
+    /// The bytes of libfdr.so.
+    pub library: &'a [u8],
+    pub stopwatch: Stopwatch,
+}
+
+/// The process with its agent, and with libfdr.
+pub struct Visit<'a> {
+    pub target: Target,
+    pub agent: Agent<'a>,
+    /// Whether its seccomp filters let it pause its own threads.
+    pub may_trace: bool,
+}
+
+/// Either a result, or why it is too early for one.
+type Attempt<T> = Result<Result<T, String>>;
+
+/// Has the calling thread run as soon as it is woken, as far as it may: stopped threads wait for it.
+fn hurry() {
+    let set = |policy: i32, sched_priority, sched_runtime| {
+        // SAFETY: zeros are valid attributes, and the call reads as many bytes as they say.
+        unsafe {
+            let size = size_of::<libc::sched_attr>() as u32;
+            let attributes = libc::sched_attr {
+                size,
+                sched_policy: policy as u32,
+                sched_priority,
+                sched_runtime,
+                ..std::mem::zeroed()
+            };
+            libc::syscall(libc::SYS_sched_setattr, 0, &raw const attributes, 0) == 0
+        }
+    };
+    const SHORTEST_SLICE: u64 = 100_000;
+    let _ = set(libc::SCHED_FIFO, 1, 0) || set(libc::SCHED_OTHER, 0, SHORTEST_SLICE);
+}
+
+/// Whether the process is a child of `vfork`, which runs in its parent's memory until it calls `exec`.
+fn shares_parents_memory(process: Process) -> bool {
+    const KCMP_VM: i32 = 1;
+    let parent: Option<u32> = Task(process.pid).stat(4).and_then(|parent| parent.parse().ok());
+    // SAFETY: the call takes only numbers.
+    parent.is_some_and(
+        |parent| unsafe { libc::syscall(libc::SYS_kcmp, process.pid, parent, KCMP_VM, 0, 0) } == 0,
+    )
+}
+
+/// Threads that wait come first, since the program misses them least.
+fn by_preference(mut threads: Vec<Task>) -> Vec<Task> {
+    threads.sort_by_cached_key(|task| match task.call() {
+        Some(call) if calls::timeout(call.number).is_none() => 0,
+        Some(_) => 1,
+        None => 2,
+    });
+    threads
+}
+
+impl Visitor<'_> {
+    /// Looks at one thread of each kind of filter. Says whether all may pause the others.
+    fn check_filters(&self, target: &Target, deadline: Instant) -> Attempt<bool> {
+        let mut kinds = BTreeMap::<usize, Vec<Task>>::new();
+        for task in target.process.threads() {
+            kinds.entry(seccomp::filters(task)?).or_default().push(task);
+        }
+        let mut may_trace = true;
+        for (_, threads) in kinds.range(1..) {
+            let Some(&task) =
+                threads.iter().find(|&&task| !task.has_ended() && stop::obstacle(task).is_none())
+            else {
+                match threads.iter().find_map(|&task| stop::obstacle(task)) {
+                    Some(obstacle) => return Ok(Err(obstacle)),
+                    None => continue,
+                }
+            };
+            match Held::stop(task, target, &self.stopwatch, deadline)? {
+                Some(held) => may_trace &= seccomp::check(&held.tracee)?,
+                None => return Ok(Err("its threads were ending".into())),
+            }
+        }
+        Ok(Ok(may_trace))
+    }
+
+    /// Looks at each thread once, for one that may start the agent.
+    fn find_thread(&self, target: &Target, deadline: Instant) -> Attempt<Held<'_>> {
+        if shares_parents_memory(target.process) {
+            return Ok(Err("it has yet to call exec after vfork".into()));
+        }
+        let mut why = String::from("its threads were ending");
+        for task in by_preference(target.process.threads()) {
+            if let Some(obstacle) = stop::obstacle(task) {
+                why = obstacle;
+            } else if let Some(held) = Held::stop(task, target, &self.stopwatch, deadline)? {
+                match moment::judge(&held.tracee, held.registers, target) {
+                    Ok(_) if !target.is_same_program() => break,
+                    Ok(registers) => return Ok(Ok(Held { registers, ..held })),
+                    Err(place) => why = format!("thread {} was {place}", task.0),
+                }
+            }
+        }
+        Ok(Err(why))
+    }
+
+    /// Starts the agent, if there is a thread to do that now. `known` is what the last attempt has read.
+    fn try_arriving(
+        &self,
+        process: Process,
+        known: &mut Option<Target>,
+        deadline: Instant,
+    ) -> Attempt<Visit<'_>> {
+        if let Some(tracer) = process.threads().into_iter().find_map(Task::tracer) {
+            if ![TRACER_NAME, ""].contains(&&*tracer.name()) {
+                return Err(refusals::traced_by(tracer));
+            }
+            return Ok(Err("another `fdr attach` is at work on it".into()));
+        }
+        if !known.as_mut().is_some_and(Target::refresh) {
+            *known = Target::of(process)?;
+        }
+        let Some(target) = known else { return Ok(Err("it has not loaded glibc".into())) };
+        for function in ["dlopen", "pthread_create"] {
+            target.libc.function(function)?;
+        }
+        let may_trace = match self.check_filters(target, deadline)? {
+            Ok(may_trace) => may_trace,
+            Err(why) => return Ok(Err(why)),
+        };
+        // Such a program's allocator may know nothing of threads, and the loader uses it.
+        let must_wait = target.allocator != Allocator::Libc && process.threads().len() == 1;
+        let mut held = match self.find_thread(target, deadline)? {
+            Ok(found) => found,
+            Err(why) => return Ok(Err(why)),
+        };
+        let borrowed = Borrowed::new(&held.tracee, held.registers, target)?;
+        let newborn = held.lap.running(|| Newborn::start(&mut held.tracee, &borrowed, target))?;
+        borrowed.give_back(&held.tracee, target)?;
+        let waiting = must_wait.then_some(held);
+
+        let mut agent = Agent::new(newborn?, target, &self.stopwatch)?;
+        let failure = if target.entry.is_none() { agent.load(target, self.library)? } else { None };
+        drop(waiting);
+        agent.close_leftovers(target)?;
+        let loaded = match known.take() {
+            Some(target) if target.entry.is_some() => Some(target),
+            _ => Target::of(process)?.filter(|target| target.entry.is_some()),
+        };
+        let Some(target) = loaded else {
+            agent.dismiss();
+            return Err(why_not_loaded(failure));
+        };
+        Ok(Ok(Visit { target, agent, may_trace }))
+    }
+
+    fn arrive(&self, process: Process, is_called_off: fn() -> bool) -> Result<Visit<'_>> {
+        let deadline = Instant::now() + PATIENCE;
+        let (mut known, mut nap) = (None, SHORTEST_NAP);
+        loop {
+            process.living_thread().context("it has ended")?;
+            let why = match self.try_arriving(process, &mut known, deadline + PATIENCE)? {
+                Ok(visit) => return Ok(visit),
+                Err(why) => why,
+            };
+            if Instant::now() >= deadline || is_called_off() {
+                let is_stopped = process.living_thread().is_some_and(|task| task.state() == 'T');
+                let cure =
+                    if is_stopped { "it is stopped, so let it go on first" } else { "try again" };
+                bail!("found no safe moment in {} s, since {why}; {cure}", PATIENCE.as_secs());
+            }
+            std::thread::sleep(nap);
+            nap = (nap + nap / 64).min(LONGEST_NAP);
+        }
+    }
+
+    /// Runs `work` on a visit. `is_called_off` can end the wait for a safe moment.
+    pub fn visit<T: Send>(
+        &self,
+        process: Process,
+        is_called_off: fn() -> bool,
+        work: impl FnOnce(&mut Visit<'_>) -> Result<T> + Send,
+    ) -> Result<T> {
+        let trace = || {
+            hurry();
+            let mut visit = self.arrive(process, is_called_off)?;
+            let result = work(&mut visit);
+            visit.agent.dismiss();
+            result
+        };
+        // The end of a tracer's thread is the only way to let go of a thread that does not stop.
+        let result = std::thread::scope(|scope| {
+            let tracer =
+                std::thread::Builder::new().name(TRACER_NAME.into()).spawn_scoped(scope, trace)?;
+            tracer.join().map_err(|_| anyhow!("fdr has failed"))?
+        });
+        result.map_err(|error| match error.downcast_ref::<io::Error>().map(io::Error::kind) {
+            Some(io::ErrorKind::TimedOut) => {
+                anyhow!("one of its threads keeps a lock that fdr needs; try again")
+            }
+            _ => error,
+        })
+    }
+}
+
+fn why_not_loaded(failure: Option<io::Error>) -> anyhow::Error {
+    match failure {
+        Some(error) if error.kind() == io::ErrorKind::NotFound => {
+            anyhow!(
+                "it cannot load libfdr, since it has no /proc; mount that in its root directory"
+            )
+        }
+        Some(error) => anyhow!(
+            "it cannot load libfdr: {error}; a security policy may forbid code from a memfd"
+        ),
+        None => anyhow!(
+            "its loader has refused libfdr; its glibc may be older than the one that fdr was built with, or it \
+             may have no static TLS left, which GLIBC_TUNABLES=glibc.rtld.optional_static_tls=4096 cures"
+        ),
+    }
+}
