@@ -4,6 +4,7 @@ import argparse
 import tempfile
 from pathlib import Path
 
+import attaching
 import endurance
 import overhead
 import patching
@@ -15,6 +16,7 @@ PARTS = {
     "sqlite": overhead.sqlite,
     "budget": patching.budget,
     "patch": patching.patch,
+    "attach": attaching.attach,
     "rust": overhead.rust,
     "start": overhead.start,
     "reader": overhead.reader,

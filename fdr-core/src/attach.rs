@@ -10,6 +10,9 @@ use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
 /// The word of libfdr that holds the address of the function that takes an order, once that may be called.
 pub const ENTRY: &str = "fdr_attach_v1";
+/// The code of libfdr in which a thread finishes a write that a stop has cut short. It makes a system call,
+/// with a [`Finishing`] at the stack pointer.
+pub const FINISHER: &str = "fdr_finish_write_v1";
 /// A section of one byte that only libfdr has.
 pub const LIBFDR_SECTION: &str = "fdr_library";
 /// What `fdr attach` sets that byte to, in the copy that it loads.
@@ -30,10 +33,13 @@ pub struct Order {
     /// Zero until the agent has put [`Order::DONE`] or [`Order::FAILED`] here.
     pub outcome: u32,
     /// What the order is about, and then why it has failed. It is padded with zeros.
-    pub text: [u8; 4352],
+    pub text: [u8; Order::TEXT_LEN],
 }
 
 impl Order {
+    /// Enough for a path and three numbers.
+    pub const TEXT_LEN: usize = 4352;
+
     /// Plan the detours that the options in the text ask for, and change nothing.
     pub const ANALYSE: u32 = 1;
     /// Join the log that the text leads to, as a value of `FDR_LOG`, and turn the functions on.
@@ -86,4 +92,18 @@ pub struct Place {
     pub pen: u64,
     /// Where the pen leads: to itself until the agent opens it.
     pub way_out: u64,
+}
+
+/// What the [`FINISHER`] needs to make two writes look like one.
+#[derive(Clone, Copy, FromBytes, IntoBytes, Immutable, KnownLayout)]
+#[repr(C)]
+pub struct Finishing {
+    /// The bytes that have been written so far.
+    pub done: u64,
+    /// The second and the third argument of the program's call.
+    pub arguments: [u64; 2],
+    /// Where that returns to.
+    pub next_instruction: u64,
+    /// With this stack pointer.
+    pub stack_pointer: u64,
 }

@@ -6,10 +6,11 @@
 use std::io;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU32};
+use std::time::Duration;
 
 use fdr_core::attach::{ASKING, Place, Question};
 use fdr_writer::interface::system::mapping::{self, Mapping};
-use fdr_writer::interface::system::{PAGE, pid, raw, thread_is_gone, tid};
+use fdr_writer::interface::system::{PAGE, pid, raw, thread_is_gone, tid, wait};
 use rustix::mm::MprotectFlags;
 
 use super::landing::Landing;
@@ -19,18 +20,24 @@ use crate::arch::pen;
 /// The room for each thread's places, and that for signal frames and new threads besides.
 const PLACES_PER_THREAD: usize = 8;
 const SPARE_PLACES: usize = 1024;
+const NAP: Duration = Duration::from_millis(5);
+const MOST_NAPS: u32 = 2000;
 
 /// The id of the agent while it carries out an order, or zero. A forked child may find its parent's.
 static AGENT: AtomicU32 = AtomicU32::new(0);
 /// The host's lock, under which the recording begins, publishes it.
 static MAY_TRACE: AtomicBool = AtomicBool::new(true);
 
-/// Runs `work` with the calling thread's pauses made by its tracer. Nothing if another agent is at work, as
-/// one whose tracer has died may be.
+/// Runs `work` with the calling thread's pauses made by its tracer. It waits for an agent whose tracer has
+/// died, and gives nothing if that takes too long.
 pub fn as_agent<T>(work: impl FnOnce() -> T) -> Option<T> {
     let take = |other| (other == 0 || thread_is_gone(pid(), other)).then(tid);
+    let mut naps = 0..MOST_NAPS;
     // Pairs with the store below.
-    AGENT.fetch_update(Acquire, Relaxed, take).ok()?;
+    while AGENT.fetch_update(Acquire, Relaxed, take).is_err() {
+        naps.next()?;
+        wait::sleep(NAP);
+    }
     let result = work();
     // Pairs with the exchange above.
     AGENT.store(0, Release);

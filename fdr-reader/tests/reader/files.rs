@@ -259,7 +259,7 @@ fn the_first_block_lies_after_a_header_of_any_length() {
 
 #[test]
 fn a_copy_keeps_blocks_of_unknown_public_kinds() {
-    let unknown = [10, 127].map(|kind| sealed(BlockKind(kind), &[b"from a later release"]));
+    let unknown = [100, 127].map(|kind| sealed(BlockKind(kind), &[b"from a later release"]));
     let private = sealed(BlockKind::FIRST_PRIVATE, &[b"the writer's own"]);
     let extra = [&unknown[0][..], &private, &unknown[1]].concat();
 

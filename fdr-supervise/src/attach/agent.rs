@@ -187,7 +187,7 @@ impl<'a> Agent<'a> {
         Ok(File::options().write(true).open(own)?.write_all(bytes)?)
     }
 
-    /// Closes what a visit has left that was killed while it loaded libfdr.
+    /// Closes what an errand has left that was killed while it loaded libfdr.
     pub fn close_leftovers(&mut self, target: &Target) -> Result<()> {
         for entry in fs::read_dir(self.task().path("fd"))?.flatten() {
             if fs::read_link(entry.path()).is_ok_and(|link| link.as_os_str() == LIBRARY_LINK)

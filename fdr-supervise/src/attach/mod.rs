@@ -1,8 +1,8 @@
 //! `fdr attach`: records a process that is running, and leaves it as it was.
 //!
-//! All work inside the process is done on a *visit*. That borrows one of the program's threads, at a moment
+//! All work inside the process is done on an *errand*. That borrows one of the program's threads, at a moment
 //! at which it may call `pthread_create`, to start the *agent*. The agent loads libfdr, carries out orders
-//! and ends. Between visits the process has no thread of ours and no tracer.
+//! and ends. Between errands the process has no thread of ours and no tracer.
 //!
 //! Whenever this process dies, the program can go on: a thread that runs code for us has a signal frame to
 //! return through. The files import each other in this order:
@@ -11,15 +11,17 @@
 //! |---|---|
 //! | `run`, `shelter` | The command from start to end, in a process that outlives the user's. |
 //! | `recordings` | Which processes have which log, and their release. |
-//! | `visit`, `agent`, `pause`, `stacks` | A visit, and what is done on it. |
+//! | `errand`, `agent`, `pause`, `stacks` | An errand, and what is done on it. |
 //! | `moment`, `seccomp`, `borrowed` | Whether a thread may run code for us, and having it do so. |
-//! | `stop`, `stopwatch`, `timeouts`, `unwind` | Stopping a thread so that its call goes on; its frames. |
+//! | `stop`, `stopwatch`, `timeouts`, `writes` | Stopping a thread so that its system call goes on. |
+//! | `unwind` | A thread's frames. |
 //! | `target`, `refusals`, `object` | What is loaded in the process, and why it cannot be attached to. |
 //! | `tracee`, `process`, `arch` | `ptrace`, `/proc` and the CPU. |
 
 mod agent;
 mod arch;
 mod borrowed;
+mod errand;
 mod moment;
 mod object;
 mod pause;
@@ -36,6 +38,6 @@ mod target;
 mod timeouts;
 mod tracee;
 mod unwind;
-mod visit;
+mod writes;
 
 pub use self::run::{Attaching, attach};

@@ -8,6 +8,7 @@ use super::arch::{Registers, Unwinding, calls};
 use super::target::{Allocator, Target};
 use super::tracee::{Stop, Tracee};
 use super::unwind::{self, Frame};
+use super::writes::Rest;
 
 /// The stack that the call may need, with a lazy binding and an allocator that we do not know.
 const STACK_NEEDED: u64 = 40 << 10;
@@ -100,6 +101,7 @@ pub fn judge(
     }
     let mut memory = target.memory.cached();
     let unwound = unwind::unwind(target, Unwinding::of(&registers), &mut memory);
+    let was_writing = || Rest::of(tracee.task, registers, &target.memory).is_some();
     for (index, frame) in unwound.frames.iter().enumerate() {
         if target.locking.iter().any(|object| object.contains(&frame.address)) {
             return Err("inside the loader or the allocator");
@@ -109,7 +111,9 @@ pub fn judge(
         }
         let halt = match frame.interrupted_with {
             Some(result) => Halt { was_idle: result == -i64::from(libc::EINTR), call: None },
-            None if index == 0 => Halt { was_idle: was_idle(registers), call: registers.call() },
+            None if index == 0 => {
+                Halt { was_idle: was_idle(registers) || was_writing(), call: registers.call() }
+            }
             None => continue,
         };
         if let Some(obstacle) = obstacle_at(&unwound.frames[index..], halt, target) {

@@ -25,7 +25,7 @@ const MOST_PLACES: u64 = 1 << 22;
 pub fn wait_for_moment(target: &Target, agent: Task, deadline: Instant) -> Result<(), String> {
     loop {
         let mut others = target.process.threads().into_iter().filter(|&task| task != agent);
-        match others.find_map(stop::obstacle) {
+        match others.find_map(|task| stop::obstacle(task, target.finisher.is_some())) {
             None => return Ok(()),
             Some(obstacle) if Instant::now() >= deadline => return Err(obstacle),
             Some(_) => std::thread::sleep(NAP),

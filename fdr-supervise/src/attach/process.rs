@@ -1,11 +1,11 @@
 //! What `/proc` says of another process. Any of it may be out of date when it is read.
 
 use std::collections::HashMap;
-use std::fs::{self, File};
+use std::fs::{self, File, FileType};
 use std::io;
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{FileExt, FileTypeExt};
+use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -194,9 +194,8 @@ impl Task {
         Some(Call { number, arguments, stack_pointer, next_instruction })
     }
 
-    pub fn is_pipe(self, descriptor: u64) -> bool {
-        fs::metadata(self.path(&format!("fd/{descriptor}")))
-            .is_ok_and(|file| file.file_type().is_fifo())
+    pub fn file_type(self, descriptor: u64) -> Option<FileType> {
+        Some(fs::metadata(self.path(&format!("fd/{descriptor}"))).ok()?.file_type())
     }
 
     pub fn maps(self) -> io::Result<Vec<Mapping>> {

@@ -12,10 +12,10 @@ use fdr_writer::interface::live_log::Glimpse;
 use zerocopy::FromZeros;
 
 use super::agent::PATIENCE;
+use super::errand::{Errand, Sender};
 use super::process::{Mapping, Memory, Process, Task};
 use super::refusals;
 use super::target::Target;
-use super::visit::{Visit, Visitor};
 
 /// How long an `fdr attach` that has just been killed may take to notice.
 const TO_NOTICE: Duration = Duration::from_millis(500);
@@ -73,7 +73,7 @@ impl LogFile {
     }
 
     /// Ends the recording of `eldest` and of all that it has forked. Gives those that could not be released.
-    pub fn release_all(&self, eldest: Process, visitor: &Visitor<'_>) -> Vec<(Process, Error)> {
+    pub fn release_all(&self, eldest: Process, sender: &Sender<'_>) -> Vec<(Process, Error)> {
         let mut failures: Vec<(Process, Error)> = Vec::new();
         let mut due = vec![eldest];
         // One that has not been released yet may fork meanwhile.
@@ -83,7 +83,7 @@ impl LogFile {
                     continue;
                 }
                 let image = process.image();
-                let left = visitor.visit(process, || false, leave);
+                let left = sender.send(process, || false, leave);
                 let has_moved_on = || process.image().is_none_or(|now| Some(now) != image);
                 match left {
                     Err(error) if !has_moved_on() => failures.push((process, error)),
@@ -116,8 +116,8 @@ impl LogFile {
     }
 
     /// Releases the processes that a supervisor has left behind. Fails if `eldest` goes on recording.
-    fn clean_up(&self, eldest: Process, visitor: &Visitor<'_>) -> Result<()> {
-        match self.release_all(eldest, visitor).into_iter().find(|&(failed, _)| failed == eldest) {
+    fn clean_up(&self, eldest: Process, sender: &Sender<'_>) -> Result<()> {
+        match self.release_all(eldest, sender).into_iter().find(|&(failed, _)| failed == eldest) {
             Some((_, error)) if self.is_mapped_by(eldest) => {
                 Err(error.context("an earlier recording cannot be ended"))
             }
@@ -130,8 +130,17 @@ impl LogFile {
     }
 }
 
-fn leave(visit: &mut Visit<'_>) -> Result<()> {
-    visit.agent.order(&visit.target, &Order { kind: Order::LEAVE, ..Order::new_zeroed() })
+fn leave(errand: &mut Errand<'_>) -> Result<()> {
+    errand.agent.order(&errand.target, &Order { kind: Order::LEAVE, ..Order::new_zeroed() })
+}
+
+/// Ends a recording that has begun since the way was cleared, by the agent of a supervisor that was killed.
+pub fn end_abandoned(errand: &mut Errand<'_>) -> Result<()> {
+    let logs = logs_of(errand.target.process)?;
+    if logs.iter().any(|(log, glimpse)| glimpse.is_attached && log.supervisor().is_none()) {
+        leave(errand)?;
+    }
+    Ok(())
 }
 
 /// Keeps another `fdr attach` from starting on a process. Anyone can take the lock, so it is only waited for.
@@ -142,7 +151,7 @@ pub struct Turn {
 /// Refuses a process that is recording, and releases one that an earlier `fdr attach` has left so.
 pub fn clear_the_way(
     process: Process,
-    visitor: &Visitor<'_>,
+    sender: &Sender<'_>,
     is_called_off: fn() -> bool,
 ) -> Result<Turn> {
     let began = Instant::now();
@@ -163,7 +172,7 @@ pub fn clear_the_way(
                     began.elapsed() < if glimpse.is_leaving { PATIENCE } else { TO_NOTICE },
                     "it is already recording, for process {other}; `fdr snapshot {pid}` saves what it has"
                 ),
-                None if has_turn => log.clean_up(process, visitor)?,
+                None if has_turn => log.clean_up(process, sender)?,
                 None => {}
             },
         }

@@ -14,11 +14,11 @@ use fdr_writer::interface::system::warn;
 use zerocopy::FromZeros;
 
 use super::agent::PATIENCE;
+use super::errand::{Errand, Sender};
 use super::process::{Process, Task};
 use super::recordings::{self, LogFile};
 use super::stacks::Stacks;
 use super::target::Target;
-use super::visit::{Visit, Visitor};
 use super::{pause, shelter};
 use crate::supervisor::{Supervisor, configure};
 use crate::truncation;
@@ -59,20 +59,22 @@ fn check(process: Process) -> Result<()> {
 }
 
 /// Has the program record into `log`.
-fn begin(visit: &mut Visit<'_>, visitor: &Visitor<'_>, log: &Log, options: &str) -> Result<()> {
-    let Visit { target, agent, may_trace } = visit;
+fn begin(errand: &mut Errand<'_>, sender: &Sender<'_>, log: &Log, options: &str) -> Result<()> {
     let order =
         |kind, text: &[u8]| Order { kind, text: fdr_core::nul_padded(text), ..Order::new_zeroed() };
     // Options that do not fit only cost the program some waiting.
-    let analysis = order(Order::ANALYSE, options.as_bytes());
-    if options.len() < analysis.text.len() {
-        agent.order(target, &analysis)?;
-    }
+    let analysis = order(
+        Order::ANALYSE,
+        if options.len() < Order::TEXT_LEN { options.as_bytes() } else { b"patch" },
+    );
+    errand.agent.order(&errand.target, &analysis)?;
+    recordings::end_abandoned(errand)?;
+    let Errand { target, agent, may_trace } = errand;
     ensure!(!shelter::is_ending(), "fdr was interrupted");
     // Sleds need no pause. If detours do and get none, that is said below.
     let _ = pause::wait_for_moment(target, agent.task(), Instant::now() + PATIENCE / 2);
     let stacks =
-        Stacks::unwind(target, agent.task(), log, &visitor.stopwatch, Instant::now() + PATIENCE)?;
+        Stacks::unwind(target, agent.task(), log, &sender.stopwatch, Instant::now() + PATIENCE)?;
 
     let id = log.backing.id().context("the log has no file")?;
     let value = inherit::value(-1, id, log.backing.path().unwrap_or("".as_ref()));
@@ -91,7 +93,7 @@ fn begin(visit: &mut Visit<'_>, visitor: &Visitor<'_>, log: &Log, options: &str)
 struct Attached<'a> {
     asked: &'a Attaching<'a>,
     process: Process,
-    visitor: Visitor<'a>,
+    sender: Sender<'a>,
     supervisor: Supervisor,
 }
 
@@ -99,11 +101,11 @@ impl Attached<'_> {
     /// Begins in the program that the process runs, and again if that calls `exec` meanwhile. Gives its image.
     fn begin(&self) -> Result<Option<Vec<u8>>> {
         let (log, options) = (self.supervisor.log(), &self.supervisor.config.text);
-        let visitor = &self.visitor;
+        let sender = &self.sender;
         loop {
             let image = self.process.image();
-            let begun = visitor.visit(self.process, shelter::is_ending, |visit| {
-                begin(visit, visitor, log, options)
+            let begun = sender.send(self.process, shelter::is_ending, |errand| {
+                begin(errand, sender, log, options)
             });
             match self.process.image() {
                 now if begun.is_ok() || now == image && now.is_some() => {
@@ -117,7 +119,7 @@ impl Attached<'_> {
     }
 
     fn stopped_for(&self) -> String {
-        format!("{:.1} ms", (self.visitor.stopwatch.longest().as_secs_f64() * 1e4).ceil() / 10.0)
+        format!("{:.1} ms", (self.sender.stopwatch.longest().as_secs_f64() * 1e4).ceil() / 10.0)
     }
 
     fn say(&self, message: impl std::fmt::Display) {
@@ -163,7 +165,7 @@ impl Attached<'_> {
         // Another `fdr attach` that sees this late only waits less.
         log.control().is_leaving.store(1, Relaxed);
         let file = LogFile::at(std::ptr::from_ref(log.control()).addr() as u64)?;
-        let failures = file.release_all(self.process, &self.visitor);
+        let failures = file.release_all(self.process, &self.sender);
         for (Process { pid, .. }, error) in &failures {
             warn(format_args!(
                 "cannot leave process {pid} as it was: {error:#}; `fdr attach {pid} --for 0s` cleans up"
@@ -186,16 +188,16 @@ fn supervise(asked: &Attaching<'_>, process: Process) -> Result<ExitCode> {
     let config = configure(&format!("{} patch", asked.options))?;
     let refused = || format!("cannot attach to process {}", asked.pid);
     truncation::survive();
-    let visitor = Visitor { library: asked.library, stopwatch: Default::default() };
+    let sender = Sender { library: asked.library, stopwatch: Default::default() };
     check(process).with_context(refused)?;
     let _turn =
-        recordings::clear_the_way(process, &visitor, shelter::is_ending).with_context(refused)?;
+        recordings::clear_the_way(process, &sender, shelter::is_ending).with_context(refused)?;
 
     let mut supervisor = Supervisor::create(config, process.pid, &process.program())?;
     // No other process has the log yet.
     supervisor.log().control().is_attached.store(1, Relaxed);
     supervisor.serve().unwrap_or_else(warn);
-    let mut attached = Attached { asked, process, visitor, supervisor };
+    let mut attached = Attached { asked, process, sender, supervisor };
     let begun = attached.begin().and_then(|image| {
         ensure!(!attached.supervisor.has_no_functions(), "it has nothing that can be recorded");
         Ok(image)

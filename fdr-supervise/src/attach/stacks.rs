@@ -96,7 +96,7 @@ impl Stacks {
     ) -> Result<Stacks> {
         let mut stacks = Vec::new();
         for task in target.process.threads().into_iter().filter(|&task| task != agent) {
-            let unwound = if stop::obstacle(task).is_some() {
+            let unwound = if stop::obstacle(task, target.finisher.is_some()).is_some() {
                 Some(
                     unwind_asleep(task, target)
                         .unwrap_or(Unwound { frames: Vec::new(), is_whole: false }),

@@ -13,21 +13,17 @@ use super::stopwatch::{Lap, Stopwatch};
 use super::target::Target;
 use super::timeouts::Sleep;
 use super::tracee::Tracee;
+use super::writes::{self, Rest};
 
-/// Why a thread should not be stopped just now, if it should not.
-pub fn obstacle(task: Task) -> Option<String> {
+/// Why a thread should not be stopped just now, if it should not. `finishes` says that its write can be finished.
+pub fn obstacle(task: Task, finishes: bool) -> Option<String> {
     if task.state() == 'D' {
         return Some(format!("thread {} waits for a disk, or in vfork", task.0));
     }
     let call = task.call()?;
-    let [descriptor, _, len, ..] = call.arguments;
-    let is_atomic = || {
-        call.number == libc::SYS_write && len <= libc::PIPE_BUF as u64 && task.is_pipe(descriptor)
-    };
-    (thread::would_be_cut_short(call.number, &call.arguments)
-        && task.state() == 'S'
-        && !is_atomic())
-    .then(|| format!("thread {} is blocked in a transfer that a stop would cut short", task.0))
+    let goes_on = finishes && writes::FINISHED.contains(&call.number);
+    (thread::would_be_cut_short(call.number, &call.arguments) && !goes_on && task.state() == 'S')
+        .then(|| format!("thread {} is blocked in a transfer that a stop would cut short", task.0))
 }
 
 /// A thread of the program that is traced, and has yet to stop.
@@ -58,6 +54,11 @@ impl Seized {
             registers.resume_call();
             if let Some(sleep) = self.sleep.take() {
                 sleep.shorten(self.tracee.task, &mut registers, target);
+            }
+            if let Some(finisher) = target.finisher
+                && let Some(rest) = Rest::of(self.tracee.task, registers, &target.memory)
+            {
+                registers = rest.send_to(finisher, registers, &target.memory).unwrap_or(registers);
             }
             self.tracee.set_registers(&registers)?;
             Ok(registers)

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::ops::Range;
 
 use anyhow::{Context, Result, ensure};
-use fdr_core::attach::ENTRY;
+use fdr_core::attach::{ENTRY, FINISHER};
 
 use super::arch::frame;
 use super::object::Object;
@@ -73,6 +73,8 @@ pub struct Target {
     pub locking: Vec<Range<u64>>,
     /// The address of libfdr's [`ENTRY`], if it has libfdr.
     pub entry: Option<u64>,
+    /// That of its [`FINISHER`].
+    pub finisher: Option<u64>,
     image: Option<Vec<u8>>,
 }
 
@@ -104,10 +106,10 @@ impl Target {
         let objects = objects_in(process, &maps, &memory);
         let executable = process.program();
 
-        let (mut libc, mut entry, mut has_libfdr) = (None, None, false);
+        let (mut libc, mut entry, mut finisher, mut has_libfdr) = (None, None, None, false);
         let (mut allocator, mut locking) = (Allocator::Libc, Vec::new());
         for object in &objects {
-            let wanted = [OF_LIBC, OF_LOADER, OF_ALLOCATOR, OF_LIBFDR, ENTRY]
+            let wanted = [OF_LIBC, OF_LOADER, OF_ALLOCATOR, OF_LIBFDR, ENTRY, FINISHER]
                 .into_iter()
                 .chain(OF_SANITIZERS);
             let found: HashMap<_, _> = object
@@ -122,6 +124,7 @@ impl Target {
             );
             has_libfdr |= found.contains_key(OF_LIBFDR);
             entry = entry.or(found.get(ENTRY).copied());
+            finisher = finisher.or(found.get(FINISHER).copied());
             if found.contains_key(OF_LIBC) {
                 // Of several, the first to be loaded lies highest.
                 libc = Libc::new(object);
@@ -149,6 +152,7 @@ impl Target {
             allocator,
             locking,
             entry,
+            finisher,
             image,
         }))
     }

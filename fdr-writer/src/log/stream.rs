@@ -74,10 +74,19 @@ impl Stream<'_> {
         cursors.unfinished.fetch_add(1, SeqCst);
         let offset =
             (self.0.geometry.end() as u64).saturating_add(cursors.len.fetch_add(len, SeqCst));
-        file.write_at(pieces.as_flattened_mut(), offset)?;
-        for time in held.iter().filter_map(|&slot| slots.times().get(slot as usize)) {
-            time.fetch_or(SAVED, Relaxed);
+        let (mut written_until, mut end) = (offset, offset);
+        let written = file.write_from(pieces.as_flattened_mut(), &mut written_until);
+        // A write that fails may have saved the first of them, which must not count as lost too.
+        for &slot in held {
+            let header = slot::buffers(slots.words(slot)).next().map(|(header, _)| header);
+            end = end.saturating_add(header.map_or(0, |header| header.len.get().into()));
+            if end <= written_until
+                && let Some(time) = slots.times().get(slot as usize)
+            {
+                time.fetch_or(SAVED, Relaxed);
+            }
         }
+        written?;
         cursors.buffers.fetch_add(count, SeqCst);
         cursors.unfinished.fetch_sub(1, SeqCst);
         Ok(())

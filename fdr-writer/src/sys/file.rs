@@ -152,15 +152,20 @@ impl Descriptor {
     }
 
     /// Writes all of `pieces` at `offset`.
-    pub fn write_at(&self, mut pieces: &mut [IoSlice<'_>], mut offset: u64) -> io::Result<()> {
+    pub fn write_at(&self, pieces: &mut [IoSlice<'_>], mut offset: u64) -> io::Result<()> {
+        self.write_from(pieces, &mut offset)
+    }
+
+    /// The same, moving `offset` past what has been written, also after an error.
+    pub fn write_from(&self, mut pieces: &mut [IoSlice<'_>], offset: &mut u64) -> io::Result<()> {
         without_io_signals(|| {
             while pieces.iter().any(|piece| !piece.is_empty()) {
-                let written = call(|| rustix::io::pwritev(self, pieces, offset))?;
+                let written = call(|| rustix::io::pwritev(self, pieces, *offset))?;
                 if written == 0 {
                     return Err(Errno::NOSPC.into());
                 }
                 IoSlice::advance_slices(&mut pieces, written);
-                offset += written as u64;
+                *offset += written as u64;
             }
             Ok(())
         })

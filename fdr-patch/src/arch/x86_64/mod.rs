@@ -18,6 +18,8 @@ pub mod detour_site;
 #[cfg(libfdr)]
 mod event;
 #[cfg(libfdr)]
+mod finisher;
+#[cfg(libfdr)]
 pub mod pen;
 #[cfg(libfdr)]
 pub mod shims;

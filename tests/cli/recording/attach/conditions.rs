@@ -53,6 +53,22 @@ fn all_threads_blocked() {
     }
 }
 
+#[test]
+fn writes_are_not_cut_short() {
+    let dir = subject();
+    for jobs in ["writes", "writes", "reads writes", "writes spins"] {
+        let app = Running::start(&dir, &format!("./app {jobs}"));
+        until("it has its reader", || {
+            app.listing("task")
+                .iter()
+                .find(|id| !app.proc(&format!("task/{id}/children")).is_empty())
+                .map(drop)
+        });
+        app.come_and_go(TIMES / 4);
+        app.ends_well();
+    }
+}
+
 /// A wait that started over at each stop would never end.
 #[test]
 fn timeouts_run_out_and_not_early() {

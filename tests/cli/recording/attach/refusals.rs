@@ -115,13 +115,13 @@ fn no_safe_moment() {
 }
 
 #[test]
-fn a_write_that_would_be_cut_short() {
+fn a_call_that_would_be_cut_short() {
     let dir = subject();
-    let app = Running::start(&dir, "./app reads writes_much");
-    let is_writing = |id: &String| {
-        app.proc(&format!("task/{id}/syscall")).starts_with(&format!("{} ", libc::SYS_write))
+    let app = Running::start(&dir, "./app reads receives_all");
+    let is_receiving = |id: &String| {
+        app.proc(&format!("task/{id}/syscall")).starts_with(&format!("{} ", libc::SYS_recvfrom))
     };
-    until("it is blocked", || app.listing("task").iter().any(is_writing).then_some(()));
+    until("it is blocked", || app.listing("task").iter().any(is_receiving).then_some(()));
     app.attach("").fails_with("a stop would cut short");
     assert!(!app.has_log());
     app.ends_well();

@@ -8,6 +8,7 @@
 #include <sys/select.h>
 #include <sys/socket.h>
 #include <sys/time.h>
+#include <sys/uio.h>
 
 enum { MOST_THREADS = 64, TIMEOUT_MS = 300 };
 static volatile long rounds[MOST_THREADS];
@@ -122,9 +123,31 @@ BLOCKS(reads, int ends[2]; pipe(ends), read(ends[0], &ends, 1))
 BLOCKS(pauses, , pause())
 BLOCKS(waits, sem_t never; sem_init(&never, 0, 0), sem_wait(&never))
 BLOCKS(locks, pthread_mutex_t own = PTHREAD_MUTEX_INITIALIZER; pthread_mutex_lock(&own), pthread_mutex_lock(&own))
-BLOCKS(writes_much, int ends[2]; pipe(ends); static char much[1 << 20], write(ends[1], much, sizeof much))
+BLOCKS(receives_all, int ends[2]; socketpair(AF_UNIX, SOCK_STREAM, 0, ends); write(ends[1], "", 1), recv(ends[0], &ends, 2, MSG_WAITALL))
 /* A file that is never freed flushes under its own lock. */
 BLOCKS(prints, int ends[2]; pipe(ends); FILE *full = fdopen(ends[1], "w"), while (fputc(0, full) == 0))
+
+/* Sends numbers to a slow child, by each kind of write in turn, and each takes many stops to get through. */
+KEEP void writes(void) {
+  enum { COUNT = 1 << 17, HALF = COUNT * sizeof(int) / 2 };
+  static int numbers[COUNT];
+  int ends[2], next = 0;
+  socketpair(AF_UNIX, SOCK_STREAM, 0, ends);
+  if (fork() == 0)
+    for (close(ends[1]);; usleep(10000)) {
+      if (recv(ends[0], numbers, HALF / 4, MSG_WAITALL) < HALF / 4) _exit(0);
+      for (int i = 0; i < COUNT / 8; i++) CHECK(numbers[i] == next++);
+    }
+  for (int kind = 0;; kind++, round_done()) {
+    for (int i = 0; i < COUNT; i++) numbers[i] = next++;
+    struct iovec halves[] = {{numbers, HALF}, {numbers + COUNT / 2, HALF}};
+    long written = kind % 4 == 0   ? write(ends[1], numbers, 2 * HALF)
+                   : kind % 4 == 1 ? send(ends[1], numbers, 2 * HALF, 0)
+                   : kind % 4 == 2 ? writev(ends[1], halves, 2)
+                                   : sendmsg(ends[1], &(struct msghdr){.msg_iov = halves, .msg_iovlen = 2}, 0);
+    CHECK(written == 2 * HALF);
+  }
+}
 
 KEEP void leaves(void) { *own_rounds = -1; pthread_exit(0); }
 
@@ -132,7 +155,7 @@ KEEP void leaves(void) { *own_rounds = -1; pthread_exit(0); }
 static const struct job { const char *name; void (*run)(void); } jobs[] = {
     JOB(spins), JOB(holds_registers), JOB(allocates), JOB(loads), JOB(forks), JOB(starts_threads), JOB(handles),
     JOB(signals), JOB(epolls), JOB(polls), JOB(sleeps), JOB(selects), JOB(awaits_signal), JOB(reads), JOB(pauses),
-    JOB(waits), JOB(locks), JOB(writes_much), JOB(prints), JOB(leaves),
+    JOB(waits), JOB(locks), JOB(receives_all), JOB(prints), JOB(writes), JOB(leaves),
 };
 static char **names;
 static int threads;

@@ -9,7 +9,7 @@ macro_rules! named {
     ($($call:ident)*) => { &[$((libc::$call, stringify!($call))),*] };
 }
 
-/// All that a visit and a recording may make the program do.
+/// All that an errand and a recording may make the program do.
 pub const NEEDED: &[(c_long, &str)] = named!(
     SYS_brk SYS_clock_gettime SYS_clone SYS_clone3 SYS_close SYS_exit
     SYS_fallocate SYS_fcntl SYS_flock SYS_fstat SYS_futex SYS_getpid

@@ -77,6 +77,18 @@ impl Registers {
         self
     }
 
+    /// Where a thread stands that has made the system call at `instruction`.
+    pub fn after_call_at(instruction: u64) -> u64 {
+        instruction.wrapping_add(SYSCALL_LEN)
+    }
+
+    /// Has it make its system call again from `instruction`, unless a signal's handler runs first.
+    pub fn repeat_call_at(&mut self, instruction: u64, stack_pointer: u64) {
+        self.0.rax = -ERESTARTNOHAND as u64;
+        self.0.rip = Registers::after_call_at(instruction);
+        self.0.rsp = stack_pointer;
+    }
+
     /// Those with which it runs `function` on up to six `arguments`, with a return address at `stack`.
     pub fn calling(mut self, function: u64, arguments: &[u64], stack: u64) -> Registers {
         const TRAP_AND_DIRECTION: u64 = 0x500;

@@ -1,4 +1,4 @@
-//! A visit to a process: waits for a safe moment, starts the agent, gives it work, and sees it out.
+//! An errand in a process: waits for a safe moment, starts the agent, gives it work, and sees it out.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -13,22 +13,23 @@ use super::process::{Process, Task};
 use super::stop::{self, Held};
 use super::stopwatch::Stopwatch;
 use super::target::{Allocator, Target};
+use super::writes::{self, Rest};
 use super::{moment, refusals, seccomp};
 
 const SHORTEST_NAP: Duration = Duration::from_micros(100);
 const LONGEST_NAP: Duration = Duration::from_millis(4);
 /// The name of the thread that traces, by which another `fdr attach` knows to wait for it.
-const TRACER_NAME: &str = "fdr visit";
+const TRACER_NAME: &str = "fdr errand";
 
-/// What all visits of one command share.
-pub struct Visitor<'a> {
+/// What all errands of one command share.
+pub struct Sender<'a> {
     /// The bytes of libfdr.so.
     pub library: &'a [u8],
     pub stopwatch: Stopwatch,
 }
 
 /// The process with its agent, and with libfdr.
-pub struct Visit<'a> {
+pub struct Errand<'a> {
     pub target: Target,
     pub agent: Agent<'a>,
     /// Whether its seccomp filters let it pause its own threads.
@@ -71,6 +72,7 @@ fn shares_parents_memory(process: Process) -> bool {
 /// Threads that wait come first, since the program misses them least.
 fn by_preference(mut threads: Vec<Task>) -> Vec<Task> {
     threads.sort_by_cached_key(|task| match task.call() {
+        Some(call) if writes::FINISHED.contains(&call.number) => 3,
         Some(call) if calls::timeout(call.number).is_none() => 0,
         Some(_) => 1,
         None => 2,
@@ -78,7 +80,7 @@ fn by_preference(mut threads: Vec<Task>) -> Vec<Task> {
     threads
 }
 
-impl Visitor<'_> {
+impl Sender<'_> {
     /// Looks at one thread of each kind of filter. Says whether all may pause the others.
     fn check_filters(&self, target: &Target, deadline: Instant) -> Attempt<bool> {
         let mut kinds = BTreeMap::<usize, Vec<Task>>::new();
@@ -87,10 +89,11 @@ impl Visitor<'_> {
         }
         let mut may_trace = true;
         for (_, threads) in kinds.range(1..) {
+            let obstacle = |task: &Task| stop::obstacle(*task, target.finisher.is_some());
             let Some(&task) =
-                threads.iter().find(|&&task| !task.has_ended() && stop::obstacle(task).is_none())
+                threads.iter().find(|task| !task.has_ended() && obstacle(task).is_none())
             else {
-                match threads.iter().find_map(|&task| stop::obstacle(task)) {
+                match threads.iter().find_map(obstacle) {
                     Some(obstacle) => return Ok(Err(obstacle)),
                     None => continue,
                 }
@@ -110,7 +113,8 @@ impl Visitor<'_> {
         }
         let mut why = String::from("its threads were ending");
         for task in by_preference(target.process.threads()) {
-            if let Some(obstacle) = stop::obstacle(task) {
+            // A thread that we borrow waits for the finisher.
+            if let Some(obstacle) = stop::obstacle(task, true) {
                 why = obstacle;
             } else if let Some(held) = Held::stop(task, target, &self.stopwatch, deadline)? {
                 match moment::judge(&held.tracee, held.registers, target) {
@@ -129,7 +133,7 @@ impl Visitor<'_> {
         process: Process,
         known: &mut Option<Target>,
         deadline: Instant,
-    ) -> Attempt<Visit<'_>> {
+    ) -> Attempt<Errand<'_>> {
         if let Some(tracer) = process.threads().into_iter().find_map(Task::tracer) {
             if ![TRACER_NAME, ""].contains(&&*tracer.name()) {
                 return Err(refusals::traced_by(tracer));
@@ -156,30 +160,40 @@ impl Visitor<'_> {
         let borrowed = Borrowed::new(&held.tracee, held.registers, target)?;
         let newborn = held.lap.running(|| Newborn::start(&mut held.tracee, &borrowed, target))?;
         borrowed.give_back(&held.tracee, target)?;
-        let waiting = must_wait.then_some(held);
+        let rest = Rest::of(held.tracee.task, held.registers, &target.memory);
+        let waiting = (must_wait || rest.is_some()).then_some(held);
 
         let mut agent = Agent::new(newborn?, target, &self.stopwatch)?;
-        let failure = if target.entry.is_none() { agent.load(target, self.library)? } else { None };
-        drop(waiting);
-        agent.close_leftovers(target)?;
-        let loaded = match known.take() {
-            Some(target) if target.entry.is_some() => Some(target),
-            _ => Target::of(process)?.filter(|target| target.entry.is_some()),
+        let target = match known.take() {
+            Some(target) if target.entry.is_none() => self.load(&mut agent, &target)?,
+            target => target.context("it has ended")?,
         };
-        let Some(target) = loaded else {
-            agent.dismiss();
-            return Err(why_not_loaded(failure));
-        };
-        Ok(Ok(Visit { target, agent, may_trace }))
+        if let (Some(held), Some(rest), Some(finisher)) = (waiting, rest, target.finisher) {
+            held.tracee.set_registers(&rest.send_to(
+                finisher,
+                held.registers,
+                &target.memory,
+            )?)?;
+        }
+        agent.close_leftovers(&target)?;
+        Ok(Ok(Errand { target, agent, may_trace }))
     }
 
-    fn arrive(&self, process: Process, is_called_off: fn() -> bool) -> Result<Visit<'_>> {
+    /// Gives the target as it is with libfdr.
+    fn load(&self, agent: &mut Agent<'_>, target: &Target) -> Result<Target> {
+        let failure = agent.load(target, self.library)?;
+        Target::of(target.process)?
+            .filter(|loaded| loaded.entry.is_some())
+            .ok_or_else(|| why_not_loaded(failure))
+    }
+
+    fn arrive(&self, process: Process, is_called_off: fn() -> bool) -> Result<Errand<'_>> {
         let deadline = Instant::now() + PATIENCE;
         let (mut known, mut nap) = (None, SHORTEST_NAP);
         loop {
             process.living_thread().context("it has ended")?;
             let why = match self.try_arriving(process, &mut known, deadline + PATIENCE)? {
-                Ok(visit) => return Ok(visit),
+                Ok(errand) => return Ok(errand),
                 Err(why) => why,
             };
             if Instant::now() >= deadline || is_called_off() {
@@ -193,18 +207,18 @@ impl Visitor<'_> {
         }
     }
 
-    /// Runs `work` on a visit. `is_called_off` can end the wait for a safe moment.
-    pub fn visit<T: Send>(
+    /// Runs `work` on an errand. `is_called_off` can end the wait for a safe moment.
+    pub fn send<T: Send>(
         &self,
         process: Process,
         is_called_off: fn() -> bool,
-        work: impl FnOnce(&mut Visit<'_>) -> Result<T> + Send,
+        work: impl FnOnce(&mut Errand<'_>) -> Result<T> + Send,
     ) -> Result<T> {
         let trace = || {
             hurry();
-            let mut visit = self.arrive(process, is_called_off)?;
-            let result = work(&mut visit);
-            visit.agent.dismiss();
+            let mut errand = self.arrive(process, is_called_off)?;
+            let result = work(&mut errand);
+            errand.agent.dismiss();
             result
         };
         // The end of a tracer's thread is the only way to let go of a thread that does not stop.
