@@ -8,6 +8,7 @@ import attaching
 import endurance
 import overhead
 import patching
+import watching
 from bench import ROOT, Bench, output
 
 PARTS = {
@@ -17,6 +18,7 @@ PARTS = {
     "budget": patching.budget,
     "patch": patching.patch,
     "attach": attaching.attach,
+    "watch": watching.watch,
     "rust": overhead.rust,
     "start": overhead.start,
     "reader": overhead.reader,

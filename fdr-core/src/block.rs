@@ -31,6 +31,14 @@ impl BlockKind {
     pub const END: Self = Self(9);
     /// A [`Stack`](crate::table::Stack) with its frames.
     pub const STACK: Self = Self(10);
+    /// When the threads were off their cores. This kind and the next three are rewritten in a live log.
+    pub const WAITS: Self = Self(11);
+    /// What has become of the threads and the processes.
+    pub const LIVES: Self = Self(12);
+    /// The calls that were open when each buffer began.
+    pub const CALLERS: Self = Self(13);
+    /// The sums over the whole run.
+    pub const RUN: Self = Self(14);
     /// Kinds from here up are private to the writer and never reach a closed log.
     pub const FIRST_PRIVATE: Self = Self(128);
 }

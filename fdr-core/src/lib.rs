@@ -45,6 +45,8 @@ pub mod seats;
 #[doc(hidden)]
 pub mod sled_map;
 #[doc(hidden)]
+pub mod watched;
+#[doc(hidden)]
 pub mod xray;
 
 mod primitive;

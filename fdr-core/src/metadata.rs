@@ -6,6 +6,7 @@ use zerocopy::FromBytes;
 
 use crate::record::{ArgumentType, EndReason, MAX_ARGUMENTS, Meta, MetaKind, TaskEnd};
 use crate::units::Ticks;
+use crate::watched::{ForkPoint, Usage};
 
 /// The metadata records at the start of `bytes`, up to a call record or one that is cut.
 #[inline]
@@ -76,6 +77,10 @@ pub enum Standalone<'a> {
     },
     /// The task with this number has ended.
     TaskEnd(u64, &'a TaskEnd),
+    /// The thread is a forked copy of the one with this number.
+    Forked(u32, &'a ForkPoint),
+    /// A slow call of the function with this id has ended.
+    Usage(u32, &'a Usage),
 }
 
 impl<'a> Standalone<'a> {
@@ -99,6 +104,13 @@ impl<'a> Standalone<'a> {
             MetaKind::TASK_END => {
                 let (end, _) = TaskEnd::ref_from_prefix(meta.payload).ok()?;
                 Some(Self::TaskEnd(meta.value, end))
+            }
+            MetaKind::FORKED => Some(Self::Forked(
+                meta.value as u32,
+                ForkPoint::ref_from_prefix(meta.payload).ok()?.0,
+            )),
+            MetaKind::USAGE => {
+                Some(Self::Usage(meta.value as u32, Usage::ref_from_prefix(meta.payload).ok()?.0))
             }
             _ => None,
         }

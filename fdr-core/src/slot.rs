@@ -49,6 +49,18 @@ pub fn buffers(slot: &[AtomicU64]) -> impl Iterator<Item = (BlockHeader, &[Atomi
     .fuse()
 }
 
+/// What `read` gives, unless the slot is recycled meanwhile.
+#[doc(hidden)]
+pub fn unless_recycled<T>(slot: &[AtomicU64], read: impl FnOnce() -> T) -> Option<T> {
+    let generation = slot.get(GENERATION_WORD)?;
+    // Pairs with the store in `recycle`.
+    let before = acquire(generation);
+    let value = read();
+    // Pairs with the fence in `recycle`, as in `copy`.
+    fence(Ordering::Acquire);
+    (generation.load(Ordering::Relaxed) == before).then_some(value)
+}
+
 /// Appends the slot's buffers to `out` as unsealed blocks, with their cursors zeroed.
 ///
 /// Returns false, and leaves `out` as it was, if the slot was recycled meanwhile. `takes_back` says

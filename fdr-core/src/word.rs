@@ -47,6 +47,10 @@ impl MetaKind {
     pub const TASK_END: Self = Self(8);
     /// The exit before it was taken by a panic.
     pub const UNWOUND: Self = Self(9);
+    /// This thread began as a forked copy of the one whose number is the value.
+    pub const FORKED: Self = Self(10);
+    /// What the kernel has counted during a slow call, of the function whose id is the value.
+    pub const USAGE: Self = Self(11);
 }
 
 /// A call record, or the first eight bytes of a metadata record.

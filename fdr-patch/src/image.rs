@@ -20,9 +20,17 @@ pub fn map(file: &Descriptor) -> io::Result<FileBytes> {
     unsafe { FileBytes::map(file, file.status()?.st_size as usize) }
 }
 
-/// Whether the option `patch` asks for an object.
+/// Whether an object is the C library that libfdr runs on.
+pub fn is_libc(loaded: &Loaded) -> bool {
+    // SAFETY: takes nothing. Unlike a function's address, that of its text is never the executable's.
+    let version = unsafe { libc::gnu_get_libc_version() } as usize;
+    !loaded.is_executable() && loaded.segment(version..version + 1).is_some()
+}
+
+/// Whether the option `patch` or `libc` asks for an object.
 pub fn is_selected(loaded: &Loaded, patching: &Patching) -> bool {
     patching.executable && loaded.is_executable()
+        || patching.libc && is_libc(loaded)
         || !patching.objects.is_empty() && patching.names(&ObjectFile::of(loaded, 0).path)
 }
 

@@ -133,7 +133,7 @@ impl Known {
             }
         };
         let Some(elf) = image.elf() else { return };
-        match Detours::new(&image, &elf, if image.is_late { None } else { arrival }) {
+        match Detours::new(&image, &elf, if image.is_late { None } else { arrival }, patching) {
             Ok(detours) => sources.add(self.key, Box::new(Instrumented::new(&image, detours))),
             Err(why) => notice::about_object(&self.loaded, format_args!("is not patched: {why}")),
         }
@@ -195,5 +195,8 @@ pub fn scan(sources: &mut Sources, patching: &Patching) {
     // A later recording may ask for more.
     for known in &mut objects.known {
         known.add_detours(patching, None, sources);
+    }
+    for detours in sources.unoffered_of_type::<Instrumented<Detours>>() {
+        detours.sites.choose(&detours.image, patching);
     }
 }

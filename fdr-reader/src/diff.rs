@@ -8,7 +8,7 @@ use rustc_hash::FxHashSet;
 
 use crate::error::Result;
 use crate::log::Log;
-use crate::model::Recording;
+use crate::model::{Recording, Split, Time, WaitKind};
 use crate::query::profile::{Durations, FunctionProfile, Profile};
 
 /// One function in two logs.
@@ -37,6 +37,8 @@ pub struct Figures {
     pub total: Nanos,
     /// Their time outside their callees.
     pub self_time: Nanos,
+    /// The waits within their total.
+    pub split: Split,
     /// Those of the function with the most recorded calls.
     pub durations: Option<Durations>,
     /// As in [`FunctionProfile::lacks_short_calls`].
@@ -57,6 +59,12 @@ pub enum Metric {
     P50,
     /// The 99th percentile of the duration.
     P99,
+    /// The part of the total on a core.
+    Cpu,
+    /// That asleep.
+    Blocked,
+    /// That for which others had the core.
+    Preempted,
 }
 
 impl Metric {
@@ -69,6 +77,9 @@ impl Metric {
             Self::P50 | Self::P99 => timed,
             // Any function's self time may hold calls that were taken back.
             Self::SelfTime if recordings().any(|one| one.lacks_short_calls()) => false,
+            Self::Cpu | Self::Blocked | Self::Preempted => {
+                recordings().all(Recording::has_waits) && Self::Total.is_whole_in(log)
+            }
             Self::Total | Self::SelfTime => {
                 let is_whole =
                     |one: &Recording| one.has_all_ends && one.missing.overwritten_events == 0;
@@ -79,7 +90,8 @@ impl Metric {
 }
 
 impl Figures {
-    /// One figure, in calls or nanoseconds. A percentile needs a whole recorded call.
+    /// One figure, in calls or nanoseconds. A percentile needs a whole recorded call, and a part of the
+    /// total a split that is known.
     pub fn get(&self, metric: Metric) -> Option<u64> {
         match metric {
             Metric::Calls => Some(self.calls),
@@ -87,6 +99,9 @@ impl Figures {
             Metric::SelfTime => Some(self.self_time.0),
             Metric::P50 => self.durations.map(|all| all.p50.0),
             Metric::P99 => self.durations.map(|all| all.p99.0),
+            Metric::Cpu => self.split.is_known().then(|| self.split.weigh(Time::Cpu, self.total).0),
+            Metric::Blocked => self.split.known(WaitKind::Blocked).map(|time| time.0),
+            Metric::Preempted => self.split.known(WaitKind::Preempted).map(|time| time.0),
         }
     }
 }
@@ -120,10 +135,10 @@ impl Change {
         let Some((before, after)) = self.pair(metric) else { return false };
         let cost = match metric {
             Metric::Calls => u64::MAX,
-            Metric::Total | Metric::SelfTime => after.saturating_sub(before),
             Metric::P50 | Metric::P99 => {
                 after.saturating_sub(before).saturating_mul(self.after.calls)
             }
+            _ => after.saturating_sub(before),
         };
         cost >= least.0 && self.percent(metric).is_some_and(|grown| grown > percent)
     }
@@ -151,6 +166,7 @@ pub fn diff(before: &Log, after: &Log) -> Result<Vec<Change>> {
             sum.recorded_calls += row.recorded_calls;
             sum.total.0 = sum.total.0.saturating_add(row.total.0);
             sum.self_time.0 = sum.self_time.0.saturating_add(row.self_time.0);
+            sum.split += row.split;
             sum.durations = row.durations.or(sum.durations);
         }
     }

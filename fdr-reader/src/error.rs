@@ -44,6 +44,12 @@ pub enum Error {
          `fdr report` and `fdr coverage` show its counts, and --mode ring or stream records times"
     )]
     NoTimes,
+    /// CPU time or blocked time was asked for.
+    #[error(
+        "the log does not say when its threads waited; `fdr record` and `fdr attach` record that, where the \
+         kernel allows perf_event_open"
+    )]
+    NoWaits,
     #[error(
         "the log holds no recorded call that the filters let through, so there is nothing to draw"
     )]

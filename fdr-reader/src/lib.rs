@@ -31,6 +31,8 @@ mod clock;
 mod diff;
 mod error;
 pub mod export;
+#[doc(hidden)]
+pub mod fold;
 mod format;
 mod index;
 mod io;
@@ -51,11 +53,13 @@ pub use error::{Error, Result};
 pub use format::write;
 pub use log::Log;
 pub use model::{
-    Argument, Call, Caveat, CaveatKind, Ending, Event, Frame, Function, FunctionIndex, Location,
-    Missing, Object, ObjectKind, Options, Outcome, Poll, Progress, Recording, Slice, Switch,
-    SwitchCause, Task, Thread, Trigger, TriggerCause, UnwoundFrame, UnwoundStack,
+    Argument, Call, Caveat, CaveatKind, Ending, Event, Fate, Faults, Frame, Function,
+    FunctionIndex, Location, Missing, Object, ObjectKind, Options, Outcome, Poll, ProcessEnd,
+    Progress, Recording, Slice, Split, Switch, SwitchCause, Task, Thread, Time, Trigger,
+    TriggerCause, UnwoundFrame, UnwoundStack, Wait, WaitKind,
 };
 pub use query::coverage::{Coverage, CoverageTotals, FileCoverage, FunctionCoverage, Status};
+pub use query::explain::{Cause, Explanation, Meanwhile};
 pub use query::merge::Compression;
 pub use query::neighbours::{Edge, Neighbours};
 pub use query::outline::{Item, Line};

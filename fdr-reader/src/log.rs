@@ -12,14 +12,16 @@ use crate::error::Result;
 use crate::format::Files;
 use crate::io::Input;
 use crate::model::{
-    Caveat, Function, FunctionIndex, Missing, Options, Recording, Thread, UnwoundStack,
+    Caveat, Function, FunctionIndex, Missing, Options, Recording, Thread, Time, UnwoundStack, Wait,
 };
 use crate::open::{self, Contents};
 use crate::query::coverage::{self, Coverage};
+use crate::query::explain::{self, Explanation};
 use crate::query::merge::{self, Compression};
 use crate::query::neighbours::{self, Neighbours};
 use crate::query::outline::Line;
 use crate::query::profile::{self, Profile};
+use crate::query::run;
 use crate::query::slowest::{self, SlowCall};
 use crate::query::subtree;
 use crate::query::tail::{self, Tail};
@@ -183,6 +185,65 @@ impl Log {
     /// those that ended within that time of the thread's last event.
     pub fn tail(&self, thread: &Thread, last: Option<Nanos>, calls: usize) -> Result<Tail> {
         tail::tail(&self.contents, thread, last, calls)
+    }
+
+    /// Where the time of one of the slowest calls went, and what other threads did while it waited.
+    pub fn explain(&self, call: &SlowCall) -> Result<Explanation> {
+        explain::explain(&self.contents, call)
+    }
+
+    /// Whether some recording says when its threads were blocked and preempted.
+    pub fn has_waits(&self) -> bool {
+        self.contents.has_waits()
+    }
+
+    /// The times at which a thread was off its core, or may have been, in order.
+    pub fn waits(&self, thread: &Thread) -> &[Wait] {
+        &self.contents.schedules[thread.index].waits
+    }
+
+    /// Those that lie within its records and its open calls, and within the filter of time.
+    pub(crate) fn drawn_waits(&self, thread: &Thread) -> impl Iterator<Item = Wait> {
+        let recording = &self.recordings()[thread.recording];
+        let Options { from, until, .. } = self.contents.options;
+        let last_seen =
+            if thread.has_ended { None } else { recording.end_of(thread).map(|end| end.time) };
+        let start = thread.start.max(from.unwrap_or_default());
+        let end =
+            thread.end.max(last_seen.unwrap_or_default()).min(until.unwrap_or(Nanos(u64::MAX)));
+        let waits = if recording.has_waits() { self.waits(thread) } else { &[] };
+        let cut = move |wait: &Wait| Wait {
+            start: wait.start.max(start),
+            end: wait.end.min(end),
+            ..*wait
+        };
+        waits.iter().map(cut).filter(|wait| wait.start < wait.end)
+    }
+
+    /// Whether the records are those of the whole run: no ring has wrapped, and no filter or window narrows them.
+    pub fn has_all_records(&self) -> bool {
+        self.contents.is_about_whole_run() && self.missing().overwritten_events == 0
+    }
+
+    /// The profile of the whole run, if a ring has wrapped and its supervisor has folded it. A filter of threads
+    /// or of time gives nothing, as does a snapshot of a stretch of time.
+    pub fn folded_profile(&self) -> Option<Profile> {
+        run::profile(&self.contents)
+    }
+
+    /// The call tree of the whole run where the log has that, and otherwise that of the records.
+    pub fn widest_call_tree(&self) -> Result<CallTree> {
+        run::widest_tree(&self.contents)
+    }
+
+    /// Fails if [`Options::time`] asks for a time that the log does not have.
+    pub fn need_waits(&self) -> Result<()> {
+        self.contents.need_waits()
+    }
+
+    /// Which time call trees weigh.
+    pub fn time(&self) -> Time {
+        self.contents.options.time
     }
 
     /// What each thread had open when `fdr attach` came. Empty for any other recording.

@@ -9,10 +9,12 @@ mod attach;
 mod collector;
 mod launch;
 mod live;
+mod process;
 mod run;
 mod serving;
 mod supervisor;
 mod truncation;
+mod watch;
 
 pub use attach::{Attaching, attach};
 pub use collector::CollectedLog;

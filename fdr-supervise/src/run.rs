@@ -35,6 +35,9 @@ pub fn record(
             return Ok(leaving::end_like(child.wait()?));
         }
     };
+    if !quiet && let Some(refusal) = supervisor.refusal() {
+        warn(refusal);
+    }
     let has_started = child.start(supervisor.live_path());
     // Without the thread, recorded threads save a stream themselves and triggers wait for the end.
     supervisor.serve().unwrap_or_else(warn);
@@ -60,10 +63,10 @@ pub fn record(
     } else {
         supervisor.tree_is_gone()
     };
+    supervisor.rest();
+    supervisor.collect(child.pid(), status);
     if is_gone {
         supervisor.finish().unwrap_or_else(warn);
-    } else {
-        supervisor.rest();
     }
     if has_started {
         summarize(&supervisor, &child, is_gone, quiet);

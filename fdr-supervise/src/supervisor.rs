@@ -3,8 +3,10 @@
 //! The log is never unmapped. Its service belongs to the supervisor's thread while that runs.
 
 use std::path::{Path, PathBuf};
+use std::process::ExitStatus;
 use std::sync::atomic::Ordering::Relaxed;
 
+use fdr_core::Ticks;
 use fdr_core::header::Totals;
 use fdr_core::names::demangle;
 use fdr_writer::Error;
@@ -16,6 +18,7 @@ use fdr_writer::interface::system::warn;
 
 use crate::serving::Serving;
 use crate::truncation;
+use crate::watch::{Watcher, Watching};
 
 pub struct Supervisor {
     log: &'static Log,
@@ -24,6 +27,11 @@ pub struct Supervisor {
     /// The service, while no thread has it.
     service: Option<Service>,
     serving: Option<Serving>,
+    /// Likewise.
+    watcher: Option<Watcher>,
+    watching: Option<Watching>,
+    /// When `fdr attach` began to leave.
+    pub left: Option<Ticks>,
 }
 
 /// What a recording came to.
@@ -86,7 +94,34 @@ impl Supervisor {
         log.seats().register_process(Owner::this_process());
         log.notices().print();
         let service = Some(Service::new(log, &config, output.as_deref(), &naming)?);
-        Ok(Supervisor { log, config, output, service, serving: None })
+        let watcher = Watcher::new(log, &config, pid);
+        Ok(Supervisor {
+            log,
+            config,
+            output,
+            service,
+            serving: None,
+            watcher,
+            watching: None,
+            left: None,
+        })
+    }
+
+    /// What the log will lack since the kernel refuses its events, and the cure. Call it before [`Self::serve`].
+    pub fn refusal(&self) -> Option<String> {
+        let error = self.watcher.as_ref()?.refusal.as_ref()?;
+        Some(format!(
+            "only calls that fire --slow will say whether they were blocked or preempted, since perf_event_open has \
+             failed: {error}; set kernel.perf_event_paranoid to 2, or in Docker add --cap-add PERFMON; --no-waits \
+             silences this"
+        ))
+    }
+
+    /// Takes the status of the program, which was our child. Call it at rest.
+    pub fn collect(&mut self, pid: u32, status: ExitStatus) {
+        if let Some(watcher) = &mut self.watcher {
+            watcher.collect(pid, status);
+        }
     }
 
     pub fn log(&self) -> &'static Log {
@@ -98,19 +133,25 @@ impl Supervisor {
         self.log.backing.path()
     }
 
-    /// Starts the thread that saves streams, snapshots and dumps. After a `fork`, call it again.
+    /// Starts the watcher, and the thread that saves streams, snapshots and dumps. After a `fork`, call it again.
     pub fn serve(&mut self) -> Result<(), Error> {
         self.log.seats().register_process(Owner::this_process());
         if let Some(service) = self.service.take() {
             self.serving = Some(Serving::start(self.log, service).cannot("start a thread")?);
         }
+        if let Some(watcher) = self.watcher.take() {
+            self.watching = Some(Watching::start(watcher).cannot("start a thread")?);
+        }
         Ok(())
     }
 
-    /// Stops that thread.
+    /// Stops them.
     pub fn rest(&mut self) {
         if let Some(serving) = self.serving.take() {
             self.service = serving.stop();
+        }
+        if let Some(watching) = self.watching.take() {
+            self.watcher = watching.stop();
         }
         self.log.notices().print();
     }
@@ -141,6 +182,9 @@ impl Supervisor {
     pub fn finish(&mut self) -> Result<(), Error> {
         self.rest();
         self.log.check_whole().cannot("close the log")?;
+        if let Some(watcher) = &mut self.watcher {
+            watcher.finish(self.left);
+        }
         if let Some(service) = &mut self.service {
             service.finish(self.log);
         }

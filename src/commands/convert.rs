@@ -3,10 +3,10 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use fdr_reader::export;
+use fdr_reader::{Time, export};
 
 use crate::ui;
-use crate::ui::input::{Functions, Logs, Scope};
+use crate::ui::input::{Functions, Logs, Scope, Weight};
 
 /// Write a timeline, a flame graph, or the input of another tool
 #[derive(clap::Args)]
@@ -14,6 +14,7 @@ use crate::ui::input::{Functions, Logs, Scope};
 Examples:
   fdr convert run.fdr --to flamegraph -o run.svg
   fdr convert run.fdr --to flamegraph --function handle_request -o request.svg
+  fdr convert run.fdr --to flamegraph --time cpu -o cpu.svg
   fdr convert run.fdr --to perfetto --from 1.5s --until 2s -o run.pftrace
   fdr convert run.fdr --to folded | sort -k2 -n | tail")]
 pub struct Args {
@@ -25,6 +26,8 @@ pub struct Args {
     /// Write to this file, not to stdout
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
+    #[command(flatten)]
+    weight: Weight,
     #[command(flatten)]
     functions: Functions,
     #[command(flatten)]
@@ -57,7 +60,12 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     if args.to != Target::Folded {
         ui::output::refuse_terminal(path)?;
     }
-    let log = args.logs.open(&args.functions, &args.scope)?;
+    let has_weights = [Target::Folded, Target::Flamegraph, Target::Pprof].contains(&args.to);
+    anyhow::ensure!(
+        has_weights || args.weight.time() == Time::Wall,
+        "--time is for folded, flamegraph and pprof; the other formats have single calls"
+    );
+    let log = args.logs.open_weighing(&args.functions, &args.scope, args.weight)?;
     let needs_map = args.to == Target::Xray && export::xray_needs_map(&log);
     let mut map = None;
     if needs_map

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::bail;
-use fdr_reader::text::count;
+use fdr_reader::text::{count, duration};
 use fdr_reader::{Change, Figures, Log, Metric, Nanos};
 use serde_json::{Value, json};
 
@@ -14,7 +14,8 @@ use crate::ui::{self, Format, table};
 
 const COLUMNS: &str = "name,change_percent,over_threshold,calls_before,calls_after,exact_before,\
     exact_after,total_ns_before,total_ns_after,self_ns_before,self_ns_after,p50_ns_before,\
-    p50_ns_after,p99_ns_before,p99_ns_after,lacks_short_calls_before,lacks_short_calls_after";
+    p50_ns_after,p99_ns_before,p99_ns_after,lacks_short_calls_before,lacks_short_calls_after,\
+    cpu_ns_before,cpu_ns_after,blocked_ns_before,blocked_ns_after,preempted_ns_before,preempted_ns_after";
 
 /// Show what changed in calls and time between two logs
 #[derive(clap::Args)]
@@ -61,6 +62,9 @@ enum By {
     SelfTime,
     P50,
     P99,
+    Cpu,
+    Blocked,
+    Preempted,
 }
 
 impl By {
@@ -71,6 +75,9 @@ impl By {
             By::SelfTime => (Metric::SelfTime, "self"),
             By::P50 => (Metric::P50, "p50"),
             By::P99 => (Metric::P99, "p99"),
+            By::Cpu => (Metric::Cpu, "cpu"),
+            By::Blocked => (Metric::Blocked, "blocked"),
+            By::Preempted => (Metric::Preempted, "preempted"),
         }
     }
 }
@@ -117,7 +124,8 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
                 };
                 let rows: Vec<_> =
                     changes.iter().filter(changed).map(|one| (one, over(one))).collect();
-                print_table(&rows, (metric, figure), top, out)?;
+                let splits = metric == Metric::Total && logs.iter().all(|(_, log)| log.has_waits());
+                print_table(&rows, (metric, figure), splits, top, out)?;
             }
         }
         Ok(())
@@ -150,6 +158,9 @@ fn notes(
                 Metric::SelfTime if log.has_times() && log.missing().filtered_events > 0 => {
                     "use another --by, or record without --min-duration"
                 }
+                Metric::Cpu | Metric::Blocked | Metric::Preempted if !log.has_waits() => {
+                    "it does not say when its threads waited, so use another --by"
+                }
                 _ if log.has_times() => "use --by p50, p99 or calls, or record with --mode stream",
                 _ => "use --by calls",
             };
@@ -179,9 +190,26 @@ fn fields(change: &Change, metric: Metric, over: bool) -> Value {
     row
 }
 
+/// By how much a part of the total has changed.
+fn difference(change: &Change, part: Metric) -> String {
+    match change.pair(part) {
+        None => "?".into(),
+        Some((before, after)) if before == after => "=".into(),
+        Some((before, after)) => {
+            format!(
+                "{}{}",
+                if after > before { '+' } else { '-' },
+                duration(Nanos(after.abs_diff(before)))
+            )
+        }
+    }
+}
+
+/// With `splits`, it says how much of each change is in running, blocked and preempted time.
 fn print_table(
     rows: &[(&Change, bool)],
     (metric, figure): (Metric, &str),
+    splits: bool,
     top: usize,
     out: &mut dyn Write,
 ) -> io::Result<()> {
@@ -201,6 +229,7 @@ fn print_table(
             let bound = side.lacks_short_calls && matches!(metric, Metric::P50 | Metric::P99);
             timed(side.get(metric).map_or("-".into(), |ns| ui::time(Nanos(ns), bound)))
         };
+        let part = |part| if splits { difference(change, part) } else { String::new() };
         let Change { before, after, .. } = *change;
         let name = format!("{}{}", change.name, if over { " [over threshold]" } else { "" });
         [
@@ -210,12 +239,26 @@ fn print_table(
             time(before),
             time(after),
             timed(percent(metric)),
+            part(Metric::Cpu),
+            part(Metric::Blocked),
+            part(Metric::Preempted),
             name,
         ]
     });
     let before = format!("{figure} A");
     let after = format!("{figure} B");
-    let headings = ["calls A", "calls B", "change", &before, &after, "change", "function"];
+    let headings = [
+        "calls A",
+        "calls B",
+        "change",
+        &before,
+        &after,
+        "change",
+        "running",
+        "blocked",
+        "preempted",
+        "function",
+    ];
     table::aligned(out, headings, cells)?;
     ui::rest(out, rows.len(), top)
 }

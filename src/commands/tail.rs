@@ -6,12 +6,12 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use fdr_reader::text::{duration, time};
-use fdr_reader::{Log, Nanos, Tail, Thread, UnwoundStack};
+use fdr_reader::{Fate, Log, Nanos, ProcessEnd, Tail, Thread, UnwoundStack, Wait, WaitKind};
 use serde_json::{Value, json};
 
 use crate::ui::input::{Functions, Logs, Scope};
 use crate::ui::table::{self, JsonRows};
-use crate::ui::{self, Format, outline, unwound};
+use crate::ui::{self, Format, outline, unwound, waits};
 
 /// Show each thread's open stack and last calls
 ///
@@ -155,10 +155,33 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
+fn process_end(log: &Log, thread: &Thread) -> Option<ProcessEnd> {
+    log.recordings()[thread.recording].end_of(thread)
+}
+
+/// The wait that a thread was in when its process was last seen, or from which a signal then woke it to die.
+fn last_wait(log: &Log, thread: &Thread) -> Option<Wait> {
+    /// A wait after which the thread ran for less than this part of its length is the one that it stood in.
+    const PART: u64 = 10;
+    if thread.has_ended {
+        return None;
+    }
+    let end = process_end(log, thread)?;
+    let waits = log.waits(thread).iter().filter(|wait| wait.kind != WaitKind::Unknown);
+    let since_last_event = waits.filter(|wait| wait.start >= thread.end && wait.start < end.time);
+    let is_last =
+        |wait: &&Wait| end.time.0.saturating_sub(wait.end.0) <= (wait.end.0 - wait.start.0) / PART;
+    since_last_event.filter(is_last).max_by_key(|wait| wait.end.0 - wait.start.0).copied()
+}
+
 fn fields(log: &Log, shown: Shown<'_>, tail: &Tail) -> Value {
+    let wait = shown.thread().and_then(|thread| last_wait(log, thread));
     let figures = json!({
         "end_ns": shown.thread().map(|thread| thread.end.0),
         "ended": shown.thread().is_some_and(|thread| thread.has_ended),
+        "cpu": shown.thread().and_then(|thread| thread.cpu),
+        "last_wait": wait.map(|wait| json!({ "kind": wait.kind.name(), "start_ns": wait.start.0, "end_ns": wait.end.0 })),
+        "process_end": shown.thread().and_then(|thread| process_end(log, thread)).as_ref().map(waits::ending_fields),
         "cut": tail.is_cut,
         "may_lack_callers": tail.may_lack_callers,
         "open_at_attach": shown.stack().map(unwound::fields),
@@ -187,6 +210,15 @@ fn print(log: &Log, shown: Shown<'_>, tail: &Tail, out: &mut dyn Write) -> io::R
         ago = format!(", {} ago", duration(elapsed.into()));
     }
     writeln!(out, "{}, {state} at {}{ago}", outline::heading(thread), time(thread.end))?;
+    let end = process_end(log, thread).filter(|end| end.fate != Fate::Running || !log.is_running());
+    let end = end.map(|end| format!("its process {}", waits::ending(&end)));
+    let wait = last_wait(log, thread)
+        .map(|wait| format!("{} since {}", wait.kind.name(), time(wait.start)));
+    let core = thread.cpu.map(|core| format!("last on core {core}"));
+    let facts: Vec<_> = [end, wait, core].into_iter().flatten().collect();
+    if !facts.is_empty() {
+        writeln!(out, "({})", facts.join("; "))?;
+    }
     if let Some(stack) = shown.stack() {
         unwound::print(stack, out)?;
     }

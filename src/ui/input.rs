@@ -4,7 +4,7 @@ use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
-use fdr_reader::{Glob, Log, Nanos, Options};
+use fdr_reader::{Glob, Log, Nanos, Options, Time};
 
 use super::progress;
 
@@ -54,7 +54,49 @@ pub struct Scope {
     until: Option<Nanos>,
 }
 
+/// The choice of a time.
+#[derive(clap::Args, Clone, Copy, Default)]
+pub struct Weight {
+    /// Which time to weigh
+    #[arg(long, value_enum, default_value_t)]
+    time: Weighed,
+}
+
+#[derive(Clone, Copy, Default, clap::ValueEnum)]
+enum Weighed {
+    /// All of it
+    #[default]
+    Wall,
+    /// That on a core, which leaves out idle threads
+    Cpu,
+    /// That asleep
+    Blocked,
+}
+
+impl Weight {
+    pub fn time(self) -> Time {
+        match self.time {
+            Weighed::Wall => Time::Wall,
+            Weighed::Cpu => Time::Cpu,
+            Weighed::Blocked => Time::Blocked,
+        }
+    }
+}
+
 impl Logs {
+    pub fn open_weighing(
+        &self,
+        functions: &Functions,
+        scope: &Scope,
+        weight: Weight,
+    ) -> Result<Log> {
+        let mut options = self.names.options(functions, scope)?;
+        options.time = weight.time();
+        let log = Log::open_with(&self.paths, &options)?;
+        log.need_waits()?;
+        Ok(log)
+    }
+
     pub fn open(&self, functions: &Functions, scope: &Scope) -> Result<Log> {
         self.names.open(&self.paths, functions, scope)
     }
@@ -73,6 +115,10 @@ impl Logs {
 
 impl Names {
     pub fn open(&self, paths: &[PathBuf], functions: &Functions, scope: &Scope) -> Result<Log> {
+        Ok(Log::open_with(paths, &self.options(functions, scope)?)?)
+    }
+
+    fn options(&self, functions: &Functions, scope: &Scope) -> Result<Options> {
         let ordered = scope.from.zip(scope.until).is_none_or(|(from, until)| from <= until);
         ensure!(ordered, "--from is after --until; both count from the start of the recording");
         let globs = |patterns: &[String]| patterns.iter().map(|text| Glob::new(text)).collect();
@@ -87,7 +133,7 @@ impl Names {
         if std::io::stderr().is_terminal() {
             options.progress = Some(progress::bar());
         }
-        Ok(Log::open_with(paths, &options)?)
+        Ok(options)
     }
 }
 

@@ -13,6 +13,7 @@ mod rows;
 pub mod table;
 pub mod unpatched;
 pub mod unwound;
+pub mod waits;
 
 pub use cells::{calls, indent, time};
 pub use fields::{function_fields, joined, summary, thread_fields};

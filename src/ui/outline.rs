@@ -8,11 +8,11 @@ use serde_json::{Value, json};
 
 use super::cells::indent;
 use super::fields::{function_fields, joined};
-use super::table;
+use super::{table, waits};
 
 /// The fields of [`fields`] that CSV has.
 pub const COLUMNS: &str = "depth,kind,name,start_ns,duration_ns,self_ns,ending,inferred,\
-    calls,arguments,task,type,text,hex";
+    calls,arguments,task,type,text,hex,blocked_ns,preempted_ns,remembered";
 
 /// The lines that stay at each end of a long descent, such as a deep recursion.
 const DESCENT_ENDS: usize = 30;
@@ -45,15 +45,21 @@ pub fn print(log: &Log, lines: &[Line], out: &mut dyn Write) -> io::Result<()> {
             let sum = duration(Nanos(rest.iter().map(|line| line.duration.0).sum()));
             let margin = indent(rest[0].depth);
             let note = format!("{margin}[shorter calls of {} more functions]", rest.len());
-            rows.push([String::new(), sum, String::new(), note]);
+            rows.push(note_row(sum, note));
         } else {
             add_rows(log, stretch, &mut rows);
         }
     }
-    table::aligned(out, ["start", "duration", "self", "call"], rows)
+    table::aligned(out, ["start", "duration", "self", "blocked", "preempted", "call"], rows)
 }
 
-fn add_rows(log: &Log, lines: &[Line], rows: &mut Vec<[String; 4]>) {
+type Row = [String; 6];
+
+fn note_row(length: String, note: String) -> Row {
+    [String::new(), length, String::new(), String::new(), String::new(), note]
+}
+
+fn add_rows(log: &Log, lines: &[Line], rows: &mut Vec<Row>) {
     for descent in lines.chunk_by(|a, b| b.depth == a.depth + 1) {
         let hidden = descent.len().saturating_sub(2 * DESCENT_ENDS + 1);
         let (front, rest) = descent.split_at(if hidden > 0 { DESCENT_ENDS } else { 0 });
@@ -61,13 +67,13 @@ fn add_rows(log: &Log, lines: &[Line], rows: &mut Vec<[String; 4]>) {
         if hidden > 0 {
             let frames = count(hidden as u64, "frame");
             let note = format!("{}... {frames}; --format json has them", indent(rest[0].depth));
-            rows.push([String::new(), String::new(), String::new(), note]);
+            rows.push(note_row(String::new(), note));
         }
         rows.extend(rest[hidden..].iter().map(|line| row(log, line)));
     }
 }
 
-fn row(log: &Log, line: &Line) -> [String; 4] {
+fn row(log: &Log, line: &Line) -> Row {
     let mut length = duration(line.duration);
     let mut own = String::new();
     let what = match &line.item {
@@ -77,6 +83,7 @@ fn row(log: &Log, line: &Line) -> [String; 4] {
             ending,
             is_inferred,
             is_resumed,
+            is_remembered,
             arguments,
             poll,
             ..
@@ -84,7 +91,7 @@ fn row(log: &Log, line: &Line) -> [String; 4] {
             if *is_inferred || ending.is_some_and(|ending| !ending.is_exact()) {
                 length.insert_str(0, ">=");
             }
-            own = duration(*self_time);
+            own = format!("{}{}", if *is_remembered { ">=" } else { "" }, duration(*self_time));
             let mut text = log.label(*function).to_owned();
             if !arguments.is_empty() {
                 let values = named(log, *function, arguments);
@@ -117,7 +124,15 @@ fn row(log: &Log, line: &Line) -> [String; 4] {
         }
         _ => String::new(),
     };
-    [line.start.map_or(String::new(), time), length, own, indent(line.depth) + &what]
+    let [blocked, preempted] = waits::cells(log, line.split);
+    [
+        line.start.map_or(String::new(), time),
+        length,
+        own,
+        blocked,
+        preempted,
+        indent(line.depth) + &what,
+    ]
 }
 
 /// How a call ended, unless it did so in the usual way.
@@ -177,6 +192,7 @@ pub fn fields(log: &Log, line: &Line) -> Value {
             ending,
             is_inferred,
             is_resumed,
+            is_remembered,
             arguments,
             poll,
             ..
@@ -193,10 +209,11 @@ pub fn fields(log: &Log, line: &Line) -> Value {
                 "ending": ending.map_or("suspended", Ending::name),
                 "inferred": is_inferred,
                 "resumed": is_resumed,
+                "remembered": is_remembered,
                 "arguments": (!arguments.is_empty()).then(|| Value::from_iter(values)),
                 "task": poll.map(|poll| poll.task),
             });
-            joined(function_fields(log, *function), figures)
+            joined(joined(function_fields(log, *function), figures), waits::fields(log, line.split))
         }
         Item::Event { kind, bytes, .. } => json!({
             "kind": "event",

@@ -66,8 +66,9 @@ fn tail_shows_where_a_program_died() {
         "void done(void) {} void fault(void) { __builtin_trap(); } int main() { done(); fault(); }";
     dir.compile("gcc", "app.c", source);
     let tail = dir.sh("ulimit -c 0; fdr record -o run.fdr -- ./app || fdr tail run.fdr").ok();
-    let lines: Vec<_> = tail.stdout.trim_end().lines().skip(2).collect();
-    let ends = ["s  main [open]", "s    done", "s    fault [open]"];
+    let lines: Vec<_> = tail.stdout.trim_end().lines().skip(3).collect();
+    assert!(tail.stdout.contains("killed by SIGILL"), "{tail}");
+    let ends = ["  main [open]", "    done", "    fault [open]"];
     assert!(
         lines.len() == 3 && lines.iter().zip(ends).all(|(line, end)| line.ends_with(end)),
         "{tail}"

@@ -21,6 +21,7 @@ const NAPS: [Duration; 3] =
     [Duration::from_millis(1), Duration::from_millis(100), Duration::from_millis(400)];
 
 pub fn leave() -> Result<(), Box<dyn std::error::Error>> {
+    attached::take_back_descriptor()?;
     // A library that has gone unnoticed must not be written to.
     with_sources(|_| {});
     let Some(ended) = attached::end()? else { return Ok(()) };

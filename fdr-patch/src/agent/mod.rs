@@ -74,10 +74,17 @@ fn to_be_analysed(patching: &Patching) -> Vec<Image> {
     });
     objects.retain(|object| image::is_selected(object, patching) && !loader::is_ours(object));
     let images = objects.iter().filter_map(|object| Image::open(object, true).ok());
-    images.filter(|image| image.elf().is_some_and(|elf| sleds::Map::of(&elf).is_none())).collect()
+    images
+        .filter(|image| {
+            image.elf().is_some_and(|elf| {
+                sleds::Map::of(&elf).is_none() && detours::obstacle(image, &elf, patching).is_none()
+            })
+        })
+        .collect()
 }
 
 fn analyse(order: &Order) -> Outcome {
+    attached::step_aside();
     let patching = attached::patching(str::from_utf8(fdr_core::until_nul(&order.text))?)?;
     detours::plan_ahead(&to_be_analysed(&patching));
     Ok(())

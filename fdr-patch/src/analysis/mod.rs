@@ -2,6 +2,7 @@
 
 pub mod detours;
 pub mod early;
+pub mod libc;
 pub mod program;
 
 use object::Object;

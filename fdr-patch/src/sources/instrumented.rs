@@ -30,6 +30,11 @@ pub trait Sites: Send + 'static {
         false
     }
 
+    /// A function's name, if that is not to be its symbol.
+    fn name(&self, _index: usize) -> Option<&str> {
+        None
+    }
+
     /// Whether a recording with this option records the object.
     fn is_asked_for(_image: &Image, _patching: &Patching) -> bool {
         true
@@ -88,6 +93,7 @@ impl<S: Sites> Source for Instrumented<S> {
         let mut functions =
             describe::functions(&elf, named, self.sites.functions(), self.image.is_late);
         for (index, function) in functions.iter_mut().enumerate() {
+            function.name = self.sites.name(index).map_or(function.name, str::as_bytes);
             if self.sites.is_hidden(index) {
                 function.flags |= Function::HIDDEN;
             } else if let Some(reason) = self.sites.reason(index) {

@@ -74,6 +74,11 @@ impl Clock {
         epoch::length(ticks, self.nominal)
     }
 
+    /// The ticks at a time, on a clock that was made without pairs and starts at 0.
+    pub fn nominal_ticks(&self, time: u64) -> u64 {
+        self.start.wrapping_add(((u128::from(time) << 32) / u128::from(self.nominal.max(1))) as u64)
+    }
+
     /// The same as [`Clock::epoch`], and faster if that is `guess`.
     #[inline]
     pub fn epoch_near(&self, guess: Epoch, ticks: u64) -> Epoch {

@@ -10,7 +10,7 @@ use super::depth_limit::DepthLimit;
 use super::timeline::{self, Identity, json};
 use crate::error::Result;
 use crate::log::Log;
-use crate::model::Caveat;
+use crate::model::{Caveat, Thread};
 use crate::query::walk::Step;
 
 /// Writes a timeline for `chrome://tracing`, speedscope and Perfetto.
@@ -33,9 +33,7 @@ pub fn chrome(log: &Log, out: &mut dyn Write) -> Result<Vec<Caveat>> {
         }
         let mut write = |phase: char, time: Nanos, rest: fmt::Arguments<'_>| {
             let ids = &threads[thread.index];
-            let micros = time.0 / 1000;
-            let nanos = time.0 % 1000;
-            write!(out, ",\n{{\"ph\":\"{phase}\",{ids},\"ts\":{micros}.{nanos:03}{rest}}}")
+            write!(out, ",\n{{\"ph\":\"{phase}\",{ids},\"ts\":{}{rest}}}", micros(time))
         };
         match step {
             Step::Push { frame, time, .. } => {
@@ -85,10 +83,36 @@ pub fn chrome(log: &Log, out: &mut dyn Write) -> Result<Vec<Caveat>> {
         }
         Ok(())
     })?;
+    for thread in log.threads() {
+        write_waits(log, thread, &threads[thread.index], identities[thread.index].tid, out)?;
+    }
     let own = Vec::from_iter(limit.caveat());
     let caveats: Vec<_> = log.caveats().iter().chain(&own).map(|caveat| &*caveat.message).collect();
     writeln!(out, "\n],\"otherData\":{}}}", json(json!({ "caveats": caveats })))?;
     Ok(own)
+}
+
+/// Writes a thread's waits as async slices, which viewers put on a track of their own.
+fn write_waits(
+    log: &Log,
+    thread: &Thread,
+    ids: &str,
+    tid: u32,
+    out: &mut dyn Write,
+) -> io::Result<()> {
+    for wait in log.drawn_waits(thread) {
+        let key =
+            format!(r#"{ids},"cat":"wait","id":"0xf{tid:08x}","name":"{}""#, wait.kind.name());
+        let args = json(json!({ "tid": thread.tid, "cpu": wait.cpu }));
+        writeln!(out, ",")?;
+        writeln!(out, r#"{{"ph":"b",{key},"ts":{},"args":{args}}},"#, micros(wait.start))?;
+        write!(out, r#"{{"ph":"e",{key},"ts":{}}}"#, micros(wait.end))?;
+    }
+    Ok(())
+}
+
+fn micros(Nanos(nanos): Nanos) -> impl fmt::Display {
+    fmt::from_fn(move |f| write!(f, "{}.{:03}", nanos / 1000, nanos % 1000))
 }
 
 /// Writes the events that name processes and threads. `threads` has each one's ids as JSON fields.

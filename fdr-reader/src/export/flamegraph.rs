@@ -8,7 +8,7 @@ use inferno::flamegraph::{self, Options, TextTruncateDirection};
 
 use crate::error::{Error, Result};
 use crate::log::Log;
-use crate::model::Caveat;
+use crate::model::{Caveat, Time};
 use crate::text;
 
 /// Frames under this share of the whole are not drawn, which bounds the size of the file.
@@ -18,7 +18,7 @@ const SUBTITLE_CHARS: usize = 135;
 
 /// Writes a flame graph. Its widths are nanoseconds, and the log's caveats stand in its subtitle.
 pub fn flamegraph(log: &Log, out: &mut dyn Write) -> Result<Vec<Caveat>> {
-    let tree = log.call_tree()?;
+    let tree = log.widest_call_tree()?;
     if tree.total().0 == 0 {
         return Err(Error::NoCalls);
     }
@@ -42,7 +42,12 @@ pub fn flamegraph(log: &Log, out: &mut dyn Write) -> Result<Vec<Caveat>> {
 
 /// Names the program if there is only one.
 fn title(log: &Log, total: Nanos) -> String {
-    let title = format!("{} in traced calls", text::duration(total));
+    let kind = match log.time() {
+        Time::Wall => "",
+        Time::Cpu => " running",
+        Time::Blocked => " blocked",
+    };
+    let title = format!("{}{kind} in traced calls", text::duration(total));
     let programs: BTreeSet<_> = log.threads().iter().map(|thread| thread.program_name()).collect();
     match programs.first() {
         Some(name) if programs.len() == 1 && !name.is_empty() => {

@@ -13,7 +13,7 @@ use crate::text;
 ///
 /// A `;` in a name becomes `:`. The numbers add up to the time in outermost calls.
 pub fn folded(log: &Log, out: &mut dyn Write) -> Result<Vec<Caveat>> {
-    let tree = log.call_tree()?;
+    let tree = log.widest_call_tree()?;
     write_stacks(log, &tree, 0, out)?;
     Ok(Vec::from_iter(tree.caveat()))
 }

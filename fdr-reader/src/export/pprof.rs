@@ -11,7 +11,7 @@ use prost::Message;
 use super::timeline;
 use crate::error::Result;
 use crate::log::Log;
-use crate::model::{Caveat, FunctionIndex};
+use crate::model::{Caveat, FunctionIndex, Time};
 use crate::text;
 
 /// The one mapping. It says that names are known, so that pprof looks for no binary.
@@ -21,7 +21,7 @@ const MAPPING: u64 = 1;
 ///
 /// A function's flat time is its self time, and its cumulative time its total.
 pub fn pprof(log: &Log, out: &mut dyn Write) -> Result<Vec<Caveat>> {
-    let tree = log.call_tree()?;
+    let tree = log.widest_call_tree()?;
     let out = BufWriter::new(GzEncoder::new(out, Compression::fast()));
     let mut profile = ProfileWriter { out, strings: 0, next: Profile::default() };
     profile.describe(log, tree.caveat())?;
@@ -68,7 +68,8 @@ impl<W: Write> ProfileWriter<W> {
 
     fn describe(&mut self, log: &Log, more: Option<Caveat>) -> io::Result<()> {
         self.string("");
-        for (name, unit) in [("calls", "count"), ("time", "nanoseconds")] {
+        let time = if log.time() == Time::Wall { "time" } else { log.time().name() };
+        for (name, unit) in [("calls", "count"), (time, "nanoseconds")] {
             let r#type = self.string(name);
             let unit = self.string(unit);
             self.next.sample_type.push(ValueType { r#type, unit });

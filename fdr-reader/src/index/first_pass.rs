@@ -150,7 +150,7 @@ impl<'a> Follower<'a> {
         self.found.overruns += usize::from(summary.has_overrun);
 
         let visitor = &mut self.found.exitless.lister(number);
-        let start = || Tracker::start(context, sequence.start, &[], visitor);
+        let start = || Tracker::start(context, sequence.start, (&[], &sequence.callers), visitor);
         let tracker = self.tracker.get_or_insert_with(start);
         if let Some(rest) = summary.apply(context, tracker, visitor) {
             let words = self.files.load(&self.buffers[index], &mut self.scratch)?;

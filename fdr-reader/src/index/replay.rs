@@ -18,7 +18,7 @@ use crate::error::Result;
 use crate::format::words::FIRST_RECORD;
 use crate::format::{Files, Scratch};
 use crate::model::{Progress, Thread};
-use crate::stack::{Context, Tracker, Visitor};
+use crate::stack::{Context, Visitor};
 
 pub(crate) struct Index {
     pub files: Files,
@@ -106,10 +106,11 @@ impl Index {
         let sequence = &self.threads.sequences[first.sequence];
         let context = self.context(first.sequence);
         let mut tracker = match &first.checkpoint {
-            None => Tracker::start(context, sequence.start, &sequence.ancestors, visitor),
+            None => sequence.tracker(context, visitor),
             Some(checkpoint) => {
                 let mut tracker = checkpoint.tracker.clone();
                 tracker.insert_ancestors(&sequence.ancestors[checkpoint.ended_ancestors..]);
+                visitor.passes(&[], tracker.now());
                 visitor.restore(tracker.visible());
                 tracker
             }
@@ -121,6 +122,7 @@ impl Index {
         if last.buffers.end == sequence.buffers.end {
             tracker.finish(context, sequence.end, sequence.ending, visitor);
         } else {
+            visitor.passes(tracker.visible(), tracker.now());
             visitor.release(tracker.visible());
         }
         Ok(())
@@ -182,8 +184,7 @@ impl Index {
                     Some(tracker) => tracker,
                     None => {
                         begin(visitor, self.thread_of(number));
-                        let ancestors = &sequence.ancestors;
-                        current.insert(Tracker::start(context, sequence.start, ancestors, visitor))
+                        current.insert(sequence.tracker(context, visitor))
                     }
                 };
                 tracker.feed(context, &records[range], visitor);

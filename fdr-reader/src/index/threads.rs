@@ -12,7 +12,8 @@ use super::recordings::Recordings;
 use crate::clock::Clock;
 use crate::error::Result;
 use crate::format::{BufferRef, Files};
-use crate::model::{Ending, FunctionIndex, Options, Recording, Thread};
+use crate::model::{Caller, Ending, FunctionIndex, Options, Recording, Thread, Watched};
+use crate::stack::{Context, Tracker, Visitor};
 
 /// Buffers of one thread with consecutive numbers.
 pub(crate) struct Sequence {
@@ -27,6 +28,17 @@ pub(crate) struct Sequence {
     pub(super) ending: Ending,
     /// The calls that it begins inside, innermost first.
     pub(super) ancestors: Vec<FunctionIndex>,
+    /// Those inside them that a Callers block has, outermost first.
+    pub(super) callers: Vec<Caller>,
+    /// Whether it may begin inside calls that are neither.
+    pub may_lack_callers: bool,
+}
+
+impl Sequence {
+    /// A tracker at its start.
+    pub(super) fn tracker(&self, context: Context<'_>, visitor: &mut impl Visitor) -> Tracker {
+        Tracker::start(context, self.start, (&self.ancestors, &self.callers), visitor)
+    }
 }
 
 /// The threads of a log. Sequences and buffers are in the order of their threads, and then of time.
@@ -53,7 +65,7 @@ impl Threads {
             for own in buffers.chunk_by(|a, b| a.thread == b.thread) {
                 let first_sequence = threads.sequences.len();
                 let first_buffer = threads.buffers.len();
-                threads.add_sequences(own, clock);
+                threads.add_sequences(own, clock, &recording.watched);
                 let sequences = &threads.sequences[first_sequence..];
                 let last = files.buffer_header(&threads.buffers[threads.buffers.len() - 1])?.start;
                 let thread = describe(index, recording, sequences, &last);
@@ -69,7 +81,7 @@ impl Threads {
     }
 
     /// Adds the buffers of the next thread, which may be in any order.
-    fn add_sequences(&mut self, buffers: &[BufferRef], clock: &Clock) {
+    fn add_sequences(&mut self, buffers: &[BufferRef], clock: &Clock, watched: &Watched) {
         let mut order = BufferOrder::default();
         for buffer in buffers {
             order.insert(buffer.sequence, buffer.size, buffer);
@@ -86,6 +98,8 @@ impl Threads {
                 continue;
             }
             let start = clock.at(next.buffer.ticks);
+            let (callers, are_all) =
+                watched.callers_of(next.buffer.thread, next.buffer.sequence).unwrap_or_default();
             self.sequences.push(Sequence {
                 thread,
                 buffers: index..index + 1,
@@ -94,6 +108,8 @@ impl Threads {
                 end: start,
                 ending: Ending::Open,
                 ancestors: Vec::new(),
+                callers,
+                may_lack_callers: next.follows_gap && !are_all,
             });
         }
     }
@@ -107,7 +123,8 @@ impl Threads {
 
     /// Decides, once the threads' ends are known, how the calls end that are still open then.
     ///
-    /// A thread that is blocked in a call stays in it for as long as its process shows signs of life.
+    /// A thread that is blocked in a call stays in it for as long as its process shows signs of life, or
+    /// its supervisor has seen it live.
     pub(super) fn end_open_calls(&mut self, recordings: &[Recording]) {
         let mut process_ends = FxHashMap::default();
         let mut recording_ends = vec![0; recordings.len()];
@@ -130,6 +147,9 @@ impl Threads {
                 {
                     last.end = window.start().0;
                 }
+                if let Some(end) = recording.end_of(thread) {
+                    last.end = last.end.max(end.time.0);
+                }
             }
         }
     }
@@ -142,6 +162,8 @@ fn describe(
     sequences: &[Sequence],
     last: &NewBuffer,
 ) -> Thread {
+    let life = recording.watched.lives.get(&last.thread.get());
+    let own_name = || String::from_utf8_lossy(fdr_core::until_nul(&last.name)).into();
     let program = recording.programs.get(&last.program.get()).cloned();
     Thread {
         index: sequences[0].thread,
@@ -150,7 +172,8 @@ fn describe(
         host: recording.host.clone(),
         pid: last.pid.get(),
         tid: last.tid.get(),
-        name: String::from_utf8_lossy(fdr_core::until_nul(&last.name)).into(),
+        name: life.and_then(|life| life.name.clone()).unwrap_or_else(own_name),
+        cpu: life.and_then(|life| life.cpu),
         program: program.unwrap_or_else(|| Path::new("").into()),
         start: Nanos(sequences[0].start),
         end: Nanos(0),

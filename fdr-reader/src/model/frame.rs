@@ -3,6 +3,7 @@
 use fdr_core::Nanos;
 use fdr_core::metadata::Trailer;
 use fdr_core::record::ArgumentType;
+use fdr_core::watched;
 
 use super::function::FunctionIndex;
 
@@ -28,6 +29,8 @@ pub(crate) struct Detail {
     earlier: Option<Earlier>,
     /// The time of its entry, where a window has moved its start.
     entered: Option<u64>,
+    /// The same, where that record is gone and a Callers block has it.
+    began: Option<u64>,
 }
 
 /// The part of a call before it was last suspended.
@@ -46,6 +49,44 @@ pub(crate) struct Entry {
     pub function: FunctionIndex,
 }
 
+/// A call that a buffer begins inside.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Caller {
+    pub function: FunctionIndex,
+    /// Those of its [`Frame`].
+    pub flags: u32,
+    pub sp: u64,
+    pub start: u64,
+}
+
+// A Callers block has these flags as they are.
+const _: () = assert!(
+    Frame::ROOT == watched::Caller::STARTS_STACK
+        && Frame::COROUTINE == watched::Caller::COROUTINE
+        && Frame::PRESUMED == watched::Caller::PRESUMED
+);
+
+impl Caller {
+    pub const FLAGS: u32 = Frame::ROOT | Frame::COROUTINE | Frame::PRESUMED;
+
+    pub fn of(frame: &Frame) -> Caller {
+        let Frame { function, sp, .. } = *frame;
+        Caller {
+            function,
+            flags: frame.flags & (Self::FLAGS | Frame::INEXACT),
+            sp,
+            start: frame.began().0,
+        }
+    }
+
+    /// Its frame, whose time counts from `since`.
+    pub fn frame(self, since: u64) -> Frame {
+        let mut frame = Frame::new(self.function, self.flags | Frame::INFERRED, self.sp, since);
+        frame.detail.get_or_insert_default().began = Some(self.start.min(since));
+        frame
+    }
+}
+
 impl Frame {
     /// Its function may lose an entry or an exit to a switch.
     pub(crate) const INEXACT: u32 = 1;
@@ -57,6 +98,8 @@ impl Frame {
     pub(crate) const ROOT: u32 = 8;
     /// On the first frame of a stack: the thread has left that stack and come back.
     pub(crate) const COROUTINE: u32 = 16;
+    /// Records were missed while it was open, so it may have ended.
+    pub(crate) const PRESUMED: u32 = 32;
 
     #[inline]
     pub(crate) fn new(function: FunctionIndex, flags: u32, sp: u64, since: u64) -> Self {
@@ -118,6 +161,24 @@ impl Frame {
     #[inline]
     pub fn start(&self) -> Nanos {
         Nanos(self.earlier().map_or(self.since, |earlier| earlier.start))
+    }
+
+    /// When the call began, if the ring has overwritten its entry and the log remembers it all the same.
+    /// Otherwise its [start](Self::start).
+    #[inline]
+    pub fn began(&self) -> Nanos {
+        self.remembered().map_or(self.start(), Nanos)
+    }
+
+    #[inline]
+    pub(crate) fn remembered(&self) -> Option<u64> {
+        self.detail.as_ref()?.began
+    }
+
+    /// Whether [`began`](Self::began) is only the earliest time at which the call is known, or thought, to be open.
+    #[inline]
+    pub(crate) fn lacks_start(&self) -> bool {
+        self.is_inferred() && self.remembered().is_none() || self.has(Self::PRESUMED)
     }
 
     /// Whether the call began before the log or its window did, so that its start is unknown.

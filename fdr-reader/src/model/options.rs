@@ -6,6 +6,7 @@ use fdr_core::Nanos;
 use fdr_core::names::Glob;
 
 use super::thread::Thread;
+use super::wait::Time;
 
 /// Told how many bytes of how many a pass over the log has done. Any thread may call it.
 pub type Progress = Arc<dyn Fn(u64, u64) + Send + Sync>;
@@ -27,6 +28,8 @@ pub struct Options {
     pub from: Option<Nanos>,
     /// Leaves out the time after this.
     pub until: Option<Nanos>,
+    /// Which time call trees weigh, and so flame graphs and pprof profiles.
+    pub time: Time,
     /// Where to look for `.build-id/xx/yyyy.debug`, besides `/usr/lib/debug`.
     pub debug_dirs: Vec<std::path::PathBuf>,
     /// For XRay's logs, which have no names: the binary that wrote them, or its map in YAML.

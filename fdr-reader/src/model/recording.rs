@@ -10,7 +10,9 @@ use fdr_core::header::Mode;
 use fdr_core::{Nanos, TickRate};
 
 use super::function::{FunctionIndex, Object};
+use super::thread::Thread;
 use super::unwound::UnwoundStack;
+use super::watched::{ProcessEnd, Watched};
 
 /// One run of `fdr record` or of the library, with all of its processes.
 #[derive(Debug)]
@@ -44,6 +46,9 @@ pub struct Recording {
     pub switches: Vec<Switch>,
     /// Why its snapshots were saved, in order of time.
     pub triggers: Vec<Trigger>,
+    /// What became of its processes, as far as a supervisor has seen.
+    pub process_ends: Vec<ProcessEnd>,
+    pub(crate) watched: Watched,
     /// As the log has them: a frame's name is its symbol, or empty.
     pub(crate) stacks: Vec<UnwoundStack>,
     /// The writer had room for every Switch block.
@@ -57,6 +62,21 @@ pub struct Recording {
 }
 
 impl Recording {
+    /// What became of the process of one of its threads.
+    pub fn end_of(&self, thread: &Thread) -> Option<ProcessEnd> {
+        // An id may be used again, and the list is in order of ids and then of time.
+        let key = (thread.pid, thread.program_number);
+        let first = self
+            .process_ends
+            .partition_point(|end| (end.pid, end.program, end.time) < (key.0, key.1, thread.start));
+        self.process_ends.get(first).filter(|end| (end.pid, end.program) == key).copied()
+    }
+
+    /// Whether it says when its threads were blocked and preempted.
+    pub fn has_waits(&self) -> bool {
+        self.watched.has_waits
+    }
+
     /// Whether calls may have been taken back for being under the minimum duration.
     pub(crate) fn lacks_short_calls(&self) -> bool {
         self.missing.filtered_events > 0 || self.min_duration > Nanos(0) && !self.has_counters

@@ -35,6 +35,8 @@ pub struct Thread {
     pub is_whole: bool,
     /// Whether the log shows that it ended.
     pub has_ended: bool,
+    /// The core that it was last seen on.
+    pub cpu: Option<u16>,
     pub(crate) program_number: u32,
 }
 

@@ -2,10 +2,11 @@
 
 use fdr_core::Nanos;
 use fdr_core::header::Mode;
+use fdr_core::watched::Run;
 
 use super::contents::Contents;
 use crate::model::{Caveat, CaveatKind, Recording};
-use crate::text::{count, duration, time};
+use crate::text::{count, duration, share, time};
 
 pub(super) fn describe(contents: &Contents) -> Vec<Caveat> {
     let mut caveats = Caveats { contents, all: Vec::new() };
@@ -34,7 +35,9 @@ impl Caveats<'_> {
             self.say(CaveatKind::NoTimes, message);
         }
         let overwritten = contents.missing().overwritten_events;
-        if overwritten > 0 {
+        if let Some(runs) = contents.runs() {
+            self.about_folding(&runs);
+        } else if overwritten > 0 {
             let lost = count(overwritten, "earlier event");
             let mut scope = format!("times cover {}", covered(contents));
             if let Some(start) = late_start(contents) {
@@ -58,6 +61,33 @@ impl Caveats<'_> {
             };
             let counts = "counts run from the start or the last clearing";
             self.say(CaveatKind::Window, format!("{what}: times cover {scope}; {counts}"));
+        }
+    }
+
+    fn about_folding(&mut self, runs: &[&Run]) {
+        let contents = self.contents;
+        let overwritten = contents.missing().overwritten_events;
+        let message = format!(
+            "the ring overwrote {}: single calls cover {}, counts, profiles and call trees cover all; \
+             record with --mode stream or a larger --size for more calls",
+            count(overwritten, "earlier event"),
+            covered(contents),
+        );
+        self.say(CaveatKind::Overwritten, message);
+        let folded = runs.iter().map(|run| run.events.get()).fold(0, u64::saturating_add);
+        let all = overwritten.saturating_add(contents.index.events());
+        if let missed @ 1.. = all.saturating_sub(folded) {
+            let cure = if contents.recordings().iter().any(|one| one.is_live) {
+                "the latest may not be folded yet, and `fdr snapshot` waits for them"
+            } else {
+                "record with a --budget or a larger --size"
+            };
+            let message = format!(
+                "folding missed {} ({}), so the whole run's times are lower bounds; {cure}",
+                count(missed, "event"),
+                share(missed, all),
+            );
+            self.say(CaveatKind::Lost, message);
         }
     }
 

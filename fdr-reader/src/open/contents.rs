@@ -1,14 +1,20 @@
 //! All that a query reads. None of it changes once the log is open.
 
 use fdr_core::header::Mode;
+use fdr_core::watched;
+use zerocopy::FromBytes;
 
 use crate::error::{Error, Result};
 use crate::index::Index;
-use crate::model::{Function, FunctionIndex, Missing, Options, Recording, Thread};
+use crate::model::{
+    Function, FunctionIndex, Missing, Options, Recording, Schedule, Thread, Time, Wait,
+};
 
 pub(crate) struct Contents {
     pub index: Index,
     pub functions: Vec<Function>,
+    /// For each thread.
+    pub schedules: Vec<Schedule>,
     pub options: Options,
     /// When the earliest recording began, in nanoseconds since 1970.
     pub start: u64,
@@ -36,6 +42,45 @@ impl Contents {
 
     pub fn has_times(&self) -> bool {
         self.recordings().iter().any(|recording| recording.mode != Mode::Count)
+    }
+
+    pub fn has_waits(&self) -> bool {
+        self.recordings().iter().any(Recording::has_waits)
+    }
+
+    /// The waits of a sequence's thread. None in a log that has none, where every split is unknown.
+    pub fn waits_of(&self, sequence: usize) -> &[Wait] {
+        if self.has_waits() {
+            &self.schedules[self.index.thread_of(sequence).index].waits
+        } else {
+            &[]
+        }
+    }
+
+    pub fn need_waits(&self) -> Result<()> {
+        if self.options.time == Time::Wall || self.has_waits() {
+            Ok(())
+        } else {
+            Err(Error::NoWaits)
+        }
+    }
+
+    /// Whether no filter or window keeps a query from looking at the whole run.
+    pub fn is_about_whole_run(&self) -> bool {
+        !self.options.narrows_records()
+            && self.index.files.logs.iter().all(|log| log.header.window_start.get() == 0)
+    }
+
+    /// The start of each recording's Run block, if those are to stand in for rings that have wrapped.
+    pub fn runs(&self) -> Option<Vec<&watched::Run>> {
+        if self.missing().overwritten_events == 0 || !self.is_about_whole_run() {
+            return None;
+        }
+        let runs = self
+            .recordings()
+            .iter()
+            .map(|one| Some(watched::Run::ref_from_prefix(one.watched.run.as_ref()?).ok()?.0));
+        runs.collect()
     }
 
     pub fn need_times(&self) -> Result<()> {

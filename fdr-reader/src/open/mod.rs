@@ -11,6 +11,7 @@ mod paths;
 mod read;
 mod recording;
 mod tables;
+mod watched;
 
 pub(crate) use contents::Contents;
 pub(crate) use paths::add_path;

@@ -4,11 +4,11 @@ use rustc_hash::FxHashSet;
 
 use super::catalog::Catalog;
 use super::contents::Contents;
-use super::{caveats, recording};
+use super::{caveats, recording, watched};
 use crate::error::Result;
 use crate::format::Files;
 use crate::index::{Exitless, FirstPass, Index};
-use crate::model::{Call, Caveat, CaveatKind, Function, Options};
+use crate::model::{Call, Caveat, CaveatKind, Function, Options, Thread};
 use crate::stack::Visitor;
 use crate::symbols;
 
@@ -77,7 +77,14 @@ fn build_index(mut files: Files, options: &Options) -> Result<(Contents, Vec<Cav
         }
         let index = Index::new(files, recordings, pass, exitless, options.progress.clone());
         let functions = catalog.functions;
-        return Ok((Contents { index, functions, options: options.clone(), start }, caveats));
+        let schedule = |thread: &Thread| {
+            watched::schedule(&index.recordings.all[thread.recording].watched, thread)
+        };
+        let schedules = index.threads.all.iter().map(schedule).collect();
+        return Ok((
+            Contents { index, functions, schedules, options: options.clone(), start },
+            caveats,
+        ));
     }
 }
 

@@ -12,7 +12,7 @@ use fdr_core::header::Mode;
 use rustc_hash::FxHashMap;
 
 use super::catalog::Catalog;
-use super::{counters, tables};
+use super::{counters, tables, watched};
 use crate::clock::{Clock, NEVER, Pair};
 use crate::error::Result;
 use crate::format::{Files, RawLog};
@@ -62,6 +62,8 @@ fn assemble_one(
     let clock = Clock::new(header, logs.iter().copied().flat_map(clock_pairs), began - origin);
     let tables = tables::read(files, logs, &clock, catalog, caveats)?;
 
+    let (watched, process_ends) = watched::read(files, logs, &clock, &tables.ids)?;
+
     let counters = counters::read(files, logs)?;
     if !counters.cover_all {
         let message = "the counters of these dumps or snapshots may overlap, so counts are \
@@ -106,6 +108,8 @@ fn assemble_one(
         switches: tables.switches,
         triggers: tables.triggers,
         stacks: tables.stacks,
+        process_ends,
+        watched,
         has_all_switches: logs.iter().all(|log| switch_bytes(log) < SWITCH_BYTES),
         has_all_counts,
         has_counters: counters.are_present,

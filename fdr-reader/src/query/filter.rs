@@ -1,6 +1,6 @@
 //! Narrows a thread's stacks to the selected functions and all that they call.
 
-use crate::model::{Call, Event, Frame, Function, Slice, Task};
+use crate::model::{Call, Event, Frame, Function, Slice, Split, Task};
 use crate::open::Contents;
 use crate::stack::Visitor;
 
@@ -75,6 +75,12 @@ impl<V: Visitor> Visitor for FunctionFilter<'_, V> {
         };
         if let Some(callers) = root.and_then(|root| call.callers.get(root..)) {
             self.visitor.call(&Call { callers, ..*call });
+        }
+    }
+
+    fn wait(&mut self, stack: &[Frame], split: Split) {
+        if let Some(stack @ [_, ..]) = self.narrowed(stack) {
+            self.visitor.wait(stack, split);
         }
     }
 

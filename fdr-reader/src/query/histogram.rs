@@ -14,11 +14,11 @@ const OCTAVES: usize = 64 - BITS as usize + 2;
 /// One function's pages, by power of two: each an index in [`Pages`] plus one, or zero.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(transparent)]
-pub(super) struct Histogram([[u32; OCTAVES / 2]; 2]);
+pub(crate) struct Histogram([[u32; OCTAVES / 2]; 2]);
 
 /// The buckets of one worker's histograms.
 #[derive(Default)]
-pub(super) struct Pages {
+pub(crate) struct Pages {
     pages: Vec<[u32; BUCKETS]>,
     /// The page and the bucket, for each time that a bucket wrapped.
     carries: Vec<(u32, usize)>,
@@ -51,18 +51,21 @@ impl Pages {
         self.pages.len() as u32
     }
 
-    /// Adds a histogram's counts to `into`, under the middle of each bucket.
-    pub fn spill(&self, histogram: &Histogram, into: &mut Distribution) {
+    /// Gives `add` the number and the count of each bucket that has any. A number may come twice.
+    pub fn spill(&self, histogram: &Histogram, mut add: impl FnMut(u16, u64)) {
         for (octave, &page) in histogram.0.as_flattened().iter().enumerate() {
             if page == 0 {
                 continue;
             }
+            let number = |bucket| (octave * BUCKETS + bucket) as u16;
             for (bucket, &count) in self.pages[page as usize - 1].iter().enumerate() {
-                into.add(middle(octave, bucket), count.into());
+                if count > 0 {
+                    add(number(bucket), count.into());
+                }
             }
             for &(carried, bucket) in &self.carries {
                 if carried == page {
-                    into.add(middle(octave, bucket), 1 << 32);
+                    add(number(bucket), 1 << 32);
                 }
             }
         }
@@ -70,7 +73,9 @@ impl Pages {
 }
 
 /// The value that stands for a bucket.
-fn middle(octave: usize, bucket: usize) -> u64 {
+fn middle(number: u16) -> u64 {
+    let (octave, bucket) =
+        ((usize::from(number) / BUCKETS).min(OCTAVES - 2), usize::from(number) % BUCKETS);
     match octave.checked_sub(1) {
         None => bucket as u64,
         Some(shift) => (((BUCKETS + bucket) as u64) << shift) + (1 << shift) / 2,
@@ -79,22 +84,25 @@ fn middle(octave: usize, bucket: usize) -> u64 {
 
 /// How often each duration occurred.
 #[derive(Default)]
-pub(super) struct Distribution(BTreeMap<u64, u64>);
+pub(crate) struct Distribution(BTreeMap<u64, u64>);
 
 impl Distribution {
-    #[inline]
-    fn add(&mut self, value: u64, count: u64) {
-        if count > 0 {
-            *self.0.entry(value).or_default() += count;
-        }
+    /// Adds to the bucket with this number.
+    pub fn add(&mut self, number: u16, count: u64) {
+        let sum = self.0.entry(middle(number)).or_default();
+        *sum = sum.saturating_add(count);
+    }
+
+    pub fn count(&self) -> u64 {
+        self.0.values().copied().fold(0, u64::saturating_add)
     }
 
     /// Of `n` sorted durations, the one at index `n * percent / 100`, as `llvm-xray account` picks it.
     pub fn percentile(&self, percent: u64) -> Option<u64> {
-        let rank = self.0.values().sum::<u64>() * percent / 100;
-        let mut seen = 0;
-        for (&value, count) in &self.0 {
-            seen += count;
+        let rank = self.count().saturating_mul(percent) / 100;
+        let mut seen = 0_u64;
+        for (&value, &count) in &self.0 {
+            seen = seen.saturating_add(count);
             if seen > rank {
                 return Some(value);
             }
@@ -115,7 +123,7 @@ mod tests {
             let mut histogram = Histogram::zeroed();
             let mut distribution = Distribution::default();
             pages.record(&mut histogram, value);
-            pages.spill(&histogram, &mut distribution);
+            pages.spill(&histogram, |number, count| distribution.add(number, count));
             assert!(distribution.percentile(50).unwrap().abs_diff(value) <= value / 100, "{value}");
         }
     }

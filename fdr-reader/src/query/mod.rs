@@ -4,16 +4,20 @@
 //! memory does not grow with the number of events. It prints nothing.
 
 mod best;
+pub(crate) mod branches;
 pub(crate) mod coverage;
+pub(crate) mod explain;
 mod filter;
-mod histogram;
+pub(crate) mod histogram;
 pub(crate) mod merge;
 pub(crate) mod neighbours;
 pub(crate) mod outline;
 pub(crate) mod profile;
+pub(crate) mod run;
 pub(crate) mod slowest;
 pub(crate) mod subtree;
 pub(crate) mod tail;
+pub(crate) mod tallies;
 pub(crate) mod tree;
 pub(crate) mod unwound;
 pub(crate) mod walk;

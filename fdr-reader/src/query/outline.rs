@@ -2,7 +2,9 @@
 
 use fdr_core::Nanos;
 
-use crate::model::{Argument, Call, Ending, Event, Frame, FunctionIndex, Poll, Slice};
+use crate::model::{
+    Argument, Call, Ending, Event, Frame, FunctionIndex, Poll, Schedule, Slice, Split,
+};
 
 /// One line of an outline. Lines are in depth-first order.
 #[derive(Clone, Debug)]
@@ -16,6 +18,8 @@ pub struct Line {
     pub start: Option<Nanos>,
     /// How long it took; zero for an event.
     pub duration: Nanos,
+    /// The waits within that time. Nothing for [`Item::Omitted`] and for an event.
+    pub split: Option<Split>,
     /// What it is.
     pub item: Item,
 }
@@ -35,6 +39,8 @@ pub enum Item {
         ending: Option<Ending>,
         /// Whether its entry is not in the log, so that it began earlier.
         is_inferred: bool,
+        /// Whether the ring has overwritten its entry. Its start is remembered, and its self time is a lower bound.
+        is_remembered: bool,
         /// Whether it goes on from an earlier line.
         is_resumed: bool,
         /// Its recorded arguments.
@@ -97,17 +103,20 @@ impl Outliner {
 
     pub fn pop(&mut self, frame: &Frame, slice: Slice) -> (u64, Line) {
         let number = self.open.pop().unwrap_or_default();
+        let remembered =
+            if frame.lacks_start() || frame.is_resumed() { None } else { frame.remembered() };
         let item = Item::Call {
             function: frame.function,
             self_time: slice.self_time,
             ending: self.ending.take(),
-            is_inferred: frame.is_inferred(),
+            is_inferred: frame.lacks_start(),
+            is_remembered: remembered.is_some(),
             is_resumed: frame.is_resumed(),
             arguments: frame.arguments().to_vec(),
             poll: frame.poll(),
         };
-        let duration = Nanos(slice.end.0.saturating_sub(slice.start.0));
-        (number, self.line(Some(slice.start), duration, item))
+        let start = remembered.map_or(slice.start, Nanos);
+        (number, self.line(Some(start), Nanos(slice.end.0.saturating_sub(start.0)), item))
     }
 
     pub fn event(&mut self, event: &Event<'_>) -> (u64, Line) {
@@ -116,6 +125,16 @@ impl Outliner {
     }
 
     fn line(&self, start: Option<Nanos>, duration: Nanos, item: Item) -> Line {
-        Line { thread: self.thread, depth: self.open.len(), start, duration, item }
+        Line { thread: self.thread, depth: self.open.len(), start, duration, split: None, item }
+    }
+}
+
+/// Gives the lines of calls their splits.
+pub(super) fn add_splits(lines: &mut [Line], schedules: &[Schedule]) {
+    for line in lines {
+        if let (Item::Call { .. }, Some(Nanos(start))) = (&line.item, line.start) {
+            line.split =
+                Some(schedules[line.thread].split(start..start.saturating_add(line.duration.0)));
+        }
     }
 }

@@ -2,15 +2,17 @@
 
 use std::cmp::Reverse;
 
-use bytemuck::{Pod, Zeroable};
 use fdr_core::Nanos;
+use fdr_core::watched::{RunFunction, RunSplit};
 use rustc_hash::FxHashMap;
 
-use super::histogram::{Distribution, Histogram, Pages};
+use super::histogram::Distribution;
+use super::tallies::Tallies;
+pub use super::tallies::Tasks;
 use crate::error::Result;
-use crate::model::{Call, Ending, Frame, Function, FunctionIndex, Outcome, Recording, Slice, Task};
+use crate::model::{Function, FunctionIndex, Recording, Split};
 use crate::open::Contents;
-use crate::stack::Visitor;
+use crate::stack::Waits;
 
 /// What each function cost.
 #[derive(Clone, Debug, Default)]
@@ -18,6 +20,8 @@ use crate::stack::Visitor;
 pub struct Profile {
     /// The time in outermost calls, summed over threads. The self times of all functions add up to it.
     pub total: Nanos,
+    /// The waits within that.
+    pub split: Split,
     /// The selected functions that have a count or a record, the highest total first.
     pub functions: Vec<FunctionProfile>,
 }
@@ -34,6 +38,12 @@ pub struct FunctionProfile {
     pub total: Nanos,
     /// Its time on top of the stack.
     pub self_time: Nanos,
+    /// The waits within its total.
+    pub split: Split,
+    /// Those within its self time.
+    pub self_split: Split,
+    /// The calls that its durations are over.
+    pub timed_calls: u64,
     /// Over the calls whose entry and exit are both in the log, if any.
     pub durations: Option<Durations>,
     /// Whether its calls under the minimum duration may have been taken back. Its minimum and
@@ -67,209 +77,135 @@ pub struct Durations {
     pub max: Nanos,
 }
 
-/// Sums over the ended calls of an async function.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Tasks {
-    /// How many there are.
-    pub ended: u64,
-    /// How many of them were dropped unfinished.
-    pub dropped: u64,
-    /// The time from each first poll to the end.
-    pub wall: Nanos,
-    /// The time inside polls.
-    pub busy: Nanos,
-    /// The number of polls.
-    pub polls: u64,
+/// Adds up the sums of workers, or those of Run blocks, by function.
+#[derive(Default)]
+pub(super) struct Sums {
+    rows: FxHashMap<FunctionIndex, Row>,
+    pub tasks: FxHashMap<FunctionIndex, Tasks>,
 }
 
-impl Tasks {
-    fn add(&mut self, other: &Tasks) {
-        self.ended += other.ended;
-        self.dropped += other.dropped;
-        self.wall.0 = self.wall.0.saturating_add(other.wall.0);
-        self.busy.0 = self.busy.0.saturating_add(other.busy.0);
-        self.polls = self.polls.saturating_add(other.polls);
-    }
-}
-
-/// One function in one worker. All zeros is empty, so the pages of unused ones are never touched.
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C)]
-struct Tally {
-    /// Its frames on the stack now.
-    active: u64,
-    recorded: u64,
+#[derive(Default)]
+struct Row {
+    calls: [u64; 5],
     total: u64,
     own: u64,
-    /// The shortest duration with its bits flipped.
-    not_min: u64,
-    max: u64,
-    inferred: u64,
-    open: u64,
-    unwound: u64,
-    switched_off: u64,
-    histogram: Histogram,
+    extremes: Option<[u64; 2]>,
+    split: Split,
+    own_split: Split,
+    distribution: Distribution,
 }
 
-struct Worker {
-    tallies: Vec<Tally>,
-    pages: Pages,
-    tasks: FxHashMap<FunctionIndex, Tasks>,
-}
-
-impl Tally {
-    #[inline(always)]
-    fn measure(&mut self, pages: &mut Pages, duration: u64) {
-        if duration < !self.not_min || duration > self.max {
-            std::hint::cold_path();
-            self.not_min = self.not_min.max(!duration);
-            self.max = self.max.max(duration);
+impl Sums {
+    /// Unless it `has_waits`, the function's splits are unknown.
+    pub fn add(
+        &mut self,
+        function: FunctionIndex,
+        sums: &RunFunction,
+        has_waits: bool,
+        buckets: impl Iterator<Item = (u16, u64)>,
+    ) {
+        let row = self.rows.entry(function).or_default();
+        for (sum, calls) in row.calls.iter_mut().zip(sums.calls) {
+            *sum = sum.saturating_add(calls.get());
         }
-        pages.record(&mut self.histogram, duration);
-    }
-
-    /// Sums wrap only after centuries, so only in a log that makes no sense.
-    #[inline(always)]
-    fn leave(&mut self, total: u64, own: u64) {
-        self.active -= 1;
-        self.own = self.own.wrapping_add(own);
-        if self.active == 0 {
-            self.total = self.total.wrapping_add(total);
+        let (total, own) = (sums.total.get(), sums.own.get());
+        row.total = row.total.saturating_add(total);
+        row.own = row.own.saturating_add(own);
+        let split = |parts: RunSplit, whole| {
+            if has_waits { Split(parts.map(Into::into)) } else { Split::all_unknown(whole) }
+        };
+        row.split += split(sums.split, total);
+        row.own_split += split(sums.own_split, own);
+        if let [min, max] = sums.extremes.map(u64::from)
+            && min <= max
+        {
+            row.extremes = Some(
+                row.extremes.map_or([min, max], |[least, most]| [least.min(min), most.max(max)]),
+            );
         }
-    }
-}
-
-impl Visitor for Worker {
-    const TAKES_FAST_PATH: bool = true;
-
-    #[inline(always)]
-    fn fast_entry(&mut self, function: FunctionIndex) {
-        self.tallies[function.get()].active += 1;
-    }
-
-    #[inline(always)]
-    fn fast_exit(&mut self, function: FunctionIndex, total: u64, own: u64) {
-        let tally = &mut self.tallies[function.get()];
-        tally.recorded += 1;
-        tally.leave(total, own);
-        tally.measure(&mut self.pages, total);
-    }
-
-    fn restore(&mut self, stack: &[Frame]) {
-        for frame in stack {
-            self.fast_entry(frame.function);
+        for (number, count) in buckets {
+            row.distribution.add(number, count);
         }
     }
 
-    fn release(&mut self, stack: &[Frame]) {
-        for frame in stack {
-            self.tallies[frame.function.get()].active -= 1;
+    /// One function's row. `is_filtered` says whether any calls were taken back.
+    fn row(&mut self, function: &Function, is_filtered: bool) -> FunctionProfile {
+        let row = self.rows.remove(&function.index).unwrap_or_default();
+        let [recorded_calls, inferred_calls, open_calls, unwound_calls, switched_off_calls] =
+            row.calls;
+        let may_lack_calls = recorded_calls < function.calls || !function.exact;
+        FunctionProfile {
+            function: function.index,
+            recorded_calls,
+            timed_calls: row.distribution.count(),
+            lacks_short_calls: is_filtered && !function.is_async && may_lack_calls,
+            total: Nanos(row.total),
+            self_time: Nanos(row.own),
+            split: row.split.at_most(row.total),
+            self_split: row.own_split.at_most(row.own),
+            durations: row.durations(),
+            inferred_calls,
+            open_calls,
+            unwound_calls,
+            switched_off_calls,
+            tasks: self.tasks.remove(&function.index).or(function.is_async.then(Tasks::default)),
         }
     }
 
-    #[inline]
-    fn push(&mut self, stack: &[Frame]) {
-        if let Some(frame) = stack.last() {
-            self.fast_entry(frame.function);
+    pub fn finish(mut self, contents: &Contents) -> Profile {
+        // Under a filter of threads or time, a function that only has a count is beside the point.
+        let counts_suffice = !contents.options.narrows_records() || !contents.has_times();
+        let is_filtered = contents.recordings().iter().any(Recording::lacks_short_calls);
+        let mut profile = Profile::default();
+        for function in &contents.functions {
+            let row = self.row(function, is_filtered);
+            profile.total.0 = profile.total.0.saturating_add(row.self_time.0);
+            profile.split += row.self_split;
+            let has_frames = row.recorded_calls > 0 || row.inferred_calls > 0 || row.total.0 > 0;
+            let has_records = has_frames || row.durations.is_some();
+            if function.selected && (has_records || counts_suffice && function.calls > 0) {
+                profile.functions.push(row);
+            }
         }
-    }
-
-    #[inline]
-    fn pop(&mut self, stack: &[Frame], slice: Slice) {
-        if let Some(frame) = stack.last() {
-            self.tallies[frame.function.get()].leave(slice.total.0, slice.self_time.0);
-        }
-    }
-
-    #[inline]
-    fn call(&mut self, call: &Call<'_>) {
-        let frame = call.frame;
-        let tally = &mut self.tallies[frame.function.get()];
-        tally.recorded += u64::from(frame.is_counted());
-        tally.inferred += u64::from(frame.is_inferred());
-        match call.ending {
-            Ending::Returned | Ending::TailCall => {}
-            Ending::Open => tally.open += 1,
-            Ending::Unwound | Ending::Panicked => tally.unwound += 1,
-            Ending::SwitchedOff => tally.switched_off += 1,
-        }
-        if call.is_exact() && frame.poll().is_none() {
-            tally.measure(&mut self.pages, call.duration().0);
-        }
-    }
-
-    fn task(&mut self, task: &Task) {
-        let wall = Nanos(task.end.0 - task.start.0);
-        let dropped = u64::from(task.outcome == Outcome::Dropped);
-        let one = Tasks { ended: 1, dropped, wall, busy: task.busy, polls: task.polls };
-        self.tasks.entry(task.function).or_default().add(&one);
-        self.tallies[task.function.get()].measure(&mut self.pages, wall.0);
+        profile
+            .functions
+            .sort_by_key(|row| Reverse((row.total, contents.function(row.function).calls)));
+        profile
     }
 }
 
-/// One function's row. `is_filtered` says whether any calls were taken back.
-fn combine(workers: &[Worker], function: &Function, is_filtered: bool) -> FunctionProfile {
-    let tallies = workers.iter().map(|worker| &worker.tallies[function.index.get()]);
-    let sum = |field: fn(&Tally) -> u64| tallies.clone().map(field).fold(0, u64::saturating_add);
-    let mut tasks = function.is_async.then(Tasks::default);
-    for worker in workers {
-        if let Some(own) = worker.tasks.get(&function.index) {
-            tasks.get_or_insert_default().add(own);
-        }
+impl Row {
+    fn durations(&self) -> Option<Durations> {
+        let [min, max] = self.extremes?;
+        let at = |percent| Some(Nanos(self.distribution.percentile(percent)?.clamp(min, max)));
+        Some(Durations {
+            min: Nanos(min),
+            p50: at(50)?,
+            p90: at(90)?,
+            p99: at(99)?,
+            max: Nanos(max),
+        })
     }
-    let recorded_calls = sum(|tally| tally.recorded);
-    let may_lack_calls = recorded_calls < function.calls || !function.exact;
-    FunctionProfile {
-        function: function.index,
-        recorded_calls,
-        lacks_short_calls: is_filtered && !function.is_async && may_lack_calls,
-        total: Nanos(sum(|tally| tally.total)),
-        self_time: Nanos(sum(|tally| tally.own)),
-        durations: durations(workers, function.index),
-        inferred_calls: sum(|tally| tally.inferred),
-        open_calls: sum(|tally| tally.open),
-        unwound_calls: sum(|tally| tally.unwound),
-        switched_off_calls: sum(|tally| tally.switched_off),
-        tasks,
-    }
-}
-
-fn durations(workers: &[Worker], function: FunctionIndex) -> Option<Durations> {
-    let mut distribution = Distribution::default();
-    let mut min = u64::MAX;
-    let mut max = 0;
-    for worker in workers {
-        let tally = &worker.tallies[function.get()];
-        worker.pages.spill(&tally.histogram, &mut distribution);
-        min = min.min(!tally.not_min);
-        max = max.max(tally.max);
-    }
-    let at = |percent| Some(Nanos(distribution.percentile(percent)?.clamp(min, max)));
-    Some(Durations { min: Nanos(min), p50: at(50)?, p90: at(90)?, p99: at(99)?, max: Nanos(max) })
 }
 
 pub(crate) fn profile(contents: &Contents) -> Result<Profile> {
-    let workers = contents.index.replay_all(|| Worker {
-        tallies: bytemuck::zeroed_vec(contents.functions.len()),
-        pages: Pages::default(),
-        tasks: FxHashMap::default(),
-    })?;
-    // Under a filter of threads or time, a function that only has a count is beside the point.
-    let counts_suffice = !contents.options.narrows_records() || !contents.has_times();
-    let is_filtered = contents.recordings().iter().any(Recording::lacks_short_calls);
-    let mut profile = Profile::default();
-    for function in &contents.functions {
-        let row = combine(&workers, function, is_filtered);
-        profile.total.0 = profile.total.0.saturating_add(row.self_time.0);
-        let has_frames = row.recorded_calls > 0 || row.inferred_calls > 0 || row.total.0 > 0;
-        let has_records = has_frames || row.durations.is_some();
-        if function.selected && (has_records || counts_suffice && function.calls > 0) {
-            profile.functions.push(row);
+    let workers = contents.index.replay_all_with(
+        || Waits::new(Tallies::new(contents.functions.len())),
+        |worker, chunk| worker.follow(contents.waits_of(chunk.sequence)),
+    )?;
+    let mut sums = Sums::default();
+    for Waits { visitor: tallies, .. } in workers {
+        let mut buckets = Vec::new();
+        let functions: Vec<_> =
+            tallies.sums(|number, count| buckets.push((number, count))).collect();
+        let mut buckets = buckets.into_iter();
+        for one in functions {
+            let own = buckets.by_ref().take(one.buckets.get() as usize);
+            sums.add(FunctionIndex(one.function.get()), &one, contents.has_waits(), own);
+        }
+        for (function, tasks) in &tallies.tasks {
+            sums.tasks.entry(*function).or_default().add(tasks);
         }
     }
-    profile
-        .functions
-        .sort_by_key(|row| Reverse((row.total, contents.function(row.function).calls)));
-    Ok(profile)
+    Ok(sums.finish(contents))
 }

@@ -3,10 +3,12 @@
 use std::cmp::Reverse;
 
 use fdr_core::Nanos;
+use fdr_core::watched::Usage;
+use rustc_hash::FxHashMap;
 
 use super::best::Best;
 use crate::error::Result;
-use crate::model::{Call, Ending, Frame, FunctionIndex, Outcome, Task};
+use crate::model::{Call, Ending, Faults, Frame, FunctionIndex, Outcome, Split, Task};
 use crate::open::Contents;
 use crate::stack::Visitor;
 
@@ -30,6 +32,10 @@ pub struct SlowCall {
     pub callers: Vec<FunctionIndex>,
     /// How many callers it has.
     pub depth: usize,
+    /// The waits of its thread meanwhile. They are unknown for an async call.
+    pub split: Split,
+    /// Its page faults, if it fired a trigger in a recording without waits.
+    pub faults: Option<Faults>,
     /// If it is async, its task.
     pub task: Option<Task>,
     pub(super) sequence: usize,
@@ -50,8 +56,12 @@ impl SlowCall {
             return frame.poll().is_some_and(|poll| poll.task == task.id);
         }
         let is_same_level = self.resumed_sp.map_or(depth == self.depth, |sp| frame.sp == sp);
-        is_same_level && frame.start() == self.start
+        is_same_level && start_of(frame) == self.start
     }
+}
+
+fn start_of(frame: &Frame) -> Nanos {
+    if frame.lacks_start() { frame.start() } else { frame.began() }
 }
 
 struct Finder<'a> {
@@ -60,6 +70,8 @@ struct Finder<'a> {
     sequence: usize,
     /// By duration, start, sequence and depth, so that the order does not depend on the workers.
     best: Best<(Reverse<Nanos>, Nanos, usize, usize), SlowCall>,
+    /// By sequence, function and start.
+    usages: Vec<((usize, FunctionIndex, Nanos), Usage)>,
 }
 
 impl Visitor for Finder<'_> {
@@ -71,15 +83,19 @@ impl Visitor for Finder<'_> {
             return;
         }
         let depth = call.callers.len();
-        self.best.offer((Reverse(call.duration()), frame.start(), self.sequence, depth), || {
+        let start = start_of(frame);
+        let duration = Nanos(call.end.0.saturating_sub(start.0));
+        self.best.offer((Reverse(duration), start, self.sequence, depth), || {
             let nearest = &call.callers[depth.saturating_sub(SlowCall::MAX_CALLERS)..];
             SlowCall {
                 function: frame.function,
                 thread: self.contents.index.thread_of(self.sequence).index,
-                start: frame.start(),
-                duration: call.duration(),
+                start,
+                duration,
+                split: Split::all_unknown(duration.0),
+                faults: None,
                 ending: call.ending,
-                is_inferred: frame.is_inferred(),
+                is_inferred: frame.lacks_start(),
                 callers: nearest.iter().map(Frame::function).collect(),
                 depth,
                 task: None,
@@ -87,6 +103,12 @@ impl Visitor for Finder<'_> {
                 resumed_sp: (frame.is_resumed() || call.is_suspended).then_some(frame.sp),
             }
         });
+    }
+
+    fn usage(&mut self, function: FunctionIndex, start: u64, usage: &Usage) {
+        if self.contents.function(function).selected {
+            self.usages.push(((self.sequence, function, Nanos(start)), *usage));
+        }
     }
 
     fn task(&mut self, task: &Task) {
@@ -107,6 +129,8 @@ impl Visitor for Finder<'_> {
             is_inferred: false,
             callers: Vec::new(),
             depth: 0,
+            split: Split::all_unknown(duration.0),
+            faults: None,
             task: Some(*task),
             sequence: self.sequence,
             resumed_sp: None,
@@ -117,12 +141,25 @@ impl Visitor for Finder<'_> {
 pub(crate) fn slowest(contents: &Contents, count: usize) -> Result<Vec<SlowCall>> {
     contents.need_times()?;
     let finders = contents.index.replay_all_with(
-        || Finder { contents, sequence: 0, best: Best::new(count) },
+        || Finder { contents, sequence: 0, best: Best::new(count), usages: Vec::new() },
         |finder, chunk| finder.sequence = chunk.sequence,
     )?;
     let mut best = Best::new(count);
+    let mut usages = FxHashMap::default();
     for finder in finders {
         best.absorb(finder.best);
+        usages.extend(finder.usages);
     }
-    Ok(best.finish().collect())
+    let mut calls: Vec<SlowCall> = best.finish().collect();
+    for call in calls.iter_mut().filter(|call| call.task.is_none()) {
+        call.split =
+            contents.schedules[call.thread].split(call.start.0..call.start.0 + call.duration.0);
+        if let Some(usage) = usages.get(&(call.sequence, call.function, call.start)) {
+            call.split = Split([usage.blocked, usage.preempted, usage.unknown].map(Into::into))
+                .at_most(call.duration.0);
+            call.faults =
+                Some(Faults { minor: usage.minor_faults.get(), major: usage.major_faults.get() });
+        }
+    }
+    Ok(calls)
 }

@@ -7,7 +7,7 @@ use fdr_core::Nanos;
 use rustc_hash::FxHashMap;
 
 use super::best::Best;
-use super::outline::{Item, Line, Outliner};
+use super::outline::{Item, Line, Outliner, add_splits};
 use super::slowest::SlowCall;
 use crate::error::Result;
 use crate::format::Scratch;
@@ -37,7 +37,9 @@ pub(crate) fn subtree(contents: &Contents, call: &SlowCall, calls: usize) -> Res
             index.replay(chunks, &mut scratch, &mut capture)?;
         }
     }
-    Ok(capture.finish())
+    let mut lines = capture.finish();
+    add_splits(&mut lines, &contents.schedules);
+    Ok(lines)
 }
 
 /// The direct calls of one function by one call.
@@ -152,6 +154,7 @@ impl Capture<'_> {
                     depth: line.depth + 1,
                     start: None,
                     duration: Nanos(sum.time),
+                    split: None,
                     item: Item::Omitted { function, calls: sum.calls },
                 });
             }

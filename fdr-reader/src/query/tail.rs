@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use fdr_core::Nanos;
 
 use super::filter::FunctionFilter;
-use super::outline::{Item, Line, Outliner};
+use super::outline::{Item, Line, Outliner, add_splits};
 use crate::error::Result;
 use crate::format::Scratch;
 use crate::index::Chunk;
@@ -125,10 +125,12 @@ pub(crate) fn tail(
     let mut lines = open;
     lines.extend(ended.into_iter().filter(|(_, line)| end_of(line) >= since));
     lines.sort_by_key(|(number, _)| *number);
+    let mut lines: Vec<_> = lines.into_iter().map(|(_, line)| line).collect();
+    add_splits(&mut lines, &contents.schedules);
     Ok(Tail {
-        lines: lines.into_iter().map(|(_, line)| line).collect(),
+        lines,
         is_cut: dropped.is_some_and(|end| end >= since),
-        may_lack_callers: index.threads.sequences[sequence].follows_gap,
+        may_lack_callers: index.threads.sequences[sequence].may_lack_callers,
     })
 }
 

@@ -94,6 +94,11 @@ impl BoundaryCursor {
         BoundaryCursor { next, next_time }
     }
 
+    /// Takes up boundaries that have been added at the end.
+    pub fn renew(&mut self, boundaries: &Boundaries) {
+        *self = Self::at(boundaries, self.next);
+    }
+
     /// The time of the next boundary, or [`NEVER`].
     #[inline]
     pub fn next_time(&self) -> u64 {

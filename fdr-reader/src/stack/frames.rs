@@ -14,7 +14,7 @@ use fdr_core::metadata::Trailer;
 use super::segment;
 use super::visitor::Visitor;
 use crate::format::words;
-use crate::model::{Call, Earlier, Ending, Frame, FunctionIndex, Slice};
+use crate::model::{Call, Caller, Earlier, Ending, Frame, FunctionIndex, Slice};
 
 /// How many segments under the top one are searched, besides the first.
 const SEARCHED_SEGMENTS: usize = 64;
@@ -139,6 +139,19 @@ impl Frames {
             *root += ancestors.len();
         }
         self.frames[self.base - 1].children = std::mem::take(&mut self.frames[0].children);
+    }
+
+    /// Pushes calls whose entries are gone and known, before any other and outside a window.
+    pub fn insert_callers(&mut self, callers: &[Caller]) {
+        for caller in callers {
+            let mut frame = caller.frame(self.origin);
+            if self.is_at_base() {
+                frame.flags &= !Frame::ROOT;
+            } else if frame.has(Frame::ROOT) {
+                self.roots.push(self.frames.len());
+            }
+            self.frames.push(frame);
+        }
     }
 
     /// Adds to the top frame's time in callees.

@@ -19,6 +19,7 @@ mod suspended;
 mod switches;
 mod tracker;
 mod visitor;
+mod waits;
 
 pub(crate) use boundary::Boundaries;
 pub(crate) use context::{Context, RecordingContext};
@@ -27,3 +28,4 @@ pub(crate) use summary::{Summarizer, Summary};
 pub(crate) use switches::Switches;
 pub(crate) use tracker::Tracker;
 pub(crate) use visitor::Visitor;
+pub(crate) use waits::Waits;

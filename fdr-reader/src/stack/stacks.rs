@@ -56,6 +56,10 @@ impl Stacks {
         self.now
     }
 
+    pub fn renew(&mut self, switches: ProcessSwitches) {
+        self.switches = switches;
+    }
+
     /// Moves to `time`, unless that is in the past.
     #[inline]
     pub fn advance(&mut self, time: u64) {

@@ -13,7 +13,7 @@ use super::stacks::Stacks;
 use super::switches::ProcessSwitches;
 use super::visitor::Visitor;
 use crate::format::words;
-use crate::model::{Ending, Entry, Event, Frame, FunctionIndex, Outcome, Task};
+use crate::model::{Caller, Ending, Entry, Event, Frame, FunctionIndex, Outcome, Task};
 
 /// Follows one thread through buffers that have no gap between them.
 ///
@@ -25,19 +25,27 @@ pub(crate) struct Tracker {
 }
 
 impl Tracker {
-    /// A tracker at `start`, inside the calls of `ancestors`, which are innermost first.
+    /// A tracker at `start`, inside the calls of `ancestors`, which are innermost first, and inside those of
+    /// `callers`, which are outermost first.
     pub fn start(
         context: Context<'_>,
         start: u64,
-        ancestors: &[FunctionIndex],
+        (ancestors, callers): (&[FunctionIndex], &[Caller]),
         visitor: &mut impl Visitor,
     ) -> Self {
         let mut stacks = Stacks::new(start, ProcessSwitches::new(context.switches, context.pid));
         stacks.frames.insert_ancestors(ancestors);
+        stacks.frames.insert_callers(callers);
         if context.boundaries.in_window(start) {
             stacks.open_window(visitor);
         }
         Tracker { stacks, boundaries: BoundaryCursor::after(context.boundaries, start) }
+    }
+
+    /// Takes up a context that has more switches, all of them later than the earlier ones.
+    pub fn renew(&mut self, context: Context<'_>) {
+        self.boundaries.renew(context.boundaries);
+        self.stacks.renew(ProcessSwitches::new(context.switches, context.pid));
     }
 
     /// Puts `ancestors` under the frames of a tracker that was started without them.
@@ -105,7 +113,11 @@ impl Tracker {
         let mut fast_path = FastPath::new();
         loop {
             if V::TAKES_FAST_PATH && starts_with_two_calls(rest) {
-                let until = self.boundaries.next_time().min(context.next_exitless(self.now()));
+                let until = self
+                    .boundaries
+                    .next_time()
+                    .min(context.next_exitless(self.now()))
+                    .min(visitor.fast_until());
                 rest = fast_path.run(&mut self.stacks, context.ids, bases, until, rest, visitor);
             }
             let [word, after @ ..] = rest else { return };
@@ -205,7 +217,16 @@ impl Tracker {
                     visitor.task(&task);
                 }
             }
-            Some(Standalone::EndOfBuffer { .. }) | None => {}
+            Some(Standalone::Usage(id, usage)) => {
+                if let Some(id) = context.ids.get(id as usize).filter(|id| id.is_shown()) {
+                    visitor.usage(
+                        id.function(),
+                        bases.time(context.clock, usage.start.get()),
+                        usage,
+                    );
+                }
+            }
+            Some(Standalone::EndOfBuffer { .. } | Standalone::Forked(..)) | None => {}
         }
     }
 

@@ -1,6 +1,9 @@
 //! What a query implements to be told of a thread's calls.
 
-use crate::model::{Call, Entry, Event, Frame, FunctionIndex, Slice, Task};
+use fdr_core::watched::Usage;
+
+use crate::clock::NEVER;
+use crate::model::{Call, Entry, Event, Frame, FunctionIndex, Slice, Split, Task};
 
 /// Takes what a tracker finds. In each `stack`, the last frame is the one meant.
 pub(crate) trait Visitor {
@@ -11,7 +14,17 @@ pub(crate) trait Visitor {
     fn fast_entry(&mut self, _function: FunctionIndex) {}
     /// In place of `call` and `pop`.
     fn fast_exit(&mut self, _function: FunctionIndex, _total: u64, _own: u64) {}
+    /// The time from which on they may not.
+    fn fast_until(&self) -> u64 {
+        NEVER
+    }
 
+    /// The time has come to `now` with this stack. Comes before `restore`, with none, and before `release`.
+    fn passes(&mut self, _stack: &[Frame], _now: u64) {}
+    /// The thread was off its core with this stack. Only [`Waits`](super::Waits) says so.
+    fn wait(&mut self, _stack: &[Frame], _split: Split) {}
+    /// The kernel's counts for the call of `function` that began at `start`, which has just ended.
+    fn usage(&mut self, _function: FunctionIndex, _start: u64, _usage: &Usage) {}
     /// The visitor joins a thread at which these frames are open. Another saw them pushed.
     fn restore(&mut self, _stack: &[Frame]) {}
     /// The visitor leaves a thread at which these frames are open. Another will see them popped.
@@ -29,3 +42,6 @@ pub(crate) trait Visitor {
     /// A call that has taken time may have returned without a record. Comes outside windows too.
     fn exitless(&mut self, _entry: Entry) {}
 }
+
+/// One that is told nothing.
+impl Visitor for () {}

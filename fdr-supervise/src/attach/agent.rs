@@ -16,13 +16,14 @@ use object::{Object as _, ObjectSection};
 use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags};
 use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags};
 
-use super::arch::Registers;
+use super::arch::{Registers, frame};
 use super::borrowed::{Borrowed, Step};
 use super::pause::Pause;
-use super::process::Task;
+use super::stop::Held;
 use super::stopwatch::Stopwatch;
 use super::target::Target;
 use super::tracee::{Stop, Tracee};
+use crate::process::Task;
 
 /// How long anything may take that only waits for the program's locks.
 pub const PATIENCE: Duration = Duration::from_secs(5);
@@ -30,6 +31,8 @@ pub const PATIENCE: Duration = Duration::from_secs(5);
 const FOR_AN_ORDER: Duration = Duration::from_secs(120);
 /// How long a pause waits for its moment. The program's `fork` and `dlopen` wait meanwhile.
 const FOR_A_PAUSE: Duration = Duration::from_secs(1);
+/// The same, if there has just been no such moment for a long time.
+const FOR_A_HOPELESS_PAUSE: Duration = Duration::from_millis(2);
 const STACK_LEN: u64 = 1 << 20;
 const LIBRARY_NAME: &[u8] = b"libfdr.so\0";
 const LIBRARY_LINK: &str = "/memfd:libfdr.so (deleted)";
@@ -38,6 +41,11 @@ const HIGH_DESCRIPTOR: u64 = 900;
 
 fn soon() -> Instant {
     Instant::now() + PATIENCE
+}
+
+fn is_wait(futex_operation: u64) -> bool {
+    [libc::FUTEX_WAIT, libc::FUTEX_WAIT_BITSET]
+        .contains(&(futex_operation as i32 & libc::FUTEX_CMD_MASK))
 }
 
 /// The attributes of a thread that leaves nothing behind. glibc's layout of them is fixed.
@@ -58,7 +66,7 @@ fn attributes(target: &Target) -> [u8; size_of::<libc::pthread_attr_t>()] {
 }
 
 /// A copy of libfdr.so that knows how it comes to be loaded.
-fn marked(library: &[u8]) -> Result<Vec<u8>> {
+pub fn marked(library: &[u8]) -> Result<Vec<u8>> {
     let section = object::read::elf::ElfFile64::<object::LittleEndian>::parse(library)?
         .section_by_name(LIBFDR_SECTION)
         .and_then(|section| section.file_range());
@@ -98,9 +106,13 @@ impl Newborn {
             },
         )?;
         let why = io::Error::from_raw_os_error(failure);
-        Ok(started
-            .map(Newborn)
-            .with_context(|| format!("it cannot start a thread: {why}; raise its limits")))
+        let cure = match failure {
+            libc::EINVAL => {
+                "one that has unshared its pid namespace cannot, so attach to its child"
+            }
+            _ => "raise its limits",
+        };
+        Ok(started.map(Newborn).with_context(|| format!("it cannot start a thread: {why}; {cure}")))
     }
 }
 
@@ -110,6 +122,10 @@ pub struct Agent<'a> {
     stopwatch: &'a Stopwatch,
     /// Why a pause was refused, if one was.
     pub refused_pause: Option<String>,
+    /// Whether a pause is likely to find its moment.
+    pub has_hope: bool,
+    /// The program's only thread, which waits while the next order has descriptors in the program's table.
+    pub waiting: Option<Held<'a>>,
 }
 
 impl<'a> Agent<'a> {
@@ -127,8 +143,18 @@ impl<'a> Agent<'a> {
         let is_at_getpid = |registers: &Registers| registers.call() == Some(libc::SYS_getpid);
         while tracee.step(soon())? != Stop::Call || !is_at_getpid(&tracee.registers()?) {}
         tracee.step(soon())?;
+        // It has its parent's, which may trap at every rounding.
+        let vectors = frame::with_default_controls(tracee.vectors()?);
+        tracee.set_vectors(&vectors.context("the kernel does not give its vector registers")?)?;
         let borrowed = Borrowed::new(&tracee, tracee.registers()?, target)?;
-        Ok(Agent { tracee, borrowed, stopwatch, refused_pause: None })
+        Ok(Agent {
+            tracee,
+            borrowed,
+            stopwatch,
+            refused_pause: None,
+            has_hope: true,
+            waiting: None,
+        })
     }
 
     pub fn task(&self) -> Task {
@@ -201,8 +227,10 @@ impl<'a> Agent<'a> {
     }
 
     /// Loads libfdr from a memfd, which needs no path that the program can see. Gives the last system call's
-    /// error that the loader has met.
+    /// error that the loader has met. The agent has descriptors of its own from here on, since Linux 5.9.
     pub fn load(&mut self, target: &Target, library: &[u8]) -> Result<Option<io::Error>> {
+        let all_unshared = [0, u32::MAX.into(), libc::CLOSE_RANGE_UNSHARE.into()];
+        let _ = self.system_call(target, libc::SYS_close_range, &all_unshared)?;
         let scratch = self.borrowed.scratch;
         target.memory.write(scratch, LIBRARY_NAME)?;
         let made =
@@ -212,7 +240,7 @@ impl<'a> Agent<'a> {
         if let Ok(high) = self.system_call(target, libc::SYS_fcntl, &arguments)? {
             self.close(target, std::mem::replace(&mut descriptor, high))?;
         }
-        let loaded = self.fill(descriptor, &marked(library)?).and_then(|()| {
+        let loaded = self.fill(descriptor, library).and_then(|()| {
             target
                 .memory
                 .write(scratch, format!("/proc/thread-self/fd/{descriptor}\0").as_bytes())?;
@@ -241,6 +269,10 @@ impl<'a> Agent<'a> {
             let pid = Pid::from_raw(target.process.pid as _).ok_or(rustix::io::Errno::SRCH)?;
             let process = rustix::process::pidfd_open(pid, PidfdFlags::empty())?;
             let socket = rustix::process::pidfd_getfd(process, sending, PidfdGetfdFlags::empty())?;
+            let made = rustix::fs::stat(self.task().path(&format!("fd/{sending}")))?;
+            if rustix::fs::fstat(&socket)?.st_ino != made.st_ino {
+                return Err(rustix::io::Errno::STALE);
+            }
             let mut room = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
             let mut control = SendAncillaryBuffer::new(&mut room);
             let files = [file];
@@ -263,14 +295,16 @@ impl<'a> Agent<'a> {
             function != 0,
             "its libfdr is not ready, or another copy is in charge; try again, or restart it"
         );
-        let Agent { tracee, borrowed, stopwatch, refused_pause } = self;
+        let Agent { tracee, borrowed, stopwatch, refused_pause, has_hope, waiting } = self;
+        let mut waiting = waiting.take();
+        let patience = if *has_hope { FOR_A_PAUSE } else { FOR_A_HOPELESS_PAUSE };
         let agent = tracee.task;
         let mut pause = None;
         let mut answer = |address: u64| {
             let question: Question = target.memory.read(address)?;
             match (question.kind, pause.take()) {
                 (Question::STOP, None) => {
-                    match Pause::new(target, agent, stopwatch, Instant::now() + FOR_A_PAUSE)? {
+                    match Pause::new(target, agent, stopwatch, Instant::now() + patience)? {
                         Ok(new) if new.hand_over(target, address, &question)? => pause = Some(new),
                         refused => {
                             *refused_pause = Some(
@@ -293,11 +327,15 @@ impl<'a> Agent<'a> {
             (function, &[borrowed.scratch]),
             Instant::now() + FOR_AN_ORDER,
             &mut |step| {
-                if let Step::Entering(&(mut registers)) = step
-                    && registers.call() == Some(libc::SYS_getpid)
-                    && *registers.argument(0) == ASKING
-                {
-                    answer(*registers.argument(1))?;
+                let Step::Entering(&(mut registers)) = step else { return Ok(()) };
+                match registers.call() {
+                    Some(libc::SYS_close_range) => waiting = None,
+                    // It needs a lock that the thread may hold.
+                    Some(libc::SYS_futex) if is_wait(*registers.argument(1)) => waiting = None,
+                    Some(libc::SYS_getpid) if *registers.argument(0) == ASKING => {
+                        answer(*registers.argument(1))?
+                    }
+                    _ => {}
                 }
                 Ok(())
             },
@@ -311,6 +349,7 @@ impl<'a> Agent<'a> {
 
     /// Runs it to its end, also in a process that is stopped.
     pub fn dismiss(mut self) {
+        self.waiting = None;
         let deadline = soon();
         while self.tracee.step(deadline).is_ok() {}
     }

@@ -10,9 +10,9 @@ use anyhow::{Context, Result};
 use fdr_core::attach::Order;
 
 use super::arch::{RED_ZONE, Registers, frame};
-use super::process::Task;
 use super::target::Target;
 use super::tracee::{Stop, Tracee};
+use crate::process::Task;
 
 /// The bytes of the thread's stack that are ours to pass arguments in.
 const SCRATCH_LEN: u64 = size_of::<Order>() as u64;

@@ -4,17 +4,17 @@ use std::collections::BTreeMap;
 use std::io;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 
 use super::agent::{Agent, Newborn, PATIENCE};
 use super::arch::calls;
 use super::borrowed::Borrowed;
-use super::process::{Process, Task};
 use super::stop::{self, Held};
 use super::stopwatch::Stopwatch;
 use super::target::{Allocator, Target};
-use super::writes::{self, Rest};
+use super::transfers::{self, Rest};
 use super::{moment, refusals, seccomp};
+use crate::process::{Process, Task};
 
 const SHORTEST_NAP: Duration = Duration::from_micros(100);
 const LONGEST_NAP: Duration = Duration::from_millis(4);
@@ -23,7 +23,7 @@ const TRACER_NAME: &str = "fdr errand";
 
 /// What all errands of one command share.
 pub struct Sender<'a> {
-    /// The bytes of libfdr.so.
+    /// The bytes of libfdr.so, [marked](super::agent::marked).
     pub library: &'a [u8],
     pub stopwatch: Stopwatch,
 }
@@ -34,6 +34,15 @@ pub struct Errand<'a> {
     pub agent: Agent<'a>,
     /// Whether its seccomp filters let it pause its own threads.
     pub may_trace: bool,
+}
+
+/// What an errand is for.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Purpose {
+    /// To load libfdr, and have it analyse the code.
+    Prepare,
+    Begin,
+    Leave,
 }
 
 /// Either a result, or why it is too early for one.
@@ -69,13 +78,18 @@ fn shares_parents_memory(process: Process) -> bool {
     )
 }
 
-/// Threads that wait come first, since the program misses them least.
-fn by_preference(mut threads: Vec<Task>) -> Vec<Task> {
-    threads.sort_by_cached_key(|task| match task.call() {
-        Some(call) if writes::FINISHED.contains(&call.number) => 3,
-        Some(call) if calls::timeout(call.number).is_none() => 0,
-        Some(_) => 1,
-        None => 2,
+/// Threads that wait come first, since the program misses them least. The main thread comes last of its kind:
+/// while it is traced, the kernel gives the process's signals to others, also the ignored ones.
+fn by_preference(process: Process) -> Vec<Task> {
+    let mut threads = process.threads();
+    threads.sort_by_cached_key(|task| {
+        let cost = match task.call() {
+            Some(call) if transfers::is_finished(*task, call.number, &call.arguments) => 3,
+            Some(call) if calls::timeout(call.number).is_none() => 0,
+            Some(_) => 1,
+            None => 2,
+        };
+        (cost, task.0 == process.pid)
     });
     threads
 }
@@ -112,7 +126,7 @@ impl Sender<'_> {
             return Ok(Err("it has yet to call exec after vfork".into()));
         }
         let mut why = String::from("its threads were ending");
-        for task in by_preference(target.process.threads()) {
+        for task in by_preference(target.process) {
             // A thread that we borrow waits for the finisher.
             if let Some(obstacle) = stop::obstacle(task, true) {
                 why = obstacle;
@@ -131,6 +145,7 @@ impl Sender<'_> {
     fn try_arriving(
         &self,
         process: Process,
+        purpose: Purpose,
         known: &mut Option<Target>,
         deadline: Instant,
     ) -> Attempt<Errand<'_>> {
@@ -151,8 +166,13 @@ impl Sender<'_> {
             Ok(may_trace) => may_trace,
             Err(why) => return Ok(Err(why)),
         };
-        // Such a program's allocator may know nothing of threads, and the loader uses it.
-        let must_wait = target.allocator != Allocator::Libc && process.threads().len() == 1;
+        let is_first = target.entry.is_none();
+        ensure!(!is_first || purpose == Purpose::Prepare, "it has gone on to run another program");
+        // Such a program takes free descriptors for its own, and forks children that use the loader. Its
+        // allocator, which the loader uses, may know nothing of threads.
+        let is_alone = process.threads().iter().filter(|task| !task.has_ended()).count() == 1;
+        let is_delicate =
+            is_first || purpose == Purpose::Begin || target.allocator != Allocator::Libc;
         let mut held = match self.find_thread(target, deadline)? {
             Ok(found) => found,
             Err(why) => return Ok(Err(why)),
@@ -161,21 +181,26 @@ impl Sender<'_> {
         let newborn = held.lap.running(|| Newborn::start(&mut held.tracee, &borrowed, target))?;
         borrowed.give_back(&held.tracee, target)?;
         let rest = Rest::of(held.tracee.task, held.registers, &target.memory);
-        let waiting = (must_wait || rest.is_some()).then_some(held);
+        let waiting = (is_alone && is_delicate || rest.is_some()).then_some(held);
 
         let mut agent = Agent::new(newborn?, target, &self.stopwatch)?;
+        if purpose == Purpose::Prepare {
+            agent.close_leftovers(target)?;
+        }
         let target = match known.take() {
-            Some(target) if target.entry.is_none() => self.load(&mut agent, &target)?,
+            Some(target) if is_first => self.load(&mut agent, &target)?,
             target => target.context("it has ended")?,
         };
-        if let (Some(held), Some(rest), Some(finisher)) = (waiting, rest, target.finisher) {
+        if let (Some(held), Some(rest), Some(finisher)) = (&waiting, rest, target.finisher) {
             held.tracee.set_registers(&rest.send_to(
                 finisher,
                 held.registers,
                 &target.memory,
             )?)?;
         }
-        agent.close_leftovers(&target)?;
+        if purpose == Purpose::Begin {
+            agent.waiting = waiting;
+        }
         Ok(Ok(Errand { target, agent, may_trace }))
     }
 
@@ -187,12 +212,17 @@ impl Sender<'_> {
             .ok_or_else(|| why_not_loaded(failure))
     }
 
-    fn arrive(&self, process: Process, is_called_off: fn() -> bool) -> Result<Errand<'_>> {
+    fn arrive(
+        &self,
+        process: Process,
+        purpose: Purpose,
+        is_called_off: fn() -> bool,
+    ) -> Result<Errand<'_>> {
         let deadline = Instant::now() + PATIENCE;
         let (mut known, mut nap) = (None, SHORTEST_NAP);
         loop {
             process.living_thread().context("it has ended")?;
-            let why = match self.try_arriving(process, &mut known, deadline + PATIENCE)? {
+            let why = match self.try_arriving(process, purpose, &mut known, deadline + PATIENCE)? {
                 Ok(errand) => return Ok(errand),
                 Err(why) => why,
             };
@@ -211,12 +241,13 @@ impl Sender<'_> {
     pub fn send<T: Send>(
         &self,
         process: Process,
+        purpose: Purpose,
         is_called_off: fn() -> bool,
         work: impl FnOnce(&mut Errand<'_>) -> Result<T> + Send,
     ) -> Result<T> {
         let trace = || {
             hurry();
-            let mut errand = self.arrive(process, is_called_off)?;
+            let mut errand = self.arrive(process, purpose, is_called_off)?;
             let result = work(&mut errand);
             errand.agent.dismiss();
             result
@@ -242,6 +273,9 @@ fn why_not_loaded(failure: Option<io::Error>) -> anyhow::Error {
             anyhow!(
                 "it cannot load libfdr, since it has no /proc; mount that in its root directory"
             )
+        }
+        Some(error) if matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENOMEM)) => {
+            anyhow!("it cannot load libfdr: {error}; raise its limits with `prlimit`")
         }
         Some(error) => anyhow!(
             "it cannot load libfdr: {error}; a security policy may forbid code from a memfd"

@@ -12,11 +12,11 @@
 //! | `run`, `shelter` | The command from start to end, in a process that outlives the user's. |
 //! | `recordings` | Which processes have which log, and their release. |
 //! | `errand`, `agent`, `pause`, `stacks` | An errand, and what is done on it. |
-//! | `moment`, `seccomp`, `borrowed` | Whether a thread may run code for us, and having it do so. |
-//! | `stop`, `stopwatch`, `timeouts`, `writes` | Stopping a thread so that its system call goes on. |
+//! | `moment`, `room`, `seccomp`, `borrowed` | Whether a thread may run code for us, and having it do so. |
+//! | `stop`, `stopwatch`, `timeouts`, `transfers` | Stopping a thread so that its system call goes on. |
 //! | `unwind` | A thread's frames. |
 //! | `target`, `refusals`, `object` | What is loaded in the process, and why it cannot be attached to. |
-//! | `tracee`, `process`, `arch` | `ptrace`, `/proc` and the CPU. |
+//! | `tracee`, `arch` | `ptrace` and the CPU. |
 
 mod agent;
 mod arch;
@@ -25,9 +25,9 @@ mod errand;
 mod moment;
 mod object;
 mod pause;
-mod process;
 mod recordings;
 mod refusals;
+mod room;
 mod run;
 mod seccomp;
 mod shelter;
@@ -37,7 +37,7 @@ mod stopwatch;
 mod target;
 mod timeouts;
 mod tracee;
+mod transfers;
 mod unwind;
-mod writes;
 
 pub use self::run::{Attaching, attach};

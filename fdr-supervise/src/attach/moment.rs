@@ -5,15 +5,16 @@
 //! any point, also in a function that the C library has called back.
 
 use super::arch::{Registers, Unwinding, calls};
+use super::room;
 use super::target::{Allocator, Target};
 use super::tracee::{Stop, Tracee};
+use super::transfers::Rest;
 use super::unwind::{self, Frame};
-use super::writes::Rest;
 
-/// The stack that the call may need, with a lazy binding and an allocator that we do not know.
-const STACK_NEEDED: u64 = 40 << 10;
 /// Functions of the C library in whose system calls it holds no lock of its own.
 const HARMLESS: [&str; 4] = ["kill", "pthread_mutex_lock", "raise", "syscall"];
+/// Those that hold one while they wait, or call the program.
+const LOCKING: [&str; 3] = ["dl_iterate_phdr", "malloc_info", "malloc_stats"];
 const FORKING: [&str; 2] = ["fork", "_Fork"];
 
 const IN_LIBC: &str = "inside the C library";
@@ -26,18 +27,6 @@ fn leave_sequence(tracee: &Tracee, registers: &mut Registers, target: &Target) -
         registers.go_on_at(abort);
     }
     Some(())
-}
-
-/// Whether the thread is on the stack that it was born with, and that has room.
-fn has_stack(registers: &Registers, target: &Target) -> bool {
-    let pointer = registers.stack_pointer();
-    // The main thread's grows, and may have since its end was read.
-    let above = target.maps.iter().find(|mapping| pointer < mapping.addresses.end);
-    above.is_some_and(|stack| {
-        let has_room = pointer.saturating_sub(stack.addresses.start) >= STACK_NEEDED;
-        stack.path.as_os_str() == "[stack]"
-            || has_room && stack.addresses.contains(&registers.thread_pointer())
-    })
 }
 
 /// Whether the thread was waiting for something other than a lock.
@@ -61,10 +50,8 @@ fn obstacle_at(frames: &[Frame], halt: Halt, target: &Target) -> Option<&'static
     if target.allocator == Allocator::Executable {
         return Some("busy, perhaps in the program's own malloc");
     }
-    if target.allocator == Allocator::Library
-        && target.entry.is_some()
-        && frames.first()?.function.is_none()
-    {
+    let may_be_patched = target.allocator == Allocator::Library && target.entry.is_some();
+    if (may_be_patched || target.has_patched_allocator()) && frames.first()?.function.is_none() {
         return Some("in a stub, perhaps one of the allocator's");
     }
     let in_libc = frames.iter().take_while(|frame| target.libc.addresses.contains(&frame.address));
@@ -92,16 +79,16 @@ pub fn judge(
     if tracee.stop != Some(Stop::Plain) {
         return Err("taking a signal");
     }
-    if !has_stack(&registers, target) {
-        return Err("on a stack that is small, or not its own");
-    }
     // The most common case, which is decided sooner so.
     if registers.call().is_none() && target.libc.addresses.contains(&registers.next_instruction()) {
         return Err(IN_LIBC);
     }
     let mut memory = target.memory.cached();
     let unwound = unwind::unwind(target, Unwinding::of(&registers), &mut memory);
-    let was_writing = || Rest::of(tracee.task, registers, &target.memory).is_some();
+    if !room::has_stack(tracee.task, &registers, &unwound, target) {
+        return Err("on a stack that is small, or not its own");
+    }
+    let was_transferring = || Rest::of(tracee.task, registers, &target.memory).is_some();
     for (index, frame) in unwound.frames.iter().enumerate() {
         if target.locking.iter().any(|object| object.contains(&frame.address)) {
             return Err("inside the loader or the allocator");
@@ -109,10 +96,13 @@ pub fn judge(
         if frame.function.is_some_and(|own| target.libc.is_one_of(&FORKING, own)) {
             return Err("inside fork");
         }
+        if frame.function.is_some_and(|own| target.libc.is_one_of(&LOCKING, own)) {
+            return Err(IN_LIBC);
+        }
         let halt = match frame.interrupted_with {
             Some(result) => Halt { was_idle: result == -i64::from(libc::EINTR), call: None },
             None if index == 0 => {
-                Halt { was_idle: was_idle(registers) || was_writing(), call: registers.call() }
+                Halt { was_idle: was_idle(registers) || was_transferring(), call: registers.call() }
             }
             None => continue,
         };

@@ -15,7 +15,7 @@ use object::read::StringTable;
 use object::read::elf::{Dyn, FileHeader, GnuHashTable, HashTable, ProgramHeader, Sym};
 use object::{LittleEndian, pod};
 
-use super::process::{Mapping, Memory, Task};
+use crate::process::{Mapping, Memory, Task};
 
 type Header = FileHeader64<LittleEndian>;
 const ENDIAN: LittleEndian = LittleEndian;

@@ -8,12 +8,12 @@ use anyhow::{Result, ensure};
 use fdr_core::attach::{Place, Question};
 use zerocopy::{FromZeros, IntoBytes};
 
-use super::process::Task;
 use super::stop::{self, Held, Seized};
 use super::stopwatch::Stopwatch;
 use super::target::Target;
 use super::timeouts::Sleep;
 use super::unwind;
+use crate::process::{Process, Task};
 
 /// How long the others wait for a thread to stop, at first. It doubles with each attempt.
 const FIRST_WAIT: Duration = Duration::from_millis(10);
@@ -22,10 +22,15 @@ const NAP: Duration = Duration::from_micros(500);
 const MOST_PLACES: u64 = 1 << 22;
 
 /// Waits until no thread but the agent has an [obstacle](stop::obstacle), or else gives the last.
-pub fn wait_for_moment(target: &Target, agent: Task, deadline: Instant) -> Result<(), String> {
+pub fn wait_for_moment(
+    process: Process,
+    agent: Option<Task>,
+    has_finisher: bool,
+    deadline: Instant,
+) -> Result<(), String> {
     loop {
-        let mut others = target.process.threads().into_iter().filter(|&task| task != agent);
-        match others.find_map(|task| stop::obstacle(task, target.finisher.is_some())) {
+        let mut others = process.threads().into_iter().filter(|&task| Some(task) != agent);
+        match others.find_map(|task| stop::obstacle(task, has_finisher)) {
             None => return Ok(()),
             Some(obstacle) if Instant::now() >= deadline => return Err(obstacle),
             Some(_) => std::thread::sleep(NAP),
@@ -48,7 +53,9 @@ impl<'a> Pause<'a> {
     ) -> Result<Result<Pause<'a>, String>> {
         let mut wait = FIRST_WAIT;
         loop {
-            if let Err(obstacle) = wait_for_moment(target, agent, deadline) {
+            if let Err(obstacle) =
+                wait_for_moment(target.process, Some(agent), target.finisher.is_some(), deadline)
+            {
                 return Ok(Err(obstacle));
             }
             let mut pause = Pause { threads: Vec::new() };

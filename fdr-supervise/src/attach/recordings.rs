@@ -8,14 +8,14 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Error, Result, anyhow, bail, ensure};
 use fdr_core::attach::Order;
-use fdr_writer::interface::live_log::Glimpse;
+use fdr_writer::interface::live_log::{Glimpse, Log};
 use zerocopy::FromZeros;
 
 use super::agent::PATIENCE;
-use super::errand::{Errand, Sender};
-use super::process::{Mapping, Memory, Process, Task};
-use super::refusals;
+use super::errand::{Purpose, Sender};
 use super::target::Target;
+use super::{pause, refusals};
+use crate::process::{Mapping, Memory, Process};
 
 /// How long an `fdr attach` that has just been killed may take to notice.
 const TO_NOTICE: Duration = Duration::from_millis(500);
@@ -45,15 +45,9 @@ fn logs_of(process: Process) -> Result<Vec<(LogFile, Glimpse)>> {
 }
 
 impl LogFile {
-    /// That of the log which this process has mapped at `address`.
-    pub fn at(address: u64) -> Result<LogFile> {
-        let maps = Task::own().maps()?;
-        Ok(LogFile(
-            maps.into_iter()
-                .find(|one| one.addresses.contains(&address))
-                .context("the log is not mapped")?
-                .file,
-        ))
+    /// That of a log which this process has mapped.
+    pub fn of(log: &Log) -> Result<LogFile> {
+        Ok(LogFile(Mapping::of(log).context("the log is not mapped")?.file))
     }
 
     fn is_mapped_by(&self, process: Process) -> bool {
@@ -83,7 +77,7 @@ impl LogFile {
                     continue;
                 }
                 let image = process.image();
-                let left = sender.send(process, || false, leave);
+                let left = leave(process, sender);
                 let has_moved_on = || process.image().is_none_or(|now| Some(now) != image);
                 match left {
                     Err(error) if !has_moved_on() => failures.push((process, error)),
@@ -130,15 +124,32 @@ impl LogFile {
     }
 }
 
-fn leave(errand: &mut Errand<'_>) -> Result<()> {
-    errand.agent.order(&errand.target, &Order { kind: Order::LEAVE, ..Order::new_zeroed() })
+pub fn leave(process: Process, sender: &Sender<'_>) -> Result<()> {
+    // Later the program's `fork` and `dlopen` would wait with us.
+    let has_hope =
+        pause::wait_for_moment(process, None, true, Instant::now() + PATIENCE / 2).is_ok();
+    sender.send(
+        process,
+        Purpose::Leave,
+        || false,
+        |errand| {
+            errand.agent.has_hope = has_hope;
+            let left = errand
+                .agent
+                .order(&errand.target, &Order { kind: Order::LEAVE, ..Order::new_zeroed() });
+            match errand.agent.refused_pause.take() {
+                Some(why) => left.context(why),
+                None => left,
+            }
+        },
+    )
 }
 
 /// Ends a recording that has begun since the way was cleared, by the agent of a supervisor that was killed.
-pub fn end_abandoned(errand: &mut Errand<'_>) -> Result<()> {
-    let logs = logs_of(errand.target.process)?;
+pub fn end_abandoned(process: Process, sender: &Sender<'_>) -> Result<()> {
+    let logs = logs_of(process)?;
     if logs.iter().any(|(log, glimpse)| glimpse.is_attached && log.supervisor().is_none()) {
-        leave(errand)?;
+        leave(process, sender)?;
     }
     Ok(())
 }
@@ -165,12 +176,12 @@ pub fn clear_the_way(
             None if has_turn => return Ok(Turn { _directory: directory }),
             None => {}
             Some((_, Glimpse { is_attached: false, .. })) => {
-                bail!("it is already recording; `fdr snapshot {pid}` saves what it has")
+                bail!("it is already recording; `fdr snapshot {pid} -o FILE` saves what it has")
             }
             Some((log, glimpse)) => match log.supervisor() {
                 Some(Process { pid: other, .. }) => ensure!(
                     began.elapsed() < if glimpse.is_leaving { PATIENCE } else { TO_NOTICE },
-                    "it is already recording, for process {other}; `fdr snapshot {pid}` saves what it has"
+                    "it is already recording, for process {other}; `fdr snapshot {pid} -o FILE` saves what it has"
                 ),
                 None if has_turn => log.clean_up(process, sender)?,
                 None => {}

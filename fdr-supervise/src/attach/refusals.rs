@@ -8,7 +8,7 @@ use anyhow::{Error, Result, anyhow, bail, ensure};
 use fdr_patch::program::Program;
 use rustix::thread::{CapabilitySet, capabilities};
 
-use super::process::{Process, Task};
+use crate::process::{Process, Task};
 
 const YAMA: &str = "/proc/sys/kernel/yama/ptrace_scope";
 const AS_ROOT: &str =
@@ -86,6 +86,34 @@ pub fn traced_by(tracer: Task) -> Error {
         "process {pid} ({:?}) is tracing it, and it can have only one tracer; detach that first",
         tracer.name()
     )
+}
+
+/// Refuses a process whose limits might end it for want of memory in the analysis.
+pub fn check_headroom(process: Process, log_len: u64) -> Result<()> {
+    /// For libfdr and the agent's stack.
+    const FIXED: u64 = 16 << 20;
+    const PER_BYTE_OF_CODE: u64 = 12;
+    /// glibc reserves that for the agent's `malloc`.
+    const ARENA: u64 = 64 << 20;
+    let Some(task) = process.living_thread() else { return Ok(()) };
+    let maps = task.maps()?;
+    let code = maps.iter().filter(|one| one.is_code && one.file.1 != 0);
+    let data = FIXED
+        + PER_BYTE_OF_CODE * code.map(|one| one.addresses.end - one.addresses.start).sum::<u64>();
+    for (limit, option, usage, needed) in [
+        ("Max data size", "data", "VmData", data),
+        ("Max address space", "as", "VmSize", data + ARENA + log_len),
+    ] {
+        let used =
+            task.status(usage).and_then(|used| used.strip_suffix(" kB")?.parse::<u64>().ok());
+        let wanted = needed + 1024 * used.unwrap_or(0);
+        ensure!(
+            task.limit(limit).is_none_or(|limit| limit >= wanted),
+            "its limit on memory leaves too little room; `prlimit --pid {} --{option}={wanted}` raises it",
+            process.pid
+        );
+    }
+    Ok(())
 }
 
 /// Looks at what kind of program a thread runs. `has_libc` says whether glibc is loaded.

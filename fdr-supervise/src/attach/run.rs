@@ -13,13 +13,13 @@ use fdr_writer::interface::live_log::{Action, Log, inherit};
 use fdr_writer::interface::system::warn;
 use zerocopy::FromZeros;
 
-use super::agent::PATIENCE;
-use super::errand::{Errand, Sender};
-use super::process::{Process, Task};
+use super::agent::{self, PATIENCE};
+use super::errand::{Errand, Purpose, Sender};
 use super::recordings::{self, LogFile};
 use super::stacks::Stacks;
 use super::target::Target;
-use super::{pause, shelter};
+use super::{pause, refusals, shelter};
+use crate::process::{Process, Task};
 use crate::supervisor::{Supervisor, configure};
 use crate::truncation;
 
@@ -58,36 +58,68 @@ fn check(process: Process) -> Result<()> {
     Ok(())
 }
 
-/// Has the program record into `log`.
-fn begin(errand: &mut Errand<'_>, sender: &Sender<'_>, log: &Log, options: &str) -> Result<()> {
-    let order =
-        |kind, text: &[u8]| Order { kind, text: fdr_core::nul_padded(text), ..Order::new_zeroed() };
+fn order(kind: u32, text: &[u8]) -> Order {
+    Order { kind, text: fdr_core::nul_padded(text), ..Order::new_zeroed() }
+}
+
+/// Does all that takes long, and changes nothing of the program's. Gives the calls that are open then.
+fn prepare(
+    errand: &mut Errand<'_>,
+    sender: &Sender<'_>,
+    log: &Log,
+    options: &str,
+) -> Result<(Stacks, bool)> {
+    let Errand { target, agent, .. } = errand;
     // Options that do not fit only cost the program some waiting.
-    let analysis = order(
-        Order::ANALYSE,
-        if options.len() < Order::TEXT_LEN { options.as_bytes() } else { b"patch" },
-    );
-    errand.agent.order(&errand.target, &analysis)?;
-    recordings::end_abandoned(errand)?;
-    let Errand { target, agent, may_trace } = errand;
+    let options = if options.len() < Order::TEXT_LEN { options } else { "patch" };
+    agent.order(target, &order(Order::ANALYSE, options.as_bytes()))?;
     ensure!(!shelter::is_ending(), "fdr was interrupted");
-    // Sleds need no pause. If detours do and get none, that is said below.
-    let _ = pause::wait_for_moment(target, agent.task(), Instant::now() + PATIENCE / 2);
+    // Sleds need no pause. If detours do and get none, that is said later.
+    let moment = pause::wait_for_moment(
+        target.process,
+        Some(agent.task()),
+        true,
+        Instant::now() + PATIENCE / 2,
+    );
     let stacks =
         Stacks::unwind(target, agent.task(), log, &sender.stopwatch, Instant::now() + PATIENCE)?;
+    Ok((stacks, moment.is_ok()))
+}
 
+fn hand_over(errand: &mut Errand<'_>, log: &Log) -> Result<()> {
+    let Errand { target, agent, may_trace } = errand;
     let id = log.backing.id().context("the log has no file")?;
     let value = inherit::value(-1, id, log.backing.path().unwrap_or("".as_ref()));
     let socket = agent.send(target, log.backing.open_apart()?.as_fd())?.unwrap_or(-1);
-    agent.order(
-        target,
-        &Order { socket, may_trace: (*may_trace).into(), ..order(Order::BEGIN, value.as_bytes()) },
-    )?;
+    let may_trace = (*may_trace).into();
+    agent.order(target, &Order { socket, may_trace, ..order(Order::BEGIN, value.as_bytes()) })?;
     if let Some(why) = agent.refused_pause.take() {
         bail!("found no safe moment to patch it, since {why}; try again");
     }
-    stacks.add_to(log, target, &target.process.program());
     Ok(())
+}
+
+/// Has the program record into `log`.
+fn begin(process: Process, sender: &Sender<'_>, log: &Log, options: &str) -> Result<()> {
+    refusals::check_headroom(process, log.mapped_len() as u64)?;
+    let (stacks, has_hope) =
+        sender.send(process, Purpose::Prepare, shelter::is_ending, |errand| {
+            prepare(errand, sender, log, options)
+        })?;
+    recordings::end_abandoned(process, sender)?;
+    let mut has_descriptor = false;
+    let begun = sender.send(process, Purpose::Begin, shelter::is_ending, |errand| {
+        errand.agent.has_hope = has_hope;
+        has_descriptor = true;
+        hand_over(errand, log)?;
+        stacks.add_to(log, &errand.target, &process.program());
+        Ok(())
+    });
+    if begun.is_err() && has_descriptor && !LogFile::of(log)?.is_used_by_any([process]) {
+        // Nothing else would lead us back to it. The first error says more.
+        let _ = recordings::leave(process, sender);
+    }
+    begun
 }
 
 struct Attached<'a> {
@@ -101,12 +133,9 @@ impl Attached<'_> {
     /// Begins in the program that the process runs, and again if that calls `exec` meanwhile. Gives its image.
     fn begin(&self) -> Result<Option<Vec<u8>>> {
         let (log, options) = (self.supervisor.log(), &self.supervisor.config.text);
-        let sender = &self.sender;
         loop {
             let image = self.process.image();
-            let begun = sender.send(self.process, shelter::is_ending, |errand| {
-                begin(errand, sender, log, options)
-            });
+            let begun = begin(self.process, &self.sender, log, options);
             match self.process.image() {
                 now if begun.is_ok() || now == image && now.is_some() => {
                     return begun.map(|()| image);
@@ -139,6 +168,11 @@ impl Attached<'_> {
                 return;
             }
             if self.process.living_thread().is_none() {
+                let mut living = self.supervisor.log().seats().living_processes();
+                if self.supervisor.config.wait_forks && living.any(|pid| pid != std::process::id())
+                {
+                    continue;
+                }
                 return self.say("the program has ended");
             }
             if self.process.image().is_some_and(|now| Some(now) != image) {
@@ -162,9 +196,10 @@ impl Attached<'_> {
     /// Releases the program and its children. Says whether all are as they were, and whether the log is closed.
     fn leave(&mut self) -> Result<(bool, bool)> {
         let log = self.supervisor.log();
+        self.supervisor.left = Some(log.clock.now());
         // Another `fdr attach` that sees this late only waits less.
         log.control().is_leaving.store(1, Relaxed);
-        let file = LogFile::at(std::ptr::from_ref(log.control()).addr() as u64)?;
+        let file = LogFile::of(log)?;
         let failures = file.release_all(self.process, &self.sender);
         for (Process { pid, .. }, error) in &failures {
             warn(format_args!(
@@ -188,14 +223,23 @@ fn supervise(asked: &Attaching<'_>, process: Process) -> Result<ExitCode> {
     let config = configure(&format!("{} patch", asked.options))?;
     let refused = || format!("cannot attach to process {}", asked.pid);
     truncation::survive();
-    let sender = Sender { library: asked.library, stopwatch: Default::default() };
+    let library = agent::marked(asked.library)?;
+    let sender = Sender { library: &library, stopwatch: Default::default() };
     check(process).with_context(refused)?;
     let _turn =
         recordings::clear_the_way(process, &sender, shelter::is_ending).with_context(refused)?;
+    if asked.duration == Some(Duration::ZERO) {
+        return Ok(ExitCode::SUCCESS);
+    }
 
     let mut supervisor = Supervisor::create(config, process.pid, &process.program())?;
     // No other process has the log yet.
     supervisor.log().control().is_attached.store(1, Relaxed);
+    if !asked.quiet
+        && let Some(refusal) = supervisor.refusal()
+    {
+        warn(refusal);
+    }
     supervisor.serve().unwrap_or_else(warn);
     let mut attached = Attached { asked, process, sender, supervisor };
     let begun = attached.begin().and_then(|image| {
@@ -225,6 +269,11 @@ fn supervise(asked: &Attaching<'_>, process: Process) -> Result<ExitCode> {
     if let Some(summary) = attached.supervisor.summary() {
         if is_closed && let Some(advice) = summary.advice() {
             attached.say(advice);
+        }
+        if summary.calls == 0 && attached.supervisor.config.patch.objects.is_empty() {
+            attached.say(
+                "if its work is done in a library, as Java's is, name that: --patch='libjvm*'",
+            );
         }
         summary.warn_of_losses();
     }

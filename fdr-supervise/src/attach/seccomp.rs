@@ -7,8 +7,8 @@ use anyhow::{Result, bail};
 use libc::{c_long, sock_filter};
 
 use super::arch::calls;
-use super::process::Task;
 use super::tracee::Tracee;
+use crate::process::Task;
 
 const CURE: &str = "start it under `fdr record`, which needs fewer calls once the program runs";
 

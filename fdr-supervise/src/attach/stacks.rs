@@ -13,11 +13,11 @@ use fdr_writer::interface::live_log::Log;
 use zerocopy::IntoBytes;
 
 use super::arch::Unwinding;
-use super::process::Task;
 use super::stop::{self, Held};
 use super::stopwatch::Stopwatch;
 use super::target::Target;
 use super::unwind::{Frame, Unwound, unwind};
+use crate::process::Task;
 
 /// A thread that must not be stopped is asleep, and the kernel tells two of its registers.
 fn unwind_asleep(task: Task, target: &Target) -> Option<Unwound> {

@@ -7,23 +7,28 @@ use anyhow::{Result, anyhow};
 use fdr_patch::thread;
 
 use super::arch::Registers;
-use super::process::Task;
 use super::refusals;
 use super::stopwatch::{Lap, Stopwatch};
 use super::target::Target;
 use super::timeouts::Sleep;
 use super::tracee::Tracee;
-use super::writes::{self, Rest};
+use super::transfers::{self, Rest};
+use crate::process::Task;
 
-/// Why a thread should not be stopped just now, if it should not. `finishes` says that its write can be finished.
+/// Why a thread should not be stopped just now, if it should not. `finishes` says that its transfer can be finished.
 pub fn obstacle(task: Task, finishes: bool) -> Option<String> {
     if task.state() == 'D' {
         return Some(format!("thread {} waits for a disk, or in vfork", task.0));
     }
     let call = task.call()?;
-    let goes_on = finishes && writes::FINISHED.contains(&call.number);
+    let goes_on = finishes && transfers::is_finished(task, call.number, &call.arguments);
     (thread::would_be_cut_short(call.number, &call.arguments) && !goes_on && task.state() == 'S')
-        .then(|| format!("thread {} is blocked in a transfer that a stop would cut short", task.0))
+        .then(|| {
+            format!(
+                "thread {} is blocked in a transfer that a stop would cut short (system call {})",
+                task.0, call.number
+            )
+        })
 }
 
 /// A thread of the program that is traced, and has yet to stop.

@@ -6,7 +6,7 @@ use std::collections::HashMap;
 use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-use super::process::Task;
+use crate::process::Task;
 
 #[derive(Default)]
 pub struct Stopwatch(Mutex<HashMap<Task, Duration>>);

@@ -8,8 +8,8 @@ use fdr_core::attach::{ENTRY, FINISHER};
 
 use super::arch::frame;
 use super::object::Object;
-use super::process::{Mapping, Memory, Process};
 use super::refusals;
+use crate::process::{Mapping, Memory, Process};
 
 /// The symbols by which objects are told apart.
 const OF_LIBC: &str = "gnu_get_libc_version";
@@ -170,6 +170,19 @@ impl Target {
             self.process.living_thread().and_then(|task| task.maps().ok()).unwrap_or_default();
         let before = std::mem::replace(&mut self.maps, now);
         self.is_same_program() && code(&before) == code(&self.maps)
+    }
+
+    /// Whether the option `libc` has put detours into the C library's allocator.
+    pub fn has_patched_allocator(&self) -> bool {
+        let is_patched = |address: u64| {
+            let file =
+                self.object_at(address).and_then(|libc| libc.from(address)?.first_chunk().copied());
+            self.memory.read::<[u8; 16]>(address).ok() != file
+        };
+        ["calloc", "free", "malloc", "mmap", "realloc"]
+            .iter()
+            .flat_map(|name| self.libc.function(name))
+            .any(is_patched)
     }
 
     pub fn object_at(&self, address: u64) -> Option<&Object> {

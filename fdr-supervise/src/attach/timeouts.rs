@@ -9,8 +9,8 @@ use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 
 use super::arch::calls::{self, Timeout};
 use super::arch::{RED_ZONE, Registers};
-use super::process::Task;
 use super::target::Target;
+use crate::process::Task;
 
 /// When a thread last ran, in milliseconds of its core's own clock.
 const LAST_RAN: &str = "se.exec_start";

@@ -12,7 +12,7 @@ use nix::errno::Errno;
 use nix::sys::signal::{SigSet, Signal};
 
 use super::arch::{Registers, frame};
-use super::process::Task;
+use crate::process::Task;
 
 /// How often a thread that does not stop is checked for having ended. A main thread's end is not reported.
 const LOOK_EVERY: Duration = Duration::from_millis(10);

@@ -9,8 +9,8 @@ use gimli::{
 
 use super::arch::Unwinding;
 use super::object::Object;
-use super::process::Cached;
 use super::target::Target;
+use crate::process::Cached;
 
 /// The thread waits meanwhile.
 pub const MOST_FRAMES: usize = 1024;
@@ -22,6 +22,7 @@ type Bytes<'a> = EndianSlice<'a, LittleEndian>;
 pub struct Frame {
     /// An address inside the instruction that it stands at.
     pub address: u64,
+    pub stack_pointer: u64,
     /// Where its function starts, if that has a table.
     pub function: Option<u64>,
     /// If a signal has interrupted it: what its system call has given, had it made one.
@@ -152,6 +153,7 @@ pub fn unwind(target: &Target, mut registers: Unwinding, memory: &mut Cached<'_>
         let table = target.object_at(address).and_then(|object| Table::of(object, address));
         unwound.frames.push(Frame {
             address,
+            stack_pointer: registers.get(Unwinding::STACK_POINTER).unwrap_or(0),
             function: table.as_ref().map(|table| table.entry.initial_address()),
             interrupted_with: is_interrupted
                 .then(|| registers.get(Unwinding::RESULT).unwrap_or(0) as i64),

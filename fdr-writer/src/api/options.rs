@@ -100,6 +100,26 @@ impl Options {
         self.set("patch", glob)
     }
 
+    /// Also records the C library's functions that can block, such as `read` and `fsync`. That needs libfdr.
+    pub fn libc(self, libc: bool) -> Self {
+        self.set("libc", libc)
+    }
+
+    /// The same, with those of its other functions that match.
+    pub fn libc_functions(self, glob: &str) -> Self {
+        self.set("libc", glob)
+    }
+
+    /// Keeps `fdr record` from folding the ring into sums over the whole run.
+    pub fn no_fold(self, no_fold: bool) -> Self {
+        self.set("no-fold", no_fold)
+    }
+
+    /// Keeps `fdr record` from recording when threads are blocked or preempted.
+    pub fn no_waits(self, no_waits: bool) -> Self {
+        self.set("no-waits", no_waits)
+    }
+
     /// Records only functions that match this glob or another given here.
     pub fn only(self, glob: &str) -> Self {
         self.set("only", glob)
@@ -216,7 +236,10 @@ mod tests {
             .in_memory(true)
             .wait_forks(true)
             .monotonic_clock(true)
+            .no_fold(true)
+            .no_waits(true)
             .patch(true)
+            .libc(true)
             .only("a")
             .skip("b")
             .paused(true)

@@ -103,6 +103,20 @@ pub const OPTIONS: &[Declaration] = &[
         ..GENERAL
     },
     Declaration {
+        name: "no-fold",
+        takes: Takes::Nothing,
+        help: "Keep only the ring, and not the sums and the open calls of the whole run",
+        set: |config, value| put(&mut config.no_fold, flag(value)?),
+        ..GENERAL
+    },
+    Declaration {
+        name: "no-waits",
+        takes: Takes::Nothing,
+        help: "Do not record when threads are blocked or preempted",
+        set: |config, value| put(&mut config.no_waits, flag(value)?),
+        ..GENERAL
+    },
+    Declaration {
         name: "patch",
         takes: Takes::ManyOrNothing("GLOB"),
         help: "Record a program that was not rebuilt; with a glob, the libraries whose file name or \
@@ -110,6 +124,19 @@ pub const OPTIONS: &[Declaration] = &[
         set: |config, value| match flag(value) {
             Ok(is_set) => put(&mut config.patch.executable, is_set),
             Err(_) => add(&mut config.patch.objects, Glob::new(value)),
+        },
+        ..CHOOSING
+    },
+    Declaration {
+        name: "libc",
+        takes: Takes::ManyOrNothing("GLOB"),
+        help: "Also record the C library's functions that can block; with a glob, those that match too",
+        set: |config, value| {
+            config.patch.libc = flag(value).unwrap_or(true);
+            match flag(value) {
+                Ok(_) => Ok(()),
+                Err(_) => add(&mut config.patch.libc_functions, Glob::new(value)),
+            }
         },
         ..CHOOSING
     },

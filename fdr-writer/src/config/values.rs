@@ -17,13 +17,22 @@ pub struct Patching {
     pub executable: bool,
     /// Globs on the names and the paths of files.
     pub objects: Vec<Glob>,
+    /// The C library's functions that can block.
+    pub libc: bool,
+    /// Globs on the names of others of its functions.
+    pub libc_functions: Vec<Glob>,
 }
 
 impl Patching {
-    pub const NOTHING: Patching = Patching { executable: false, objects: Vec::new() };
+    pub const NOTHING: Patching = Patching {
+        executable: false,
+        objects: Vec::new(),
+        libc: false,
+        libc_functions: Vec::new(),
+    };
 
     pub fn is_empty(&self) -> bool {
-        !self.executable && self.objects.is_empty()
+        !self.executable && self.objects.is_empty() && !self.libc
     }
 
     /// Whether one of the globs matches a file.
@@ -60,6 +69,8 @@ pub struct Config {
     pub max_dumps: u64,
     pub wait_forks: bool,
     pub monotonic_clock: bool,
+    pub no_fold: bool,
+    pub no_waits: bool,
 }
 
 impl Config {
@@ -75,6 +86,7 @@ impl Config {
             globs.extend(own.iter().map(|glob| (option, glob)));
         }
         globs.extend(self.slow.iter().map(|(glob, _)| ("slow", glob)));
+        globs.extend(self.patch.libc_functions.iter().map(|glob| ("libc", glob)));
         globs.extend(self.on_entry.iter().map(|glob| ("on-entry", glob)));
         globs
     }

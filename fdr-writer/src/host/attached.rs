@@ -12,7 +12,7 @@ use crate::error::{Context, Error, ErrorKind};
 use crate::output::{self, Opened, Opener, inherit};
 use crate::session::Session;
 use crate::session::thread::Thread;
-use crate::sys::{self, Descriptor};
+use crate::sys::{self, Descriptor, own_table};
 
 /// Keeps the environment from starting a recording: it was meant for the program's start, if for fdr at all.
 pub fn ignore_environment() {
@@ -26,12 +26,25 @@ pub fn become_agent() {
     Thread::dedicate();
 }
 
+/// Keeps the files that the agent opens from here on out of the program's sight.
+pub fn step_aside() {
+    own_table::take(None);
+}
+
+/// The same, once it has closed the descriptor that [`begin`] has left in the program's table.
+pub fn take_back_descriptor() -> Result<(), Error> {
+    drop(lock()?.attached_file.take());
+    step_aside();
+    Ok(())
+}
+
 /// What a recording with these options asks to have patched.
 pub fn patching(options: &str) -> Result<Patching, Error> {
     Ok(config::parse(options)?.patch)
 }
 
-/// Joins the log that a value of `FDR_LOG` leads to, or `sent`, and turns the functions on.
+/// Joins the log that a value of `FDR_LOG` leads to, or `sent`, and turns the functions on. The agent
+/// must share the program's descriptors, and does not afterwards.
 pub fn begin(value: &OsStr, sent: Option<Descriptor>) -> Result<(), Error> {
     // Under the lock from here on, so that no child is forked that has the log without the session.
     let mut host = lock()?;
@@ -41,6 +54,8 @@ pub fn begin(value: &OsStr, sent: Option<Descriptor>) -> Result<(), Error> {
     }
     let log = inherit::join_through(value, sent).cannot("open the log")?;
     let config = log.config()?;
+    host.attached_file = Some(log.backing.alias());
+    own_table::take(log.backing.number());
     host.has_tried_environment = true;
     host.objects.note_change();
     let output = Some(output::supervised(&log));

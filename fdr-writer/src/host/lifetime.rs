@@ -10,6 +10,7 @@ use crate::arch;
 use crate::output::Opener;
 use crate::session::current::{self, Guest};
 use crate::session::thread::Thread;
+use crate::session::visit::Visit;
 use crate::session::{Session, record};
 use crate::sys::{self, CancellationDisabled, ProgramState, SignalsBlocked, loaded};
 
@@ -28,6 +29,10 @@ pub fn prepare() {
 extern "C" fn before_fork() {
     HOST.before_fork();
     Session::count_fork();
+    if let Some(thread) = Thread::of_caller() {
+        let _visit = Visit::begin(thread);
+        thread.before_fork();
+    }
 }
 
 extern "C" fn in_parent() {

@@ -11,6 +11,7 @@ use super::reclaim::Retired;
 use super::unloading;
 use crate::config::Patching;
 use crate::error::{Error, ErrorKind};
+use crate::log::backing::Backing;
 use crate::session::Session;
 use crate::session::current::Guest;
 use crate::session::sources::Sources;
@@ -30,6 +31,8 @@ pub struct Host {
     /// The environment is asked once, and never after the program has started a recording itself.
     pub has_tried_environment: bool,
     pub objects: Objects,
+    /// The descriptor of its log that `fdr attach` has put into the program's table.
+    pub attached_file: Option<Backing>,
 }
 
 /// What the host knows of the loader's list of objects.
@@ -62,6 +65,7 @@ pub static HOST: Lock<Host> = Lock::new(Host {
     handles: Handles::new(),
     retired: Retired::new(),
     has_tried_environment: false,
+    attached_file: None,
     objects: Objects { scan: None, patching: None, has_scanned: false, changed_in: 0 },
 });
 

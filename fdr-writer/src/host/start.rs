@@ -176,8 +176,9 @@ pub(super) fn begin(
     host.bound = Some(session);
     host.objects.patching = Some(session.config.patch.clone());
     if host.objects.scan.is_none() && !session.config.patch.is_empty() {
+        let option = if session.config.patch.libc { "libc" } else { "patch" };
         let cure = "run the program under `fdr record`, or with libfdr.so in LD_PRELOAD";
-        session.log.notices().add(format_args!("the option patch needs libfdr; {cure}"));
+        session.log.notices().add(format_args!("the option {option} needs libfdr; {cure}"));
     }
     refresh(host, false);
     // A program that is in full flight would otherwise have some functions counted for longer than others.

@@ -7,6 +7,7 @@ use crate::error::ErrorKind;
 pub use crate::log::backing::Backing;
 pub use crate::log::functions::Demangle;
 pub use crate::log::layout::Glimpse;
+pub use crate::log::rewritten::Series;
 pub use crate::log::switches::Action;
 pub use crate::log::{Log, copy};
 pub use crate::output::pattern::{Naming, Pattern};

@@ -37,6 +37,17 @@ impl Backing {
         Ok(Backing { descriptor: AtomicI32::new(copy), path: OnceLock::new(), id })
     }
 
+    /// The number of the descriptor, if there is one.
+    pub fn number(&self) -> Option<RawFd> {
+        Some(self.descriptor.load(Relaxed)).filter(|&number| number >= 0)
+    }
+
+    /// For the same number in another thread's table of descriptors.
+    pub fn alias(&self) -> Backing {
+        let descriptor = AtomicI32::new(self.descriptor.load(Relaxed));
+        Backing { descriptor, path: OnceLock::new(), id: self.id }
+    }
+
     /// Says where the file is.
     pub fn set_path(&self, path: &Path) {
         if let Ok(path) = CString::new(path.as_os_str().as_bytes()) {

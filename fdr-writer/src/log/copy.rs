@@ -16,6 +16,7 @@ use zerocopy::{FromBytes, IntoBytes};
 
 use super::counters::Counts;
 use super::live::Log;
+use super::rewritten;
 use super::slots::{SAVED, event_time};
 
 /// A shorter stream is copied when its log is closed, which leaves no hole in the file.
@@ -64,6 +65,7 @@ pub fn write_since(
 ) -> io::Result<Checkpoint> {
     // The window closes before the counters are read, so every call in it has been counted.
     let until = excerpt.until.unwrap_or_else(|| log.clock.now());
+    log.watch().ask(excerpt.since.max(earlier.until) == Ticks(0));
     let cleared = log.counters().cleared();
     let counts = log.counters().counted();
     let mut header = log.header();
@@ -95,7 +97,7 @@ pub fn write_since(
     if let Some(trigger) = &excerpt.trigger {
         out.write_all(&block::sealed(BlockKind::TRIGGER, &[trigger.as_bytes()]))?;
     }
-    write_tables(log, &counts.since(counts_before), &mut out)?;
+    write_tables(log, &counts.since(counts_before), since, &mut out)?;
 
     let mut buffers = Buffers::new(log, &header, since, excerpt.thread, &mut out);
     buffers.write_ring()?;
@@ -118,12 +120,13 @@ pub fn write_since(
     Ok(Checkpoint { until, counts, totals })
 }
 
-fn write_tables(log: &Log, counts: &Counts, out: &mut dyn Write) -> io::Result<()> {
+fn write_tables(log: &Log, counts: &Counts, since: Ticks, out: &mut dyn Write) -> io::Result<()> {
     for table in log.tables().all() {
-        if treatment(table.kind) == Treatment::Keep {
+        if treatment(table.kind) == Treatment::Keep && !rewritten::is_rewritten(table.kind) {
             out.write_all(table.sealed()?.as_bytes())?;
         }
     }
+    rewritten::write(log.tables(), since, out)?;
     let counts = if counts.0.is_empty() { &[0, 0] } else { &counts.0[..] };
     out.write_all(&block::sealed(BlockKind::COUNTERS, &[counts.as_bytes()]))
 }
@@ -263,7 +266,7 @@ pub fn close_in_place(log: &Log) -> io::Result<bool> {
     log.stream().save_the_rest()?;
     let mut header = log.header();
     let mut rest = Vec::new();
-    write_tables(log, &log.counters().current(), &mut rest)?;
+    write_tables(log, &log.counters().current(), Ticks(0), &mut rest)?;
     let end = End { totals: header.totals, buffers: stream.buffers.load(SeqCst).into() };
     rest.extend(block::sealed(BlockKind::END, &[end.as_bytes()]));
     header.len.set(header_len);

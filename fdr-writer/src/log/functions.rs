@@ -290,7 +290,8 @@ impl<'a> FunctionTable<'a> {
             if !self.objects().any(|object| glob.matches_file(&object.path())) {
                 Notices(self.0).add(format_args!(
                     "--patch='{glob}' matches no library that was patched; a glob matches the whole file name, \
-                     so try '*{glob}*'"
+                     so try '*{}*'",
+                    glob.to_string().trim_matches('*')
                 ));
             }
         }
@@ -298,7 +299,8 @@ impl<'a> FunctionTable<'a> {
             if !self.objects().any(|object| object.matching(glob, demangle).next().is_some()) {
                 Notices(self.0).add(format_args!(
                     "--{option} '{glob}' matches no function; a glob matches the whole name, so try \
-                     '*{glob}*'"
+                     '*{}*'",
+                    glob.to_string().trim_matches('*')
                 ));
             }
         }

@@ -61,6 +61,9 @@ pub struct Control {
     pub is_attached: AtomicU32,
     /// Set once that has begun to leave.
     pub is_leaving: AtomicU32,
+    /// Set if the threads are to measure their slow calls, since no supervisor learns of their waits.
+    pub measures_calls: AtomicU32,
+    pub(super) watcher: WatcherCells,
 }
 
 // SAFETY: every field is an atomic or is made of atomics.
@@ -98,6 +101,21 @@ pub struct StreamCursors {
     pub buffers: AtomicU64,
     /// Saves that have claimed bytes and not filled them: under way, failed, or killed.
     pub unfinished: AtomicU64,
+}
+
+#[repr(C)]
+pub struct WatcherCells {
+    /// Set while a supervisor's thread watches the ring.
+    pub is_present: AtomicU32,
+    /// Changes whenever that should look up.
+    pub wakeups: AtomicU32,
+    /// Counts the buffers that have been begun.
+    pub buffers: AtomicU32,
+    /// Counts the requests to bring its blocks up to date, and the ones that it has served.
+    pub asked: AtomicU32,
+    pub served: AtomicU32,
+    /// Set with a request that wants the Run block too.
+    pub wants_run: AtomicU32,
 }
 
 #[repr(C)]

@@ -19,6 +19,7 @@ use super::slots::Slots;
 use super::stream::Stream;
 use super::switches::Switches;
 use super::tables::{self, Tables};
+use super::watch::Watch;
 use crate::arch::PAGE;
 use crate::config::{self, Config};
 use crate::error::Error;
@@ -90,6 +91,10 @@ impl Log {
 
     pub fn mailbox(&self) -> Mailbox<'_> {
         Mailbox(self)
+    }
+
+    pub fn watch(&self) -> Watch<'_> {
+        Watch(self)
     }
 
     /// The options that the log was made with.

@@ -33,6 +33,11 @@ impl Mapped {
         unsafe { self.mapping.get(offset_of!(Header, totals)).unwrap_unchecked() }
     }
 
+    /// The bytes of the process's address space that it takes.
+    pub fn mapped_len(&self) -> usize {
+        self.mapping.addresses().len()
+    }
+
     /// The header as it stands.
     pub fn header(&self) -> Header {
         shared::load(self.mapping.slice(0, size_of::<Header>() / 8))

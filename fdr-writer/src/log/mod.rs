@@ -20,6 +20,7 @@ mod live;
 mod mailbox;
 mod mapped;
 mod notices;
+pub mod rewritten;
 mod ring;
 mod seats;
 mod slots;
@@ -28,5 +29,6 @@ pub mod switches;
 mod tables;
 #[cfg(test)]
 mod tests;
+pub mod watch;
 
 pub use self::live::Log;

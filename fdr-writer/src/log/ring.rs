@@ -12,6 +12,7 @@ use super::mapped::Mapped;
 use super::seats::Seats;
 use super::slots::{HELD, Slots};
 use super::stream::Stream;
+use super::watch::Watch;
 use crate::append::buffer::{HEADER_LEN, LiveBuffer};
 use crate::append::shared;
 
@@ -40,6 +41,7 @@ impl<'a> Ring<'a> {
     ) -> Option<&'a LiveBuffer> {
         let slots = Slots(self.0);
         let (slot, used) = self.next_slot(seat, bytes)?;
+        Watch(self.0).note_buffer();
         seat.hold_slot(slot);
         seat.thread.store(start.thread.get(), Relaxed);
         seat.sequence.store(start.sequence.get(), Relaxed);

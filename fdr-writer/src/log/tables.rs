@@ -20,6 +20,8 @@ use crate::arch::PAGE;
 pub const CONFIG: BlockKind = BlockKind::FIRST_PRIVATE;
 /// A switch from outside with its glob, for objects that are loaded later.
 pub const OUTSIDE_SWITCH: BlockKind = BlockKind(CONFIG.0 + 1);
+/// A rewritten block that has been outgrown.
+pub const SPARE: BlockKind = BlockKind(CONFIG.0 + 2);
 /// The file grows by this much at a time.
 const GROWTH: usize = 256 << 10;
 
@@ -36,7 +38,12 @@ pub struct Block<'a> {
 impl Block<'_> {
     /// Makes the block and all that was stored in its body visible.
     pub fn publish(&self) {
-        let [_, kind]: [u64; 2] = zerocopy::transmute!(BlockHeader::new(self.kind, 0));
+        self.publish_as(self.kind);
+    }
+
+    /// The same, as a block of another kind.
+    pub(super) fn publish_as(&self, kind: BlockKind) {
+        let [_, kind]: [u64; 2] = zerocopy::transmute!(BlockHeader::new(kind, 0));
         // Pairs with the load of this word in `Tables::at`.
         self.header[1].store(kind, Release);
     }

@@ -6,7 +6,7 @@
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-use fdr_core::record::{CallKind, STACK_WINDOW, Word};
+use fdr_core::record::{CallKind, MetaKind, STACK_WINDOW, Word};
 use fdr_core::{FunctionId, Ticks};
 use zerocopy::IntoBytes;
 
@@ -163,4 +163,19 @@ pub fn call(thread: &Thread, session: &'static Session, call: &CallRecord<'_>) -
         // SAFETY: these are the bytes that were asked for.
         unsafe { attempt.commit(word.as_bytes(), call.extra, 1) }
     })
+}
+
+/// Appends a metadata record that is no event. The payload is whole words.
+pub fn metadata(
+    thread: &Thread,
+    session: &'static Session,
+    stack: u64,
+    (kind, value): (MetaKind, u64),
+    payload: &[u8],
+) {
+    let head = Word::meta(kind, payload.len(), value);
+    append(thread, session, stack, size_of_val(&head) + payload.len(), |attempt| {
+        // SAFETY: these are the bytes that were asked for.
+        unsafe { attempt.commit(head.as_bytes(), payload, 0) }
+    });
 }

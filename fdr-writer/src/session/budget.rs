@@ -34,6 +34,8 @@ const EVENT_COST: u64 = 190;
 const BYTES_PICOS: u64 = 10_000;
 /// What it costs more without the TSC, for saving the registers.
 const SAVING_PICOS: u64 = 60_000;
+/// What the supervisor spends on folding it. `benches/run watch` measures that.
+const FOLDING_PICOS: u64 = 10_000;
 const MILLION: u64 = 1_000_000;
 /// The size of the table that a sample is counted in. Functions that find no cell are not hot.
 const CELLS: usize = 4096;
@@ -49,10 +51,14 @@ pub struct Budget {
 }
 
 impl Budget {
-    pub fn new(fraction: f64, clock: Clock) -> Budget {
+    pub fn new(fraction: f64, clock: Clock, is_folded: bool) -> Budget {
         let reading_picos = clock.rate.to_nanos(Ticks(clock.cost().0 * 1000)).0.max(1000);
         let saving_picos = if clock.is_tsc { 0 } else { SAVING_PICOS };
-        Budget::at_cost(fraction, reading_picos * EVENT_COST / 100 + BYTES_PICOS + saving_picos)
+        let folding_picos = if is_folded { FOLDING_PICOS } else { 0 };
+        Budget::at_cost(
+            fraction,
+            reading_picos * EVENT_COST / 100 + BYTES_PICOS + saving_picos + folding_picos,
+        )
     }
 
     fn at_cost(fraction: f64, event_picos: u64) -> Budget {

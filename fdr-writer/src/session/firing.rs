@@ -5,9 +5,11 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use fdr_core::Ticks;
-use fdr_core::record::CallKind;
+use fdr_core::record::{CallKind, MetaKind};
 use fdr_core::table::Trigger as Fired;
+use zerocopy::IntoBytes;
 
+use super::append;
 use super::state::Session;
 use super::thread::Thread;
 use crate::abi::Call;
@@ -19,7 +21,13 @@ const TAIL_CALL: &str = "a function that --slow times ends in a tail call, and i
                          -fno-optimize-sibling-calls";
 
 /// Looks at the entry or the exit of a function with a trigger, once that has been recorded.
-pub fn at_call(session: &Session, thread: &Thread, call: &Call<'_>, kind: CallKind, now: Ticks) {
+pub fn at_call(
+    session: &'static Session,
+    thread: &Thread,
+    call: &Call<'_>,
+    kind: CallKind,
+    now: Ticks,
+) {
     let word = call.word & !site_word::ARGUMENT;
     let trigger = session.triggers.of(word);
     let is_poll = call.what & Call::POLL != 0;
@@ -28,13 +36,23 @@ pub fn at_call(session: &Session, thread: &Thread, call: &Call<'_>, kind: CallKi
         fire(session, thread, Fired::ENTRY, word, now, now);
     }
     // A task times itself.
-    if trigger.limit().is_none() || is_poll {
-        return;
-    }
+    let (Some(limit), false) = (trigger.limit(), is_poll) else { return };
     let Some(member) = thread.member_of(session) else { return };
+    let (rate, open) = (session.log.clock.rate, &member.open_calls);
     if kind == CallKind::Entry {
-        member.open_calls.enter(word, call.stack, now);
-    } else if let Some(start) = member.open_calls.leave(word, call.stack) {
+        if let Some(counts) = open.enter(word, call.stack, now)
+            && session.measures_calls
+        {
+            counts.begin(&open.last_queued, rate.to_nanos(now), rate.to_nanos(limit));
+        }
+    } else if let Some((start, counts)) = open.leave(word, call.stack) {
+        if session.measures_calls
+            && now.since(start) > limit
+            && let Some(usage) = counts.end(start, rate.to_nanos(now.since(start)))
+        {
+            let head = (MetaKind::USAGE, (word & site_word::ID).into());
+            append::metadata(thread, session, call.stack, head, usage.as_bytes());
+        }
         at_end(session, thread, word, start, now);
         // Only keeps the notice from being looked up at each call.
         static NOTICED: AtomicBool = AtomicBool::new(false);

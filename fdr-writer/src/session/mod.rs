@@ -27,6 +27,7 @@ mod tests;
 pub mod thread;
 pub mod thread_exit;
 mod triggers;
+mod usage;
 pub mod visit;
 
 pub use self::binding::Setting;

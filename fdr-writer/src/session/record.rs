@@ -184,6 +184,17 @@ pub extern "C" fn call(call: &Call<'_>) -> u64 {
         return 0;
     }
 
+    if let Some((parent, point)) = thread.take_fork_point(session)
+        && session.log.watch().is_present()
+    {
+        append::metadata(
+            thread,
+            session,
+            call.stack,
+            (MetaKind::FORKED, parent.into()),
+            point.as_bytes(),
+        );
+    }
     let has_trigger = word >> site_word::TRIGGER_SHIFT != 0;
     let extra = call.extra.get();
     let mut record = CallRecord { kind, function, stack: call.stack, extra, filtered_events: None };
@@ -252,12 +263,8 @@ pub extern "C" fn end_task(word: u32, task: u64, end: &TaskEnd) {
     let Some(thread) = Thread::of_caller() else { return };
     let stack = arch::stack_pointer();
     let Some((session, _visit)) = visit_timed(thread, stack) else { return };
-    let head = Word::meta(MetaKind::TASK_END, size_of::<TaskEnd>(), task);
     let end = TaskEnd { function: (word & site_word::ID).into(), ..*end };
-    append(thread, session, stack, size_of_val(&head) + size_of_val(&end), |attempt| {
-        // SAFETY: these are the bytes that were asked for.
-        unsafe { attempt.commit(head.as_bytes(), end.as_bytes(), 0) }
-    });
+    append::metadata(thread, session, stack, (MetaKind::TASK_END, task), end.as_bytes());
     firing::at_end(session, thread, word, Ticks(end.start.get()), Ticks(end.end.get()));
 }
 

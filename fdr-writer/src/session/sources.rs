@@ -48,6 +48,12 @@ impl Sources {
         all.filter_map(<dyn Any>::downcast_mut)
     }
 
+    /// Those of them that have yet to be bound to a session.
+    pub fn unoffered_of_type<T: Source>(&mut self) -> impl Iterator<Item = &mut T> {
+        let new = self.entries.iter_mut().filter(|entry| !entry.was_offered);
+        new.filter_map(|entry| (&mut *entry.source as &mut dyn Any).downcast_mut())
+    }
+
     pub(crate) fn is_empty(&self) -> bool {
         self.entries.is_empty()
     }

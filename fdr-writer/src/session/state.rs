@@ -51,6 +51,8 @@ pub struct Session {
     pub(super) thread_flags: u32,
     pub(super) min_ticks: u32,
     pub(super) triggers: Triggers,
+    /// Whether the kernel's counts are taken for each call that has a limit.
+    pub(super) measures_calls: bool,
     pub(super) budget: Option<Budget>,
     pub(super) paused_sample: PausedSample,
     try_switching: TrySwitching,
@@ -94,7 +96,15 @@ impl Session {
             thread_flags: thread_flags(&log),
             min_ticks: u32::try_from(log.header().min_duration.get()).unwrap_or(u32::MAX),
             triggers: Triggers::new(),
-            budget: config.budget.map(|fraction| Budget::new(fraction, log.clock)),
+            // Both were set before this process had the log.
+            measures_calls: log.control().measures_calls.load(Relaxed) != 0,
+            budget: config.budget.map(|fraction| {
+                Budget::new(
+                    fraction,
+                    log.clock,
+                    log.control().supervised.load(Relaxed) != 0 && !config.no_fold,
+                )
+            }),
             paused_sample: PausedSample::default(),
             try_switching,
             forks_before: FORKS.load(Relaxed),

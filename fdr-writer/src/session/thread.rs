@@ -12,6 +12,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use fdr_core::buffer::NewBuffer;
 use fdr_core::record::{EndReason, stack_base_for};
 use fdr_core::seats::Seat;
+use fdr_core::watched::ForkPoint;
 use fdr_core::{FunctionId, Nanos};
 
 use super::member::Member;
@@ -54,6 +55,10 @@ pub struct Thread {
     /// By the budget's clock.
     buffer_began: Local<Nanos>,
     name: Local<[u8; 32]>,
+    /// The serial of the session, the thread's number and its place there, when it last called `fork`.
+    fork_point: Local<(u64, u32, [u32; 2])>,
+    /// Whether it is the copy that this made, and has yet to say so.
+    is_forked: Local<bool>,
     /// Whether no call that begins inside the recorder can be a signal handler's.
     pub(super) takes_no_signal: Local<bool>,
 }
@@ -351,7 +356,34 @@ impl Thread {
     /// For a forked child, which has no other task, and whose buffer, seat and member are the parent's.
     pub fn forget_parent(&self) {
         self.seal.set(AppendState::SEALED);
+        self.is_forked.set(true);
         self.forget();
+    }
+
+    /// Notes where the thread stands, which is about to fork. Call it during a visit.
+    pub fn before_fork(&self) {
+        if let Some(session) = self.session()
+            && let Some((words, _)) = self.buffer.get().words()
+        {
+            let len = size_of_val(words) as u32;
+            self.fork_point.set((
+                session.serial,
+                self.number.get(),
+                [self.sequence.get().wrapping_sub(1), len],
+            ));
+        }
+    }
+
+    /// The number of the thread in `session` that this is a copy of, and its place. Only the first call gives it.
+    #[inline]
+    pub(super) fn take_fork_point(&self, session: &Session) -> Option<(u32, ForkPoint)> {
+        if !self.is_forked.get() {
+            return None;
+        }
+        self.is_forked.set(false);
+        let (serial, number, [sequence, len]) = self.fork_point.get();
+        (serial == session.serial)
+            .then(|| (number, ForkPoint { sequence: sequence.into(), len: len.into() }))
     }
 
     pub(super) fn set_name(&self, name: &[u8]) {

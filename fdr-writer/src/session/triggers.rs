@@ -8,6 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use fdr_core::Ticks;
 
+use super::usage::{Counts, LastQueued};
 use crate::append::site_word;
 
 const ON_ENTRY: u64 = 1 << 63;
@@ -64,6 +65,7 @@ pub struct OpenCalls {
     /// Open calls that found no room. The outermost are the ones that have it.
     untracked: AtomicU64,
     calls: [OpenCall; 16],
+    pub last_queued: LastQueued,
 }
 
 #[repr(C)]
@@ -72,11 +74,13 @@ struct OpenCall {
     word: AtomicU64,
     stack: AtomicU64,
     start: AtomicU64,
+    counts: Counts,
 }
 
 impl OpenCalls {
     pub fn clear(&self) {
         self.untracked.store(0, Relaxed);
+        self.last_queued.clear();
         for call in &self.calls {
             call.word.store(0, Relaxed);
         }
@@ -90,21 +94,23 @@ impl OpenCalls {
         self.with_word(word).find(|call| call.stack.load(Relaxed) == stack)
     }
 
-    pub fn enter(&self, word: u32, stack: u64, start: Ticks) {
+    /// Gives the place for the call's counts, if it is tracked.
+    pub fn enter(&self, word: u32, stack: u64, start: Ticks) -> Option<&Counts> {
         // A call in this very frame, or in a deeper one, was left by unwinding.
         let free = || self.with_word(0).next();
         let unwound = || self.calls.iter().find(|call| call.stack.load(Relaxed) < stack);
         let Some(call) = self.exactly(word, stack).or_else(free).or_else(unwound) else {
             self.untracked.fetch_add(1, Relaxed);
-            return;
+            return None;
         };
         call.word.store(word.into(), Relaxed);
         call.stack.store(stack, Relaxed);
         call.start.store(start.0, Relaxed);
+        Some(&call.counts)
     }
 
-    /// When the call began, if it was tracked.
-    pub fn leave(&self, word: u32, stack: u64) -> Option<Ticks> {
+    /// When the call began, and its counts, if it was tracked.
+    pub fn leave(&self, word: u32, stack: u64) -> Option<(Ticks, &Counts)> {
         let call = match self.exactly(word, stack) {
             Some(call) => call,
             None if self.untracked.load(Relaxed) > 0 => {
@@ -116,6 +122,6 @@ impl OpenCalls {
         };
         let start = Ticks(call.start.load(Relaxed));
         call.word.store(0, Relaxed);
-        Some(start)
+        Some((start, &call.counts))
     }
 }

@@ -12,7 +12,7 @@ use fdr_reader::{Log, Nanos, Object, Recording, Switch, Thread, Trigger};
 use serde_json::{Value, json};
 
 use crate::ui::input::{Functions, Logs, Scope};
-use crate::ui::{self, Format, table, unpatched};
+use crate::ui::{self, Format, table, unpatched, waits};
 
 /// The names that a line about a switch spells out.
 const NAMED_FUNCTIONS: usize = 5;
@@ -140,6 +140,8 @@ fn fields(log: &Log, recording: &Recording, threads: &[Thread], top: usize) -> V
         "threads": Value::from_iter(threads.iter().take(top).map(thread_fields)),
         "switches": Value::from_iter(switches),
         "triggers": Value::from_iter(triggers),
+        "has_waits": recording.has_waits(),
+        "process_ends": Value::from_iter(recording.process_ends.iter().take(top).map(waits::ending_fields)),
     })
 }
 
@@ -168,6 +170,9 @@ fn describe(
     list("object", recording.objects.iter().map(|object| object_line(object)).collect())?;
     list("switch", recording.switches.iter().map(|one| switch_line(log, one)).collect())?;
     list("trigger", recording.triggers.iter().map(|one| trigger_line(log, one)).collect())?;
+    let ends =
+        recording.process_ends.iter().map(|end| format!("{} {}", end.pid, waits::ending(end)));
+    list("process", ends.collect())?;
     writeln!(out)?;
     if !threads.is_empty() {
         let rows = threads.iter().take(top).map(|thread| {

@@ -1,18 +1,20 @@
 //! The report with a row for each function.
 
 use std::cmp::Reverse;
+use std::collections::HashMap;
 use std::io::{self, Write};
 
 use fdr_reader::text::{count, duration, number, share};
-use fdr_reader::{Caveat, Durations, FunctionProfile, Log, Nanos, Profile, Result};
+use fdr_reader::{Caveat, Durations, FunctionProfile, Log, Nanos, Profile, Result, Time};
 use serde_json::{Value, json};
 
 use super::summary::summary;
-use crate::ui::{self, Format, table};
+use crate::ui::{self, Format, table, waits};
 
 const COLUMNS: &str = "name,calls,exact,recorded_calls,total_ns,self_ns,min_ns,p50_ns,p90_ns,\
     p99_ns,max_ns,inferred_calls,open_calls,unwound_calls,async,ended_calls,dropped_calls,wall_ns,\
-    busy_ns,polls,label,object,lacks_short_calls,switched_off_calls";
+    busy_ns,polls,label,object,lacks_short_calls,switched_off_calls,blocked_ns,preempted_ns,\
+    run_timed_calls,run_total_ns,run_self_ns,run_p99_ns,run_max_ns";
 
 #[derive(Clone, Copy, Default, clap::ValueEnum)]
 pub enum Sort {
@@ -30,14 +32,17 @@ pub enum Sort {
     Name,
 }
 
-pub fn print(
-    log: &Log,
-    format: Format,
-    top: usize,
-    sort: Sort,
-    out: &mut dyn Write,
-) -> Result<Vec<Caveat>> {
-    let mut profile = log.profile()?;
+/// Puts the time that the user has asked for in place of the wall time.
+fn weigh(log: &Log, mut profile: Profile) -> Profile {
+    profile.total = profile.split.weigh(log.time(), profile.total);
+    for row in &mut profile.functions {
+        row.total = row.split.weigh(log.time(), row.total);
+        row.self_time = row.self_split.weigh(log.time(), row.self_time);
+    }
+    profile
+}
+
+fn sorted(log: &Log, mut profile: Profile, sort: Sort) -> Profile {
     profile.functions.sort_by_cached_key(|row| {
         let timed = |pick: fn(Durations) -> Nanos| row.durations.map_or(0, |all| pick(all).0);
         let figure = match sort {
@@ -54,16 +59,46 @@ pub fn print(
         };
         (Reverse(figure), "")
     });
-    let rows = profile.functions.iter().take(top).map(|row| fields(log, row));
-    match format {
-        Format::Table => print_table(log, &profile, top, out)?,
-        Format::Csv => table::csv(out, COLUMNS, rows)?,
-        Format::Json => {
+    profile
+}
+
+pub fn print(
+    log: &Log,
+    format: Format,
+    top: usize,
+    sort: Sort,
+    out: &mut dyn Write,
+) -> Result<Vec<Caveat>> {
+    let prepared = |profile| sorted(log, weigh(log, profile), sort);
+    let (profile, folded) = (prepared(log.profile()?), log.folded_profile().map(prepared));
+    let of_run = folded.as_ref().or((log.has_times() && log.has_all_records()).then_some(&profile));
+    let of_run: HashMap<_, _> =
+        of_run.iter().flat_map(|run| &run.functions).map(|row| (row.function, row)).collect();
+    let rows = profile.functions.iter().take(top);
+    let rows = rows
+        .map(|row| ui::joined(fields(log, row), run_fields(of_run.get(&row.function).copied())));
+    match (format, &folded) {
+        (Format::Table, None) => print_table(log, &profile, &profile, top, out)?,
+        (Format::Table, Some(folded)) => print_table(log, folded, &profile, top, out)?,
+        (Format::Csv, _) => table::csv(out, COLUMNS, rows)?,
+        (Format::Json, _) => {
             let head = ui::joined(summary(log, &[]), json!({ "total_ns": profile.total.0 }));
             table::json(out, &head, "functions", rows)?;
         }
     }
     Ok(Vec::new())
+}
+
+/// The figures of the whole run, where the log has them.
+fn run_fields(row: Option<&FunctionProfile>) -> Value {
+    let durations = row.and_then(|row| row.durations);
+    json!({
+        "run_timed_calls": row.map(|row| row.timed_calls),
+        "run_total_ns": row.map(|row| row.total.0),
+        "run_self_ns": row.map(|row| row.self_time.0),
+        "run_p99_ns": durations.map(|all| all.p99.0),
+        "run_max_ns": durations.map(|all| all.max.0),
+    })
 }
 
 fn fields(log: &Log, row: &FunctionProfile) -> Value {
@@ -97,11 +132,19 @@ fn fields(log: &Log, row: &FunctionProfile) -> Value {
             "polls": tasks.polls,
         })
     });
+    let figures = ui::joined(figures, waits::fields(log, Some(row.split)));
     let named = ui::joined(ui::function_fields(log, row.function), figures);
     ui::joined(named, tasks.unwrap_or_default())
 }
 
-fn print_table(log: &Log, profile: &Profile, top: usize, out: &mut dyn Write) -> io::Result<()> {
+/// `profile` may be that of the whole run, of which `of_records` has the async calls.
+fn print_table(
+    log: &Log,
+    profile: &Profile,
+    of_records: &Profile,
+    top: usize,
+    out: &mut dyn Write,
+) -> io::Result<()> {
     if profile.functions.is_empty() {
         return writeln!(out, "No calls: {}.", ui::why_empty(log));
     }
@@ -110,15 +153,22 @@ fn print_table(log: &Log, profile: &Profile, top: usize, out: &mut dyn Write) ->
     let rows = shown.iter().map(|row| {
         let timed = |cell: String| if log.has_times() { cell } else { String::new() };
         let known = |cell| if row.total.0 + row.recorded_calls > 0 { cell } else { "-".into() };
-        let single = |pick: fn(Durations) -> Nanos, is_bound| {
-            timed(row.durations.map_or("-".into(), |all| ui::time(pick(all), is_bound)))
+        // Single calls have only their wall time.
+        let single = |pick: fn(Durations) -> Nanos, is_bound| match log.time() {
+            Time::Wall => {
+                timed(row.durations.map_or("-".into(), |all| ui::time(pick(all), is_bound)))
+            }
+            _ => String::new(),
         };
+        let [blocked, preempted] = waits::cells(log, Some(row.split));
         [
             calls(log, row),
             if partial { timed(number(row.recorded_calls)) } else { String::new() },
-            timed(known(duration(row.total))),
-            timed(known(duration(row.self_time))),
+            timed(known(waits::weighed(log, row.total, row.split))),
+            timed(known(waits::weighed(log, row.self_time, row.self_split))),
             timed(known(share(row.self_time.0, profile.total.0))),
+            blocked,
+            preempted,
             single(|all| all.p50, row.lacks_short_calls),
             single(|all| all.p90, row.lacks_short_calls),
             single(|all| all.p99, row.lacks_short_calls),
@@ -126,16 +176,35 @@ fn print_table(log: &Log, profile: &Profile, top: usize, out: &mut dyn Write) ->
             format!("{}{}", log.label(row.function), remarks(row)),
         ]
     });
-    let headings =
-        ["calls", "recorded", "total", "self", "self%", "p50", "p90", "p99", "max", "function"];
+    let headings = [
+        "calls",
+        "recorded",
+        "total",
+        "self",
+        "self%",
+        "blocked",
+        "preempted",
+        "p50",
+        "p90",
+        "p99",
+        "max",
+        "function",
+    ];
     table::aligned(out, headings, rows)?;
     ui::rest(out, profile.functions.len(), top)?;
 
     if log.has_times() {
-        print_tasks(log, shown, out)?;
+        print_tasks(log, &of_records.functions[..of_records.functions.len().min(top)], out)?;
         let events = count(log.events(), "event");
         let threads = count(log.threads().len() as u64, "thread");
-        writeln!(out, "\n{events} on {threads}; {} in traced calls", duration(profile.total))?;
+        let what = match log.time() {
+            Time::Cpu => " running",
+            Time::Blocked => " blocked",
+            _ => "",
+        };
+        let when = if std::ptr::eq(profile, of_records) { "" } else { " over the whole run" };
+        let total = waits::weighed(log, profile.total, profile.split);
+        writeln!(out, "\n{events} on {threads}; {total}{what} in traced calls{when}")?;
     }
     Ok(())
 }

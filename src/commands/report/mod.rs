@@ -8,7 +8,7 @@ mod tree;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use crate::ui::input::{Functions, Logs, Scope};
+use crate::ui::input::{Functions, Logs, Scope, Weight};
 use crate::ui::{self, Format, unpatched};
 
 /// Show each function's calls, time and percentiles
@@ -16,6 +16,7 @@ use crate::ui::{self, Format, unpatched};
 #[command(after_help = "\
 Examples:
   fdr report run.fdr --sort self --top 20
+  fdr report run.fdr --time cpu
   fdr report run.fdr --tree --function handle_request
   fdr report run.fdr --callers malloc
   fdr report run.fdr --thread 'worker*' --from 2s --until 2.5s --format json")]
@@ -39,11 +40,13 @@ pub struct Args {
     depth: Option<usize>,
     /// Show the callers and the callees of the functions that match
     #[arg(long, visible_alias = "callees", value_name = "GLOB")]
-    #[arg(conflicts_with_all = ["tree", "function"])]
+    #[arg(conflicts_with_all = ["tree", "function", "time"])]
     callers: Option<String>,
     /// Write to this file, not to stdout
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
+    #[command(flatten)]
+    weight: Weight,
     #[command(flatten)]
     functions: Functions,
     #[command(flatten)]
@@ -54,7 +57,7 @@ pub fn run(mut args: Args) -> anyhow::Result<ExitCode> {
     let path = args.output.as_deref();
     args.logs.protect(path)?;
     args.functions.function.extend(args.callers.clone());
-    let log = args.logs.open(&args.functions, &args.scope)?;
+    let log = args.logs.open_weighing(&args.functions, &args.scope, args.weight)?;
     let top = ui::top(args.top, args.format == Format::Table, path);
     let more = ui::output::write(path, |out| {
         let more = match &args.callers {

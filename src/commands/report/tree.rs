@@ -2,14 +2,15 @@
 
 use std::io::Write;
 
-use fdr_reader::text::{duration, number, share};
+use fdr_reader::text::{number, share};
 use fdr_reader::{Caveat, Log, Node, Result};
 use serde_json::json;
 
 use super::summary::summary;
-use crate::ui::{self, Format, table};
+use crate::ui::{self, Format, table, waits};
 
-const COLUMNS: &str = "id,parent,depth,name,label,recorded_calls,inferred_calls,total_ns,self_ns";
+const COLUMNS: &str = "id,parent,depth,name,label,recorded_calls,inferred_calls,total_ns,self_ns,\
+    blocked_ns,preempted_ns";
 
 pub fn print(
     log: &Log,
@@ -18,7 +19,7 @@ pub fn print(
     depth: Option<usize>,
     out: &mut dyn Write,
 ) -> Result<Vec<Caveat>> {
-    let tree = log.call_tree()?;
+    let tree = log.widest_call_tree()?;
     let caveats = Vec::from_iter(tree.caveat());
     let mut shown: Vec<(usize, &Node)> = tree.nodes.iter().enumerate().collect();
     shown.retain(|(_, node)| depth.is_none_or(|levels| node.depth < levels));
@@ -36,6 +37,7 @@ pub fn print(
             "total_ns": node.total.0,
             "self_ns": node.self_time.0,
         });
+        let figures = ui::joined(figures, waits::fields(log, Some(node.split)));
         ui::joined(ui::joined(position, ui::function_fields(log, node.function)), figures)
     });
     match format {
@@ -48,11 +50,24 @@ pub fn print(
                 let remark = if node.inferred_calls > 0 { " [inferred]" } else { "" };
                 let name =
                     format!("{}{}{remark}", ui::indent(node.depth), log.label(node.function));
-                let total = duration(node.total);
-                let own = duration(node.self_time);
-                [number(node.calls), total, share(node.total.0, whole), own, name]
+                let total = waits::weighed(log, node.total, node.split);
+                let own = waits::weighed(log, node.self_time, node.split);
+                let [blocked, preempted] = waits::cells(log, Some(node.split));
+                [
+                    number(node.calls),
+                    total,
+                    share(node.total.0, whole),
+                    own,
+                    blocked,
+                    preempted,
+                    name,
+                ]
             });
-            table::aligned(out, ["calls", "total", "total%", "self", "function"], rows)?;
+            table::aligned(
+                out,
+                ["calls", "total", "total%", "self", "blocked", "preempted", "function"],
+                rows,
+            )?;
             ui::rest(out, all, top)?;
         }
     }

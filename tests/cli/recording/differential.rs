@@ -126,7 +126,7 @@ enum Sites {
     Detours,
 }
 
-fn rounds() -> usize {
+pub fn rounds() -> usize {
     std::env::var("FDR_ROUNDS").map_or(1, |rounds| rounds.parse().unwrap())
 }
 

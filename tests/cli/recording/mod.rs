@@ -20,6 +20,7 @@ mod sandbox;
 mod sleds;
 mod snapshots;
 mod trees;
+mod watching;
 
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};

@@ -35,7 +35,9 @@ pub fn obstacle(elf: &Elf<'_>) -> Option<&'static str> {
     } else if elf.dynamic_symbols().any(|symbol| {
         symbol.is_definition() && symbol.name().is_ok_and(|name| NEEDED.contains(&name))
     }) {
-        Some("the recorder itself runs on it")
+        Some(
+            "the recorder itself runs on it; --libc records the C library's functions that can block",
+        )
     } else if is_static(elf) && elf.imports().is_ok_and(|imports| imports.count() == 0) {
         Some(
             "it is static, so libfdr cannot be loaded beside it; link it dynamically, or build it with `fdr cc`",

@@ -105,7 +105,8 @@ fn describe(instruction: &Instruction) -> Step {
         end: instruction.next_ip(),
         flow,
         reference: reference(instruction),
-        reads_flags: instruction.rflags_read() & STATUS_FLAGS != 0,
+        reads_flags: instruction.rflags_read() & STATUS_FLAGS != 0
+            && instruction.code() != Opcode::Syscall,
         moves_stack_pointer: flow == Flow::Next
             && (instruction.is_stack_instruction() || instruction.op0_register() == Register::RSP)
             && stack_change(instruction) != Some(0),
@@ -199,6 +200,11 @@ pub fn reads_flags(code: &mut Code<'_>, mut address: u64) -> bool {
     let mut unwritten = STATUS_FLAGS;
     for _ in 0..LONGEST {
         let Some(instruction) = code.at(address) else { break };
+        // It reads them only to put them back.
+        if instruction.code() == Opcode::Syscall {
+            address = instruction.next_ip();
+            continue;
+        }
         if instruction.rflags_read() & unwritten != 0 {
             return true;
         }
@@ -262,4 +268,14 @@ pub fn lookup(code: &mut Code<'_>, address: u64, before: impl Iterator<Item = u6
         }
     }
     Lookup::Unknown
+}
+
+/// The targets outside `addresses` of the direct calls there, and those of the direct jumps.
+pub fn ways_out(code: &mut Code<'_>, addresses: Range<u64>) -> (Vec<u64>, Vec<u64>) {
+    let instructions = code.sweep(addresses.clone()).unwrap_or_default();
+    let targets = |flow| {
+        let own = instructions.iter().filter(|instruction| instruction.flow_control() == flow);
+        own.filter_map(target).filter(|target| !addresses.contains(target)).collect()
+    };
+    (targets(FlowControl::Call), targets(FlowControl::UnconditionalBranch))
 }

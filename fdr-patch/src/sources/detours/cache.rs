@@ -107,7 +107,7 @@ fn made_ahead() -> MutexGuard<'static, Vec<(Vec<u8>, Plan)>> {
 /// flight would wait for the analysis in `fork` and in `dlopen`, if the scan did it.
 pub fn plan_ahead(images: &[Image]) {
     let plan = |image: &Image| {
-        let elf = image.elf().filter(|elf| detours::obstacle(elf).is_none())?;
+        let elf = image.elf()?;
         Some((key(&ObjectFile::of(&image.loaded, 0)), detours::analyse(&elf)))
     };
     let plans = images.iter().filter_map(plan).collect();

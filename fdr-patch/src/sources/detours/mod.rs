@@ -9,4 +9,4 @@ mod patcher;
 mod stubs;
 
 pub use self::cache::plan_ahead;
-pub use self::object::Detours;
+pub use self::object::{Detours, obstacle};

@@ -1,5 +1,6 @@
 //! The detours of one loaded object.
 
+use std::collections::BTreeMap;
 use std::io;
 use std::sync::Arc;
 
@@ -10,7 +11,7 @@ use fdr_writer::interface::sources::Patching;
 
 use super::cache;
 use super::patcher::Patcher;
-use crate::analysis::detours;
+use crate::analysis::{self, detours};
 use crate::elf::Elf;
 use crate::image::{self, Announcement, Image};
 use crate::sources::instrumented::Sites;
@@ -23,6 +24,8 @@ pub struct Detours {
     arrival: Option<Announcement>,
     /// Some of a library's headers.
     fingerprint: Option<Fingerprint>,
+    /// In the C library, the names of the only functions that are recorded.
+    chosen: Option<BTreeMap<u64, String>>,
     patcher: Patcher,
 }
 
@@ -34,14 +37,28 @@ fn fingerprint(image: &Image, elf: &Elf<'_>) -> Option<Fingerprint> {
     (!image.loaded.is_executable() && text::may_hold(address, &bytes)).then_some((address, bytes))
 }
 
+/// Why an object can have no detours in a recording with this option.
+pub fn obstacle(image: &Image, elf: &Elf<'_>, patching: &Patching) -> Option<&'static str> {
+    if patching.libc && image::is_libc(&image.loaded) { None } else { detours::obstacle(elf) }
+}
+
 impl Detours {
+    /// Takes up which of the C library's functions a recording asks for.
+    pub fn choose(&mut self, image: &Image, patching: &Patching) {
+        if patching.libc && image::is_libc(&image.loaded) {
+            self.chosen =
+                image.elf().map(|elf| analysis::libc::chosen(&elf, &patching.libc_functions));
+        }
+    }
+
     /// The error says why the object can have none.
     pub fn new(
         image: &Arc<Image>,
         elf: &Elf<'_>,
         arrival: Option<Announcement>,
+        patching: &Patching,
     ) -> Result<Detours, &'static str> {
-        if let Some(obstacle) = detours::obstacle(elf) {
+        if let Some(obstacle) = obstacle(image, elf, patching) {
             return Err(obstacle);
         }
         let plan = Arc::new(cache::plan(image, elf));
@@ -55,6 +72,7 @@ impl Detours {
                 .map(|function| function.reason().or_else(|| reason(function)))
                 .collect(),
             arrival,
+            chosen: None,
             fingerprint: fingerprint(image, elf),
             patcher,
         })
@@ -82,8 +100,20 @@ impl Sites for Detours {
         *self.reasons.get(index)?
     }
 
+    fn is_hidden(&self, index: usize) -> bool {
+        self.chosen.is_some() && self.name(index).is_none()
+    }
+
+    fn name(&self, index: usize) -> Option<&str> {
+        self.chosen.as_ref()?.get(self.addresses.get(index)?).map(String::as_str)
+    }
+
     fn is_asked_for(image: &Image, patching: &Patching) -> bool {
-        image::is_selected(&image.loaded, patching)
+        if image::is_libc(&image.loaded) {
+            patching.libc
+        } else {
+            image::is_selected(&image.loaded, patching)
+        }
     }
 
     fn patch(&mut self, first: usize, words: &[u32], mode: Mode) -> io::Result<()> {

@@ -22,7 +22,7 @@ use crate::model::{Caveat, Thread};
 
 /// Writes a profile for the Firefox Profiler.
 ///
-/// Its call tree has exact times. Custom events, async calls and calls with arguments are markers.
+/// Its call tree has exact times. Waits, custom events, async calls and calls with arguments are markers.
 pub fn firefox(log: &Log, out: &mut dyn Write) -> Result<Vec<Caveat>> {
     log.need_times()?;
     let identities = timeline::identities(log);
@@ -31,7 +31,8 @@ pub fn firefox(log: &Log, out: &mut dyn Write) -> Result<Vec<Caveat>> {
     let mut current: Option<Track<'_>> = None;
     log.walk(|thread, step| {
         if let Some(done) = current.take_if(|track| track.thread != thread.index) {
-            done.tables.write(&identities[done.thread], out)?;
+            let identity = &identities[done.thread];
+            done.finish(&mut limits).write(identity, out)?;
             out.write_all(b",")?;
         }
         current.get_or_insert_with(|| Track::new(log, thread)).take(step, &mut limits);
@@ -39,7 +40,8 @@ pub fn firefox(log: &Log, out: &mut dyn Write) -> Result<Vec<Caveat>> {
     })?;
     // The profiler refuses a profile without a thread.
     let last = current.ok_or(Error::NoCalls)?;
-    last.tables.write(&identities[last.thread], out)?;
+    let identity = &identities[last.thread];
+    last.finish(&mut limits).write(identity, out)?;
     out.write_all(b"]}\n")?;
     Ok(limits.caveats())
 }

@@ -18,7 +18,7 @@ pub(super) struct Track<'a> {
     log: &'a Log,
     /// The thread's index.
     pub thread: usize,
-    pub tables: Tables,
+    tables: Tables,
     frames: FxHashMap<FunctionIndex, u32>,
     event_name: Option<usize>,
     known_stacks: FxHashMap<(Stack, u32), u32>,
@@ -94,6 +94,19 @@ impl<'a> Track<'a> {
                 self.add_marker(name, task.start, Some(task.end), text, limits);
             }
         }
+    }
+
+    /// Adds a marker for each of the thread's waits.
+    pub fn finish(mut self, limits: &mut Limits) -> Tables {
+        let mut names = FxHashMap::default();
+        for wait in self.log.drawn_waits(&self.log.threads()[self.thread]) {
+            let name = *names.entry(wait.kind.name()).or_insert_with(|| {
+                self.tables.names.push(wait.kind.name().into());
+                self.tables.names.len() - 1
+            });
+            self.add_marker(name, wait.start, Some(wait.end), format!("core {}", wait.cpu), limits);
+        }
+        self.tables
     }
 
     fn frame(&mut self, function: FunctionIndex) -> u32 {

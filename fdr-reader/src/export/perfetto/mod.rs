@@ -20,7 +20,7 @@ use super::depth_limit::DepthLimit;
 use super::timeline::{self, Identity};
 use crate::error::Result;
 use crate::log::Log;
-use crate::model::{Argument, Caveat, FunctionIndex, Outcome, Task};
+use crate::model::{Argument, Caveat, FunctionIndex, Outcome, Task, Thread};
 use crate::query::walk::Step;
 
 /// The most async tracks that are kept for reuse.
@@ -29,8 +29,8 @@ const MAX_ASYNC_TRACKS: usize = 1 << 16;
 /// Writes a timeline for the Perfetto UI and its trace processor.
 ///
 /// Each call is a slice on its thread, with its arguments. A custom event is an instant. Each async
-/// call is also a slice on a track of its function, from its first poll to its end. Calls beyond
-/// 511 frames are folded into their callers.
+/// call is also a slice on a track of its function, from its first poll to its end. A thread's waits
+/// are slices on a track under it. Calls beyond 511 frames are folded into their callers.
 pub fn perfetto(log: &Log, out: &mut dyn Write) -> Result<Vec<Caveat>> {
     log.need_times()?;
     let identities = timeline::identities(log);
@@ -47,7 +47,7 @@ pub fn perfetto(log: &Log, out: &mut dyn Write) -> Result<Vec<Caveat>> {
         let identity = &identities[thread.index];
         if current != Some(thread.index) {
             current = Some(thread.index);
-            trace.begin_thread(identity)?;
+            trace.begin_thread(thread, identity)?;
         }
         match step {
             Step::Push { frame, time, .. } => {
@@ -156,7 +156,7 @@ impl<'a> Trace<'a> {
         Ok(self.tracks)
     }
 
-    fn begin_thread(&mut self, identity: &Identity) -> io::Result<()> {
+    fn begin_thread(&mut self, recorded: &Thread, identity: &Identity) -> io::Result<()> {
         let Identity { pid, tid, .. } = *identity;
         if !self.process_tracks.contains_key(&pid) {
             let process_name = identity.process_name.clone();
@@ -168,7 +168,27 @@ impl<'a> Trace<'a> {
         let track_uuid = self.track(TrackDescriptor { thread, ..TrackDescriptor::default() })?;
         let track_event_defaults = Some(TrackEventDefaults { track_uuid });
         let trace_packet_defaults = Some(TracePacketDefaults { track_event_defaults });
-        self.packet(TracePacket { trace_packet_defaults, ..TracePacket::default() })
+        self.packet(TracePacket { trace_packet_defaults, ..TracePacket::default() })?;
+        self.waits(recorded, track_uuid)
+    }
+
+    /// Draws a thread's waits on a track under its own.
+    fn waits(&mut self, thread: &Thread, parent_uuid: u64) -> io::Result<()> {
+        let mut waits = self.log.drawn_waits(thread).peekable();
+        if waits.peek().is_none() {
+            return Ok(());
+        }
+        let name = Some(format!("waits of {}", thread.tid));
+        let track_uuid =
+            self.track(TrackDescriptor { name, parent_uuid, ..TrackDescriptor::default() })?;
+        for wait in waits {
+            let name = Some(wait.kind.name().into());
+            let mut event = TrackEvent { track_uuid, name, ..of_type(TrackEvent::SLICE_BEGIN) };
+            self.annotate(&mut event, "cpu", Value::Uint(wait.cpu.into()));
+            self.event(wait.start, event)?;
+            self.event(wait.end, TrackEvent { track_uuid, ..of_type(TrackEvent::SLICE_END) })?;
+        }
+        Ok(())
     }
 
     /// The start of a slice with a function's name.

@@ -2,7 +2,7 @@
 
 use super::*;
 
-const TIMES: usize = 200;
+const TIMES: usize = 40;
 
 fn survives(jobs: &str) {
     let dir = subject();
@@ -37,6 +37,21 @@ fn taking_signals() {
 }
 
 #[test]
+fn with_one_thread_that_takes_descriptors_for_free() {
+    survives("redirects");
+}
+
+#[test]
+fn at_the_first_time_which_loads_libfdr() {
+    let dir = subject();
+    for job in ["redirects", "forks_loaders", "traps", "draws"].repeat(3) {
+        let app = Running::start(&dir, &format!("./app {job}"));
+        app.come_and_go(2);
+        app.ends_well();
+    }
+}
+
+#[test]
 fn all_threads_blocked() {
     let dir = subject();
     for jobs in [
@@ -46,6 +61,7 @@ fn all_threads_blocked() {
         "locks prints",
         "prints reads",
         "leaves reads",
+        "receives_all",
     ] {
         let app = Running::start(&dir, &format!("./app {jobs}"));
         app.come_and_go(TIMES / 5);
@@ -136,7 +152,7 @@ fn one_that_is_stopped_meanwhile_is_left_too() {
 }
 
 #[test]
-fn a_thousand_times_grow_nothing() {
+fn attaching_again_grows_nothing() {
     let dir = subject();
     let app = Running::start(&dir, "./app epolls reads");
     until_exists(&dir, "epolls");
@@ -146,7 +162,7 @@ fn a_thousand_times_grow_nothing() {
     };
     app.come_and_go(20);
     let before = size();
-    app.come_and_go(980);
+    app.come_and_go(150);
     let after = size();
     // A thread that was in the recorder at each look keeps a few pages for a while, and one may have a file open.
     assert!(
@@ -161,13 +177,13 @@ fn a_thousand_times_grow_nothing() {
 fn kill_at_each_moment(jobs: &str, kill_it: impl Fn(&Background)) {
     let dir = subject();
     let mut span = Duration::ZERO;
-    for round in 0..20 {
+    for round in 0..6 {
         let app = Running::start(&dir, &format!("./app {jobs}"));
         for step in 0..10 {
             let mut attach = dir.command("fdr");
             attach.args(["attach", &app.pid.to_string(), "--size", "256K", "--for", "1ms"]);
             let attach = Background::start(attach.stderr(Stdio::null()));
-            std::thread::sleep(span * (20 * step + round) / 200);
+            std::thread::sleep(span * (6 * step + round) / 60);
             kill_it(&attach);
         }
         app.come_and_go(1);

@@ -51,7 +51,7 @@ impl Running<'_> {
 
     #[track_caller]
     fn come_and_go(&self, times: usize) {
-        for _ in 0..times {
+        for _ in 0..times * differential::rounds() {
             let run = self.attach("-q --for 1ms");
             assert!(
                 run.status.success() && run.stderr.is_empty(),

@@ -72,7 +72,7 @@ fn triggers_switches_and_snapshots_work_and_so_does_record_with_a_pid() {
     ask(&dir, 1);
     dir.sh(&format!("fdr snapshot {} -o now.fdr && fdr disable run.fdr work", app.pid)).ok();
     ask(&dir, 2);
-    app.attach("").fails_with(&format!("`fdr snapshot {}`", app.pid));
+    app.attach("").fails_with(&format!("`fdr snapshot {} -o FILE`", app.pid));
     app.interrupt(attach);
     assert_eq!(dir.report("now.fdr").calls("work"), 1000);
     assert_eq!((dir.report("run.fdr").calls("work"), files(&dir, "found").len()), (1000, 2));
@@ -222,4 +222,39 @@ fn a_libfdr_that_the_program_has_is_used() {
     app.interrupt(attach);
     assert_eq!(dir.report("run.fdr").calls("work"), 1000);
     assert!(!app.proc("maps").contains("memfd"));
+}
+
+#[test]
+fn for_no_time_it_only_cleans_up() {
+    let dir = subject();
+    let app = Running::start(&dir, "./app spins");
+    let attach = app.attached("");
+    let [supervisor] = children_of(attach.0.id())[..] else { panic!("it has one child") };
+    kill(Pid::from_raw(supervisor as i32), Signal::SIGKILL).unwrap();
+    let id = || {
+        dir.fdr(&["info", "run.fdr"])
+            .ok()
+            .stdout
+            .lines()
+            .find(|line| line.starts_with("recording"))
+            .unwrap()
+            .to_owned()
+    };
+    let before = id();
+    app.attach("--for 0s").ok();
+    assert!(!app.has_log());
+    assert_eq!(id(), before);
+    app.ends_well();
+}
+
+#[test]
+fn waits_and_libc_are_recorded_in_threads_that_were_there_before() {
+    let dir = subject();
+    let app = Running::start(&dir, "./app reads sleeps");
+    let attach = app.attached("--libc");
+    until("it has slept", || (dir.report("run.fdr").calls("nanosleep") > 1).then_some(()));
+    app.interrupt(attach);
+    assert!(dir.report("run.fdr").number("nanosleep", "blocked_ns") > 299_000_000);
+    assert!(dir.fdr(&["info", "run.fdr"]).ok().stdout.contains("was left running"));
+    app.ends_well();
 }

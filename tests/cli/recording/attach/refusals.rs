@@ -51,7 +51,7 @@ fn one_that_is_already_recording() {
     let dir = app(IDLES);
     for options in ["", "in-memory"] {
         let app = Running::start(&dir, &format!("env {} ./app", preloaded(options)));
-        app.attach("-o other.fdr").fails_with(&format!("`fdr snapshot {}`", app.pid));
+        app.attach("-o other.fdr").fails_with(&format!("`fdr snapshot {} -o FILE`", app.pid));
     }
 }
 
@@ -117,12 +117,77 @@ fn no_safe_moment() {
 #[test]
 fn a_call_that_would_be_cut_short() {
     let dir = subject();
-    let app = Running::start(&dir, "./app reads receives_all");
+    let app = Running::start(&dir, "./app reads receives_many");
     let is_receiving = |id: &String| {
-        app.proc(&format!("task/{id}/syscall")).starts_with(&format!("{} ", libc::SYS_recvfrom))
+        app.proc(&format!("task/{id}/syscall")).starts_with(&format!("{} ", libc::SYS_recvmmsg))
     };
     until("it is blocked", || app.listing("task").iter().any(is_receiving).then_some(()));
     app.attach("").fails_with("a stop would cut short");
     assert!(!app.has_log());
     app.ends_well();
+}
+
+#[test]
+fn too_little_memory() {
+    let dir = subject();
+    for limit in ["as", "data"] {
+        let app = Running::start(&dir, &format!("prlimit --{limit}=12000000 ./app reads"));
+        app.attach("").fails_with(&format!("`prlimit --pid {} --{limit}=", app.pid));
+        app.ends_well();
+    }
+}
+
+/// Each stack is an array with other data just below it, or has reached its limit.
+#[test]
+fn a_stack_that_only_its_mapping_would_pass() {
+    let dir = stock_app(
+        "gcc",
+        r#"#include <ucontext.h>
+        struct block { char data[1 << 16], stack[1 << 15]; };
+        KEEP void stays(void) { touch("ready"), await("go"); }
+        static void *runs(void *nothing) { stays(); return 0; }
+        int main(int argc, char **argv) {
+          struct block local;
+          static struct block global __attribute__((aligned(4096)));
+          ucontext_t outer, inner;
+          pthread_attr_t attributes;
+          pthread_t thread;
+          char *lowest;
+          switch (argv[1][0]) {
+          case 'c':
+            getcontext(&inner);
+            inner.uc_stack = (stack_t){local.stack, 0, sizeof local.stack}, inner.uc_link = &outer;
+            makecontext(&inner, stays, 0);
+            return swapcontext(&outer, &inner);
+          case 's':
+            sigaltstack(&(stack_t){local.stack, 0, sizeof local.stack}, 0);
+            sigaction(SIGUSR1, &(struct sigaction){.sa_handler = (void *)stays, .sa_flags = SA_ONSTACK}, 0);
+            return raise(SIGUSR1);
+          case 't':
+            pthread_attr_init(&attributes);
+            pthread_attr_setstack(&attributes, global.stack, sizeof global.stack);
+            pthread_create(&thread, &attributes, runs, 0);
+            pthread_exit(0);
+          default:
+            pthread_getattr_np(pthread_self(), &attributes);
+            pthread_attr_getstack(&attributes, (void **)&lowest, &(size_t){0});
+            *(volatile char *)__builtin_alloca((char *)&local - lowest - 20000) = 0;
+            stays();
+          }
+        }"#,
+    );
+    let apps = ["coroutine", "signal", "thread", "limit"]
+        .map(|kind| Running::start(&dir, &format!("./app {kind}")));
+    std::thread::scope(|scope| {
+        for pid in apps.iter().map(|app| app.pid.to_string()) {
+            let dir = &dir;
+            scope.spawn(move || {
+                dir.fdr(&["attach", &pid, "-o", &pid]).fails_with("small, or not its own")
+            });
+        }
+    });
+    dir.write("go", "");
+    for mut app in apps {
+        assert!(app.process.ended().success());
+    }
 }

@@ -1,6 +1,7 @@
 /* A program to attach to. Each argument names what one thread does, the first being the main thread, and each
  * checks itself all the time. At SIGTERM it checks its code and that no thread is stuck, and exits with 0. */
 #include <dlfcn.h>
+#include <fcntl.h>
 #include <immintrin.h>
 #include <link.h>
 #include <poll.h>
@@ -124,6 +125,7 @@ BLOCKS(pauses, , pause())
 BLOCKS(waits, sem_t never; sem_init(&never, 0, 0), sem_wait(&never))
 BLOCKS(locks, pthread_mutex_t own = PTHREAD_MUTEX_INITIALIZER; pthread_mutex_lock(&own), pthread_mutex_lock(&own))
 BLOCKS(receives_all, int ends[2]; socketpair(AF_UNIX, SOCK_STREAM, 0, ends); write(ends[1], "", 1), recv(ends[0], &ends, 2, MSG_WAITALL))
+BLOCKS(receives_many, int ends[2]; socketpair(AF_UNIX, SOCK_DGRAM, 0, ends); struct mmsghdr message = {0}, recvmmsg(ends[0], &message, 1, 0, 0))
 /* A file that is never freed flushes under its own lock. */
 BLOCKS(prints, int ends[2]; pipe(ends); FILE *full = fdopen(ends[1], "w"), while (fputc(0, full) == 0))
 
@@ -149,6 +151,34 @@ KEEP void writes(void) {
   }
 }
 
+/* Takes the lowest descriptor for its own, as a shell does for `3<file`. */
+KEEP void redirects(void) {
+  int lowest = open("app.c", O_RDONLY), kept = dup2(lowest, 50);
+  for (char first; close(lowest) == 0; round_done()) {
+    usleep(50);
+    CHECK(dup2(kept, lowest) == lowest);
+    usleep(50);
+    CHECK(pread(lowest, &first, 1, 0) == 1);
+  }
+  CHECK(!"its descriptor has been closed");
+}
+
+KEEP void draws(void) {
+  static char bytes[1 << 20];
+  for (int source = open("/dev/urandom", O_RDONLY);; round_done()) CHECK(read(source, bytes, sizeof bytes) == sizeof bytes);
+}
+
+/* Has every floating-point exception raise a signal. */
+KEEP void traps(void) { _mm_setcsr(0); spins(); }
+
+KEEP void forks_loaders(void) {
+  for (int status;; round_done()) {
+    pid_t child = fork();
+    if (child == 0) _exit(!dlopen("libresolv.so.2", RTLD_NOW));
+    CHECK(waitpid(child, &status, 0) == child && status == 0);
+  }
+}
+
 KEEP void leaves(void) { *own_rounds = -1; pthread_exit(0); }
 
 #define JOB(name) {#name, name}
@@ -156,6 +186,7 @@ static const struct job { const char *name; void (*run)(void); } jobs[] = {
     JOB(spins), JOB(holds_registers), JOB(allocates), JOB(loads), JOB(forks), JOB(starts_threads), JOB(handles),
     JOB(signals), JOB(epolls), JOB(polls), JOB(sleeps), JOB(selects), JOB(awaits_signal), JOB(reads), JOB(pauses),
     JOB(waits), JOB(locks), JOB(receives_all), JOB(prints), JOB(writes), JOB(leaves),
+    JOB(receives_many), JOB(redirects), JOB(draws), JOB(traps), JOB(forks_loaders),
 };
 static char **names;
 static int threads;

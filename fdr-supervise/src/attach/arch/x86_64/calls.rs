@@ -5,15 +5,17 @@ use libc::c_long;
 /// What a seccomp filter finds as a call's architecture.
 pub const ARCHITECTURE: u32 = 0xc000_003e;
 
+const IO_PGETEVENTS: c_long = 333;
+
 macro_rules! named {
     ($($call:ident)*) => { &[$((libc::$call, stringify!($call))),*] };
 }
 
 /// All that an errand and a recording may make the program do.
 pub const NEEDED: &[(c_long, &str)] = named!(
-    SYS_brk SYS_clock_gettime SYS_clone SYS_clone3 SYS_close SYS_exit
-    SYS_fallocate SYS_fcntl SYS_flock SYS_fstat SYS_futex SYS_getpid
-    SYS_getrandom SYS_getrlimit SYS_gettid SYS_lseek SYS_madvise SYS_membarrier
+    SYS_brk SYS_clock_gettime SYS_clone SYS_clone3 SYS_close SYS_close_range
+    SYS_exit SYS_fallocate SYS_fcntl SYS_flock SYS_fstat SYS_futex SYS_getpid
+    SYS_getrandom SYS_getrlimit SYS_getrusage SYS_gettid SYS_lseek SYS_madvise SYS_membarrier
     SYS_memfd_create SYS_mmap SYS_mprotect SYS_mremap SYS_munmap SYS_nanosleep
     SYS_newfstatat SYS_open SYS_openat SYS_prctl SYS_pread64 SYS_process_vm_readv
     SYS_pwritev SYS_pwritev2 SYS_read SYS_readlinkat SYS_recvmsg SYS_restart_syscall
@@ -53,7 +55,7 @@ pub fn timeout(call: c_long) -> Option<Timeout> {
         libc::SYS_epoll_wait | libc::SYS_epoll_pwait => Some(Timeout::Milliseconds(3)),
         libc::SYS_rt_sigtimedwait => Some(Timeout::Pointer(2)),
         libc::SYS_epoll_pwait2 | libc::SYS_semtimedop => Some(Timeout::Pointer(3)),
-        libc::SYS_io_getevents => Some(Timeout::Pointer(4)),
+        libc::SYS_io_getevents | IO_PGETEVENTS => Some(Timeout::Pointer(4)),
         _ => None,
     }
 }

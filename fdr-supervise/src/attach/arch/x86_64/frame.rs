@@ -17,6 +17,18 @@ pub const FRONT_LEN: usize = 504;
 /// The stack pointer with which the restorer runs is this far above the frame.
 pub const RETURN_ADDRESS_LEN: u64 = 8;
 
+/// What `ptrace` gives, with the rounding and the masked exceptions that a program starts with.
+pub fn with_default_controls(mut vectors: Vec<u8>) -> Option<Vec<u8>> {
+    const X87: (usize, [u16; 2]) = (0, [0x037f, 0]);
+    const SSE: (usize, [u16; 2]) = (24, [0x1f80, 0]);
+    for (offset, control) in [X87, SSE] {
+        vectors
+            .get_mut(offset..offset + size_of_val(&control))?
+            .copy_from_slice(control.as_bytes());
+    }
+    Some(vectors)
+}
+
 /// Makes what `ptrace` gives into what `rt_sigreturn` takes.
 fn vectors_for_frame(vectors: &[u8]) -> Option<Vec<u8>> {
     const MAGICS: [u32; 2] = [0x4650_5853, 0x4650_5845];

@@ -1,7 +1,7 @@
 //! What `/proc` says of another process. Any of it may be out of date when it is read.
 
 use std::collections::HashMap;
-use std::fs::{self, File, FileType};
+use std::fs::{self, File, Metadata};
 use std::io;
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
@@ -9,8 +9,10 @@ use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use fdr_writer::interface::live_log::Log;
 use fdr_writer::interface::system::{PAGE, as_it_was_named};
 use libc::c_long;
+use zerocopy::native_endian::U64;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 fn numbered(directory: &str) -> Vec<u32> {
@@ -67,7 +69,14 @@ impl Process {
 
     /// What `exec` changes, and nothing else does.
     pub fn image(self) -> Option<Vec<u8>> {
-        fs::read(self.living_thread()?.path("auxv")).ok().filter(|bytes| !bytes.is_empty())
+        let task = self.living_thread()?;
+        let mut image = fs::read(task.path("auxv")).ok()?;
+        // The rest is the same for the same program, unless its addresses are random.
+        let entries = <[[U64; 2]]>::ref_from_bytes(&image).ok()?;
+        let [_, random] = entries.iter().find(|[key, _]| key.get() == libc::AT_RANDOM)?;
+        let random: [u8; 16] = Memory::open(task).ok()?.read(random.get()).ok()?;
+        image.extend(random);
+        Some(image)
     }
 }
 
@@ -96,6 +105,12 @@ pub struct Mapping {
 }
 
 impl Mapping {
+    /// That of a log in this process.
+    pub fn of(log: &Log) -> Option<Mapping> {
+        let address = std::ptr::from_ref(log.control()).addr() as u64;
+        Task::own().maps().ok()?.into_iter().find(|one| one.addresses.contains(&address))
+    }
+
     fn parse(line: &[u8]) -> Option<Mapping> {
         let mut fields = line.splitn(6, |&byte| byte == b' ');
         let mut text = || str::from_utf8(fields.next()?).ok();
@@ -142,6 +157,17 @@ impl Task {
         self.field("status", name)
     }
 
+    /// A soft limit, by its name in `limits`. Nothing if it is unlimited.
+    pub fn limit(self, name: &str) -> Option<u64> {
+        let text = self.text("limits")?;
+        text.lines()
+            .find_map(|line| line.strip_prefix(name))?
+            .split_whitespace()
+            .next()?
+            .parse()
+            .ok()
+    }
+
     pub fn scheduling(self, name: &str) -> Option<f64> {
         self.field("sched", name)?.parse().ok()
     }
@@ -170,6 +196,12 @@ impl Task {
         self.status("NSpid").and_then(innermost).unwrap_or(self.0)
     }
 
+    /// The ids of its process and of itself in that namespace.
+    pub fn own_ids(self) -> Option<(u32, u32)> {
+        let innermost = |name| self.status(name)?.split_whitespace().next_back()?.parse().ok();
+        innermost("NStgid").zip(innermost("NSpid"))
+    }
+
     /// The letter that `ps` shows.
     pub fn state(self) -> char {
         self.stat(3).and_then(|state| state.chars().next()).unwrap_or('X')
@@ -194,8 +226,28 @@ impl Task {
         Some(Call { number, arguments, stack_pointer, next_instruction })
     }
 
-    pub fn file_type(self, descriptor: u64) -> Option<FileType> {
-        Some(fs::metadata(self.path(&format!("fd/{descriptor}"))).ok()?.file_type())
+    pub fn file(self, descriptor: u64) -> Option<Metadata> {
+        fs::metadata(self.path(&format!("fd/{descriptor}"))).ok()
+    }
+
+    /// Whether a descriptor is a socket for a stream of bytes.
+    pub fn has_stream_at(self, descriptor: u64) -> bool {
+        let mut name = [0; 32];
+        let found = rustix::fs::getxattr(
+            self.path(&format!("fd/{descriptor}")),
+            "system.sockprotoname",
+            &mut name,
+        );
+        found.is_ok()
+            && [&b"TCP"[..], b"TCPv6", b"UNIX-STREAM"].contains(&fdr_core::until_nul(&name))
+    }
+
+    /// Whether its process has a log mapped that ours has.
+    pub fn has_mapped(self, log: &Log) -> bool {
+        let has = |own: Mapping| {
+            self.maps().is_ok_and(|maps| maps.iter().any(|one| one.file == own.file))
+        };
+        Mapping::of(log).is_some_and(has)
     }
 
     pub fn maps(self) -> io::Result<Vec<Mapping>> {

@@ -1,16 +1,18 @@
-//! Finishes a write that a stop has cut short.
+//! Finishes a transfer that a stop has cut short.
 //!
 //! A write to a pipe, a socket or a terminal that waits for room returns at a stop with what it has done so
-//! far. The thread then writes the rest from libfdr's finisher, which returns the sum.
+//! far. So do a `recv` with `MSG_WAITALL` and a long read of `/dev/urandom`. The thread then does the rest from
+//! libfdr's finisher, which returns the sum.
 
 use std::io;
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
 
 use fdr_core::attach::Finishing;
 use libc::c_long;
 use zerocopy::IntoBytes;
 
 use super::arch::{RED_ZONE, Registers};
-use super::process::{Memory, Task};
+use crate::process::{Memory, Task};
 
 /// An `iovec`.
 type Piece = [u64; 2];
@@ -19,10 +21,29 @@ type Message = [u64; 7];
 const PIECES: usize = 2;
 const CONTROL: usize = 4;
 
-pub const FINISHED: [c_long; 4] =
-    [libc::SYS_write, libc::SYS_sendto, libc::SYS_writev, libc::SYS_sendmsg];
+/// Whether a call with these arguments does all that it is asked to, unless something is amiss.
+pub fn is_finished(task: Task, call: c_long, arguments: &[u64; 6]) -> bool {
+    /// That of `/dev/zero` and `/dev/urandom`.
+    const MEMORY_DEVICES: u32 = 1;
+    /// `/dev/kmsg` is among them, and gives a line at a time.
+    const KERNEL_LOG: u32 = 11;
+    let [descriptor, _, _, flags, ..] = *arguments;
+    match call {
+        // A file's write is short for another reason.
+        libc::SYS_write | libc::SYS_sendto | libc::SYS_writev | libc::SYS_sendmsg => {
+            task.file(descriptor).is_some_and(|file| !file.is_file())
+        }
+        libc::SYS_read => task.file(descriptor).is_some_and(|file| {
+            file.file_type().is_char_device()
+                && rustix::fs::major(file.rdev()) == MEMORY_DEVICES
+                && KERNEL_LOG != rustix::fs::minor(file.rdev())
+        }),
+        libc::SYS_recvfrom => flags as i32 == libc::MSG_WAITALL && task.has_stream_at(descriptor),
+        _ => false,
+    }
+}
 
-/// What a write has left.
+/// What a transfer has left.
 pub struct Rest {
     pieces: Vec<Piece>,
     message: Option<Message>,
@@ -35,11 +56,15 @@ fn read_pieces(memory: &Memory, address: u64, count: u64) -> Option<Vec<Piece>> 
 }
 
 impl Rest {
-    /// Nothing unless the thread is leaving a write that has done only a part.
+    /// Nothing unless the thread is leaving a transfer that has done only a part.
     pub fn of(task: Task, mut registers: Registers, memory: &Memory) -> Option<Rest> {
-        let call = registers.call().filter(|call| FINISHED.contains(call))?;
+        let call = registers.call()?;
         let mut done = u64::try_from(registers.result()).ok().filter(|&done| done > 0)?;
-        let [descriptor, address, len] = [0, 1, 2].map(|index| *registers.argument(index));
+        let arguments @ [_, address, len, ..]: [u64; 6] =
+            std::array::from_fn(|index| *registers.argument(index));
+        if !is_finished(task, call, &arguments) {
+            return None;
+        }
         let message: Option<Message> =
             if call == libc::SYS_sendmsg { Some(memory.read(address).ok()?) } else { None };
         let mut pieces = match message {
@@ -54,12 +79,10 @@ impl Rest {
             done -= own;
         }
         pieces.retain(|&[_, len]| len > 0);
-        // A file's write is short for another reason.
-        let is_file = task.file_type(descriptor).is_none_or(|kind| kind.is_file());
-        (!pieces.is_empty() && !is_file).then_some(Rest { pieces, message })
+        (!pieces.is_empty()).then_some(Rest { pieces, message })
     }
 
-    /// The registers with which the thread writes it from `finisher`.
+    /// The registers with which the thread does it from `finisher`.
     pub fn send_to(
         &self,
         finisher: u64,

@@ -1,18 +1,20 @@
 //! `fdr slowest`: the slowest calls of a function, and what each did.
 
+mod answer;
+
 use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use fdr_reader::text::{count, duration, printable, time};
-use fdr_reader::{Item, Line, Log, Outcome, SlowCall};
+use fdr_reader::{Explanation, Item, Line, Log, Outcome, SlowCall};
 use serde_json::{Value, json};
 
 use crate::ui::input::{Functions, Logs, Scope};
 use crate::ui::table::{self, JsonRows};
-use crate::ui::{self, Format, outline};
+use crate::ui::{self, Format, outline, waits};
 
-/// Show the slowest calls of a function, each with all that it called
+/// Show the slowest calls of a function, each with why it was slow and all that it called
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
@@ -66,7 +68,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
             }
             Format::Table => {
                 for (rank, call) in (1..).zip(&slowest) {
-                    print(&log, rank, call, &log.subtree(call, limit)?, out)?;
+                    print(&log, rank, call, &log.explain(call)?, &log.subtree(call, limit)?, out)?;
                 }
             }
             Format::Csv => {
@@ -85,7 +87,11 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
                 for call in &slowest {
                     let lines = log.subtree(call, limit)?;
                     let subtree = lines.iter().map(|line| outline::fields(&log, line));
-                    table::json_row(rows.next_row()?, &fields(&log, call), "subtree", subtree)?;
+                    let head = ui::joined(
+                        fields(&log, call),
+                        answer::fields(&log, call, &log.explain(call)?),
+                    );
+                    table::json_row(rows.next_row()?, &head, "subtree", subtree)?;
                 }
                 rows.finish()?;
             }
@@ -111,6 +117,7 @@ fn fields(log: &Log, call: &SlowCall) -> Value {
         "depth": call.depth,
         "callers": Value::from_iter(call.callers.iter().map(|&caller| log.label(caller))),
     });
+    let figures = ui::joined(figures, waits::known_fields(Some(call.split)));
     let thread = ui::thread_fields(&log.threads()[call.thread]);
     ui::joined(ui::joined(ui::function_fields(log, call.function), thread), figures)
 }
@@ -119,6 +126,7 @@ fn print(
     log: &Log,
     rank: u32,
     call: &SlowCall,
+    explanation: &Explanation,
     lines: &[Line],
     out: &mut dyn Write,
 ) -> io::Result<()> {
@@ -129,6 +137,7 @@ fn print(
     let name = printable(log.label(call.function));
     let thread = outline::heading(&log.threads()[call.thread]);
     writeln!(out, "{rank}. {name} took {took}{ended} from {} on {thread}", time(call.start))?;
+    answer::print(log, call, explanation, out)?;
     if let Some(task) = call.task {
         writeln!(out, "   busy for {} in {}", duration(task.busy), count(task.polls, "poll"))?;
     }

@@ -1,0 +1,87 @@
+//! Finds the buffers of the ring that are new or have grown.
+
+use std::collections::BTreeMap;
+
+use fdr_core::Ticks;
+use fdr_core::buffer::NewBuffer;
+use fdr_writer::interface::live_log::Log;
+
+/// A buffer, by its thread's number and its sequence number.
+pub type Key = (u32, u32);
+
+pub fn key_of(start: &NewBuffer) -> Key {
+    (start.thread.get(), start.sequence.get())
+}
+
+/// A buffer that has something new.
+pub struct Due {
+    pub slot: u32,
+    pub start: NewBuffer,
+    /// Whether no thread held the slot.
+    pub is_released: bool,
+}
+
+#[derive(Clone, Default)]
+struct Seen {
+    /// The slot's stamp, if it has not changed while it had that. A slot that was never used has zero.
+    stamp: Option<u64>,
+    /// With their lengths.
+    buffers: Vec<(Key, u32)>,
+}
+
+pub struct Scan {
+    slots: Vec<Seen>,
+    /// The slot of each buffer that has been seen and is not known to be gone.
+    places: BTreeMap<Key, u32>,
+}
+
+impl Scan {
+    pub fn new(log: &Log) -> Scan {
+        let unused = Seen { stamp: Some(0), buffers: Vec::new() };
+        Scan { slots: vec![unused; log.watch().stamps().len()], places: BTreeMap::new() }
+    }
+
+    /// Those that were begun before `began`, which has passed, the oldest first. Every buffer that comes before
+    /// one of them in its thread was whole by then. With `is_last`, those that are held are all due.
+    pub fn look(&mut self, log: &Log, began: Ticks, is_last: bool) -> Vec<Due> {
+        let mut due = Vec::new();
+        for ((slot, seen), stamp) in (0..).zip(&mut self.slots).zip(log.watch().stamps()) {
+            if stamp.is_some() && stamp == seen.stamp {
+                continue;
+            }
+            let Some(mut found) = log.watch().peek(slot) else { continue };
+            let has_later =
+                found.extract_if(.., |(start, _)| start.ticks.get() >= began.0).count() > 0;
+            let buffers = found.iter().map(|(start, len)| (key_of(start), *len)).collect();
+            let before = std::mem::replace(
+                seen,
+                Seen { stamp: if has_later { None } else { stamp }, buffers },
+            );
+            for (key, _) in &before.buffers {
+                self.places.remove(key);
+            }
+            for (index, (start, len)) in found.into_iter().enumerate() {
+                self.places.insert(key_of(&start), slot);
+                if before.buffers.get(index) != Some(&(key_of(&start), len))
+                    || is_last && stamp.is_none()
+                {
+                    due.push(Due { slot, start, is_released: stamp.is_some() });
+                }
+            }
+        }
+        due.sort_by_key(|due| (due.start.ticks.get(), key_of(&due.start)));
+        due
+    }
+
+    pub fn slot_of(&self, key: Key) -> Option<u32> {
+        self.places.get(&key).copied()
+    }
+
+    /// The sequence number of the oldest buffer that the ring has of a thread.
+    pub fn oldest(&self, thread: u32) -> Option<u32> {
+        self.places
+            .range((thread, 0)..=(thread, u32::MAX))
+            .next()
+            .map(|(&(_, sequence), _)| sequence)
+    }
+}

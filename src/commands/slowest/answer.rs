@@ -1,0 +1,128 @@
+//! The first lines of a slow call, which say where its time went.
+
+use std::io::{self, Write};
+
+use fdr_reader::text::{count, duration, printable};
+use fdr_reader::{
+    Cause, Explanation, FunctionIndex, Log, Meanwhile, Nanos, SlowCall, Time, WaitKind,
+};
+use serde_json::{Value, json};
+
+use crate::ui::{self, waits};
+
+/// The callers that a line names, and the other threads that get one.
+const NAMED_CALLERS: usize = 4;
+const NAMED_THREADS: usize = 4;
+
+/// As in `fdatasync under beforeSleep > flushAppendOnlyFile`.
+fn place(log: &Log, stack: &[FunctionIndex]) -> Option<String> {
+    let (&innermost, callers) = stack.split_last()?;
+    let hidden = callers.len().saturating_sub(NAMED_CALLERS);
+    let mut names: Vec<_> = callers[hidden..].iter().map(|&caller| log.label(caller)).collect();
+    if hidden > 0 {
+        names.insert(0, "...");
+    }
+    let under =
+        if names.is_empty() { String::new() } else { format!(" under {}", names.join(" > ")) };
+    Some(format!("{}{under}", log.label(innermost)))
+}
+
+fn cause_line(log: &Log, call: &SlowCall, cause: &Cause) -> Option<String> {
+    let is_split = log.has_waits() || call.faults.is_some();
+    let whole = duration(call.duration);
+    // Its own function is the first, and the heading has that.
+    let place = place(log, cause.stack.get(1..).unwrap_or_default());
+    if !is_split {
+        return Some(format!("{} of its {whole} were in {}", duration(cause.time_there), place?));
+    }
+    let state = match cause.kind {
+        None => "running",
+        Some(WaitKind::Blocked) => "blocked",
+        Some(WaitKind::Preempted) => "preempted, while others had its core",
+        Some(_) if call.faults.is_some() => "blocked or preempted",
+        Some(_) => "running or waiting; the log does not say which",
+    };
+    let bound = if call.split.is_known() || cause.kind == Some(WaitKind::Unknown) {
+        ""
+    } else {
+        "at least "
+    };
+    let [time, there] = [cause.time, cause.time_there].map(duration);
+    let place = match place {
+        Some(place) if there == time => format!(", in {place}"),
+        Some(place) => format!(", {there} of that in {place}"),
+        None => String::new(),
+    };
+    Some(format!("{bound}{time} of its {whole} were {state}{place}"))
+}
+
+fn meanwhile_line(log: &Log, other: &Meanwhile) -> String {
+    let thread = &log.threads()[other.thread];
+    let states = [
+        ("running", other.split.weigh(Time::Cpu, other.time_there)),
+        ("blocked", other.split.of(WaitKind::Blocked)),
+        ("preempted", other.split.of(WaitKind::Preempted)),
+    ];
+    let mostly = states.iter().find(|(_, time)| time.0 > other.time_there.0 / 2);
+    let mostly = mostly.map_or(String::new(), |(state, _)| format!(", mostly {state}"));
+    let place = place(log, &other.stack).unwrap_or_default();
+    format!(
+        "thread {} \"{}\" spent {} in {place}{mostly}",
+        thread.tid,
+        thread.name,
+        duration(other.time_there)
+    )
+}
+
+pub fn print(
+    log: &Log,
+    call: &SlowCall,
+    explanation: &Explanation,
+    out: &mut dyn Write,
+) -> io::Result<()> {
+    for line in explanation.causes.iter().filter_map(|cause| cause_line(log, call, cause)) {
+        writeln!(out, "   {}", printable(&line))?;
+    }
+    if let Some(faults) = call.faults {
+        let all = count(u64::from(faults.minor) + u64::from(faults.major), "page fault");
+        writeln!(out, "   it had {all}, {} of them from disk", faults.major)?;
+    }
+    let others = &explanation.meanwhile;
+    let (Some(wait), [_, ..]) = (explanation.wait, &others[..]) else { return Ok(()) };
+    writeln!(
+        out,
+        "   during its longest wait, of {}:",
+        duration(Nanos(wait.end.0 - wait.start.0))
+    )?;
+    for other in others.iter().take(NAMED_THREADS) {
+        writeln!(out, "     {}", printable(&meanwhile_line(log, other)))?;
+    }
+    if let more @ 1.. = others.len().saturating_sub(NAMED_THREADS) {
+        writeln!(out, "     --format json has {}", count(more as u64, "more thread"))?;
+    }
+    Ok(())
+}
+
+pub fn fields(log: &Log, call: &SlowCall, explanation: &Explanation) -> Value {
+    let labels =
+        |stack: &[FunctionIndex]| Value::from_iter(stack.iter().map(|&one| log.label(one)));
+    let causes = explanation.causes.iter().map(|cause| {
+        json!({
+            "kind": cause.kind.map_or("running", WaitKind::name),
+            "time_ns": cause.time.0,
+            "stack": labels(&cause.stack),
+            "stack_ns": cause.time_there.0,
+        })
+    });
+    let meanwhile = explanation.meanwhile.iter().map(|other| {
+        let figures = json!({ "stack": labels(&other.stack), "stack_ns": other.time_there.0 });
+        let figures = ui::joined(figures, waits::fields(log, Some(other.split)));
+        ui::joined(ui::thread_fields(&log.threads()[other.thread]), figures)
+    });
+    json!({
+        "minor_faults": call.faults.map(|faults| faults.minor),
+        "major_faults": call.faults.map(|faults| faults.major),
+        "causes": Value::from_iter(causes),
+        "meanwhile": Value::from_iter(meanwhile),
+    })
+}
