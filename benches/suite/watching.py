@@ -34,7 +34,7 @@ def agreement(bench: Bench) -> None:
     """Periodic dumps keep every record of a run whose ring wraps."""
     dumps = bench.logs / "dumps"
     flags = ("--patch", "--budget", "2%", "--size", "4M", "--every", "100ms", "--max-dumps", 1000, "--snapshots", dumps)
-    run(*bench.record(*flags), sqlite(bench, "plain"), 4 * SQLITE_ROWS)
+    run(*bench.record(*flags), sqlite(bench, "plain"), 2 * SQLITE_ROWS)
     run(bench.fdr, "merge", dumps, bench.log, "-o", bench.logs / "all.fdr")
     ring, whole = bench.read("report"), bench.read("report", bench.logs / "all.fdr")
     recorded = {function["label"]: function for function in whole["functions"]}

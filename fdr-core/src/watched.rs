@@ -169,6 +169,8 @@ impl Caller {
     pub const COROUTINE: u32 = 16;
     /// Records were missed while it was open, so it may have ended unseen.
     pub const PRESUMED: u32 = 32;
+    /// It is a call of the thread that this one was forked from.
+    pub const INHERITED: u32 = 64;
 }
 
 /// The start of a Run block. Its times are in nanoseconds, at the header's rate.
@@ -187,6 +189,8 @@ pub struct Run {
     pub merged_calls: U64,
     /// 1 if the threads' waits were followed.
     pub has_waits: U64,
+    /// The events that the ring held then.
+    pub events_in_ring: U64,
 }
 
 /// The times blocked, preempted and unknown, in this order.
@@ -265,7 +269,7 @@ const _: () = {
     );
     assert!(size_of::<Callers>() == 24 && size_of::<Caller>() == 32);
     assert!(
-        size_of::<Run>() == 48 && size_of::<RunFunction>() == 128 && size_of::<RunNode>() == 56
+        size_of::<Run>() == 56 && size_of::<RunFunction>() == 128 && size_of::<RunNode>() == 56
     );
     assert!(size_of::<ForkPoint>() == 8 && size_of::<Usage>() == 40);
 };

@@ -206,8 +206,7 @@ impl Log {
     pub(crate) fn drawn_waits(&self, thread: &Thread) -> impl Iterator<Item = Wait> {
         let recording = &self.recordings()[thread.recording];
         let Options { from, until, .. } = self.contents.options;
-        let last_seen =
-            if thread.has_ended { None } else { recording.end_of(thread).map(|end| end.time) };
+        let last_seen = if thread.has_ended { None } else { recording.last_seen(thread) };
         let start = thread.start.max(from.unwrap_or_default());
         let end =
             thread.end.max(last_seen.unwrap_or_default()).min(until.unwrap_or(Nanos(u64::MAX)));

@@ -17,8 +17,10 @@ use super::sums::{self, Sums};
 use super::thread::Folded;
 use crate::clock::{Clock, NEVER};
 use crate::format::words::{self, FIRST_RECORD, HEADER_WORDS};
-use crate::model::{Caller, Ending, FunctionIndex, Switch, SwitchCause, Wait};
-use crate::stack::{Boundaries, IdInfo, RecordingContext, Summarizer, Switches, Tracker, Visitor};
+use crate::model::{Caller, Ending, Entry, Frame, FunctionIndex, Switch, SwitchCause, Wait};
+use crate::stack::{
+    Boundaries, Context, IdInfo, PATCHING, RecordingContext, Summarizer, Switches, Tracker, Visitor,
+};
 
 /// A deeper stack is given up, since each turn to its thread takes time in its depth.
 const MAX_DEPTH: usize = 1 << 21;
@@ -84,6 +86,23 @@ fn may_have_ended(records: &[u64]) -> bool {
                 Some(Standalone::EndOfBuffer { thread_ended: true })
             )
     })
+}
+
+/// The entries among the last `len` words whose functions were turned off before their exits, as a trial shows.
+fn exitless(mut trial: Tracker, context: Context<'_>, records: &[u64], len: usize) -> Vec<Entry> {
+    struct Lister(Vec<Entry>);
+    impl Visitor for Lister {
+        const TAKES_FAST_PATH: bool = true;
+
+        fn exitless(&mut self, entry: Entry) {
+            self.0.push(entry);
+        }
+    }
+    let mut lister = Lister(Vec::new());
+    trial.feed_rest(context, records, len, &mut lister);
+    trial.report_exitless(false, &mut lister);
+    lister.0.sort_unstable();
+    lister.0
 }
 
 /// The state of the folding.
@@ -205,7 +224,11 @@ impl Folder {
             Tracker::start(context, context.clock.at(start.ticks.get()), (&[], &callers), &mut ());
         let len = (point.len.get() as usize / 8).clamp(HEADER_WORDS, parent.words.len());
         tracker.feed(context, &parent.words[FIRST_RECORD..len], &mut ());
-        Some((tracker.visible().iter().map(Caller::of).collect(), is_whole))
+        let inherited = |frame| {
+            let caller = Caller::of(frame);
+            Caller { flags: caller.flags | Frame::INHERITED, ..caller }
+        };
+        Some((tracker.visible().iter().map(inherited).collect(), is_whole))
     }
 
     /// Goes on to a thread's next buffer. Says false for one that lies behind.
@@ -259,6 +282,16 @@ impl Folder {
         let Some(new @ 1..) = records.len().checked_sub(taken_words) else { return };
         let context = self.context.thread(thread.pid, &[]);
         let start = context.clock.at(buffer.start().ticks.get());
+        let is_near_switch = |tracker: &&Tracker| {
+            self.switches
+                .last()
+                .is_some_and(|last| last.time.0.saturating_add(PATCHING) >= tracker.now())
+        };
+        let exitless = match thread.tracker.as_ref().filter(is_near_switch) {
+            Some(tracker) if !skims => exitless(tracker.clone(), context, records, new),
+            _ => Vec::new(),
+        };
+        let context = Context { exitless: &exitless, ..context };
         let summary =
             (skims && taken_words == 0).then(|| self.summarizer.summarize(context, records, start));
         thread.with(&mut self.sums, |tracker, visitor| {
@@ -328,10 +361,11 @@ impl Folder {
     }
 
     /// The payload of a Run block. `last_seen` gives, for a thread that has open calls, until when it has lived
-    /// and the wait that it was in then.
+    /// and the wait that it was in then. The ring holds `events_in_ring`.
     pub fn run(
         &self,
         has_waits: bool,
+        events_in_ring: u64,
         last_seen: impl Fn(u32) -> (Ticks, Option<watched::Wait>),
     ) -> Vec<u8> {
         let mut open = Sums::new(self.context.ids.len());
@@ -348,6 +382,7 @@ impl Folder {
         }
         let run = Run {
             events: self.events.into(),
+            events_in_ring: events_in_ring.into(),
             has_waits: u64::from(has_waits).into(),
             ..Run::default()
         };

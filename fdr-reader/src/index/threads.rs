@@ -147,9 +147,10 @@ impl Threads {
                 {
                     last.end = window.start().0;
                 }
-                if let Some(end) = recording.end_of(thread) {
-                    last.end = last.end.max(end.time.0);
-                }
+                last.end = match recording.last_seen(thread) {
+                    Some(seen) => seen.0.max(thread.end.0),
+                    None => last.end.max(recording.end_of(thread).map_or(0, |end| end.time.0)),
+                };
             }
         }
     }

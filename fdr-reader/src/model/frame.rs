@@ -64,10 +64,11 @@ const _: () = assert!(
     Frame::ROOT == watched::Caller::STARTS_STACK
         && Frame::COROUTINE == watched::Caller::COROUTINE
         && Frame::PRESUMED == watched::Caller::PRESUMED
+        && Frame::INHERITED == watched::Caller::INHERITED
 );
 
 impl Caller {
-    pub const FLAGS: u32 = Frame::ROOT | Frame::COROUTINE | Frame::PRESUMED;
+    pub const FLAGS: u32 = Frame::ROOT | Frame::COROUTINE | Frame::PRESUMED | Frame::INHERITED;
 
     pub fn of(frame: &Frame) -> Caller {
         let Frame { function, sp, .. } = *frame;
@@ -100,6 +101,8 @@ impl Frame {
     pub(crate) const COROUTINE: u32 = 16;
     /// Records were missed while it was open, so it may have ended.
     pub(crate) const PRESUMED: u32 = 32;
+    /// Its thread was forked inside it.
+    pub(crate) const INHERITED: u32 = 64;
 
     #[inline]
     pub(crate) fn new(function: FunctionIndex, flags: u32, sp: u64, since: u64) -> Self {

@@ -72,6 +72,11 @@ impl Recording {
         self.process_ends.get(first).filter(|end| (end.pid, end.program) == key).copied()
     }
 
+    /// Until when the kernel's events show a thread alive.
+    pub(crate) fn last_seen(&self, thread: &Thread) -> Option<Nanos> {
+        self.watched.lives.get(&thread.number)?.known.iter().map(|times| Nanos(times.end)).max()
+    }
+
     /// Whether it says when its threads were blocked and preempted.
     pub fn has_waits(&self) -> bool {
         self.watched.has_waits

@@ -75,9 +75,13 @@ impl Caveats<'_> {
         );
         self.say(CaveatKind::Overwritten, message);
         let folded = runs.iter().map(|run| run.events.get()).fold(0, u64::saturating_add);
-        let all = overwritten.saturating_add(contents.index.events());
+        let is_live = contents.recordings().iter().any(|one| one.is_live);
+        // Several dumps have events that also count as overwritten.
+        let in_ring = runs.iter().map(|run| run.events_in_ring.get()).fold(0, u64::saturating_add);
+        let all =
+            overwritten.saturating_add(if is_live { contents.index.events() } else { in_ring });
         if let missed @ 1.. = all.saturating_sub(folded) {
-            let cure = if contents.recordings().iter().any(|one| one.is_live) {
+            let cure = if is_live {
                 "the latest may not be folded yet, and `fdr snapshot` waits for them"
             } else {
                 "record with a --budget or a larger --size"

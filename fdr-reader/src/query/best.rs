@@ -1,16 +1,27 @@
 //! Keeps the first few of very many values.
 
+use rustc_hash::FxHashSet;
+
+/// What tells a value that may be offered several times from others.
+pub(super) type Identity = Option<[u64; 4]>;
+
 /// Keeps the first `limit` values by key, in at most twice that room.
 pub(super) struct Best<K, V> {
     limit: usize,
     kept: Vec<(K, V)>,
     /// No value with a later key can be among the first.
     bar: Option<K>,
+    identity: fn(&V) -> Identity,
 }
 
 impl<K: Ord + Copy, V> Best<K, V> {
     pub fn new(limit: usize) -> Self {
-        Best { limit, kept: Vec::new(), bar: None }
+        Self::each_once(limit, |_| None)
+    }
+
+    /// One that keeps only the first of those with one identity.
+    pub fn each_once(limit: usize, identity: fn(&V) -> Identity) -> Self {
+        Best { limit, kept: Vec::new(), bar: None, identity }
     }
 
     /// Makes the value only if it may be among the first.
@@ -30,6 +41,8 @@ impl<K: Ord + Copy, V> Best<K, V> {
 
     fn trim(&mut self) {
         self.kept.sort_by_key(|(key, _)| *key);
+        let mut seen = FxHashSet::default();
+        self.kept.retain(|(_, value)| (self.identity)(value).is_none_or(|own| seen.insert(own)));
         if let Some((key, _)) = self.kept.get(self.limit) {
             self.bar = Some(*key);
         }

@@ -6,7 +6,7 @@ use fdr_core::Nanos;
 use fdr_core::watched::Usage;
 use rustc_hash::FxHashMap;
 
-use super::best::Best;
+use super::best::{Best, Identity};
 use crate::error::Result;
 use crate::model::{Call, Ending, Faults, Frame, FunctionIndex, Outcome, Split, Task};
 use crate::open::Contents;
@@ -39,11 +39,24 @@ pub struct SlowCall {
     /// If it is async, its task.
     pub task: Option<Task>,
     pub(super) sequence: usize,
+    /// Whether another window of the log may have it too.
+    may_recur: bool,
     /// For a call that was suspended, and so may have had several depths, its stack pointer.
     resumed_sp: Option<u64>,
 }
 
 impl SlowCall {
+    /// A long call is in each snapshot that was taken meanwhile. Its remembered start may be rounded.
+    fn identity(&self) -> Identity {
+        let micros = self.start.0 / 1000;
+        self.may_recur.then_some([
+            self.thread as u64,
+            self.function.0.into(),
+            self.depth as u64,
+            micros,
+        ])
+    }
+
     /// The most callers that are named.
     pub const MAX_CALLERS: usize = 16;
 
@@ -82,6 +95,10 @@ impl Visitor for Finder<'_> {
         if !function.selected || function.is_async || frame.poll().is_some() {
             return;
         }
+        // It is the parent's call, and the child has only run inside it.
+        if frame.has(Frame::INHERITED) && call.ending == Ending::Open {
+            return;
+        }
         let depth = call.callers.len();
         let start = start_of(frame);
         let duration = Nanos(call.end.0.saturating_sub(start.0));
@@ -100,6 +117,7 @@ impl Visitor for Finder<'_> {
                 depth,
                 task: None,
                 sequence: self.sequence,
+                may_recur: call.ending == Ending::Open || frame.remembered().is_some(),
                 resumed_sp: (frame.is_resumed() || call.is_suspended).then_some(frame.sp),
             }
         });
@@ -133,6 +151,7 @@ impl Visitor for Finder<'_> {
             faults: None,
             task: Some(*task),
             sequence: self.sequence,
+            may_recur: false,
             resumed_sp: None,
         });
     }
@@ -141,10 +160,15 @@ impl Visitor for Finder<'_> {
 pub(crate) fn slowest(contents: &Contents, count: usize) -> Result<Vec<SlowCall>> {
     contents.need_times()?;
     let finders = contents.index.replay_all_with(
-        || Finder { contents, sequence: 0, best: Best::new(count), usages: Vec::new() },
+        || Finder {
+            contents,
+            sequence: 0,
+            best: Best::each_once(count, SlowCall::identity),
+            usages: Vec::new(),
+        },
         |finder, chunk| finder.sequence = chunk.sequence,
     )?;
-    let mut best = Best::new(count);
+    let mut best = Best::each_once(count, SlowCall::identity);
     let mut usages = FxHashMap::default();
     for finder in finders {
         best.absorb(finder.best);

@@ -25,7 +25,7 @@ pub(crate) use boundary::Boundaries;
 pub(crate) use context::{Context, RecordingContext};
 pub(crate) use ids::IdInfo;
 pub(crate) use summary::{Summarizer, Summary};
-pub(crate) use switches::Switches;
+pub(crate) use switches::{PATCHING, Switches};
 pub(crate) use tracker::Tracker;
 pub(crate) use visitor::Visitor;
 pub(crate) use waits::Waits;

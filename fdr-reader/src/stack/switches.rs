@@ -14,7 +14,7 @@ use crate::clock::NEVER;
 use crate::model::{Ending, Entry, Frame, FunctionIndex, Switch};
 
 /// For this many nanoseconds after a switch, a function's entry may be on and its exits not yet.
-const PATCHING: u64 = 100_000_000;
+pub(crate) const PATCHING: u64 = 100_000_000;
 
 /// One function's part in a switch. These sort by function, process and time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

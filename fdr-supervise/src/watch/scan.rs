@@ -27,6 +27,7 @@ struct Seen {
     stamp: Option<u64>,
     /// With their lengths.
     buffers: Vec<(Key, u32)>,
+    events: u64,
 }
 
 pub struct Scan {
@@ -37,7 +38,7 @@ pub struct Scan {
 
 impl Scan {
     pub fn new(log: &Log) -> Scan {
-        let unused = Seen { stamp: Some(0), buffers: Vec::new() };
+        let unused = Seen { stamp: Some(0), ..Seen::default() };
         Scan { slots: vec![unused; log.watch().stamps().len()], places: BTreeMap::new() }
     }
 
@@ -52,17 +53,19 @@ impl Scan {
             let Some(mut found) = log.watch().peek(slot) else { continue };
             let has_later =
                 found.extract_if(.., |(start, _)| start.ticks.get() >= began.0).count() > 0;
-            let buffers = found.iter().map(|(start, len)| (key_of(start), *len)).collect();
+            let buffers =
+                found.iter().map(|(start, block)| (key_of(start), block.len.get())).collect();
+            let events = found.iter().map(|(_, block)| block.events()).sum();
             let before = std::mem::replace(
                 seen,
-                Seen { stamp: if has_later { None } else { stamp }, buffers },
+                Seen { stamp: if has_later { None } else { stamp }, buffers, events },
             );
             for (key, _) in &before.buffers {
                 self.places.remove(key);
             }
-            for (index, (start, len)) in found.into_iter().enumerate() {
+            for (index, (start, block)) in found.into_iter().enumerate() {
                 self.places.insert(key_of(&start), slot);
-                if before.buffers.get(index) != Some(&(key_of(&start), len))
+                if before.buffers.get(index) != Some(&(key_of(&start), block.len.get()))
                     || is_last && stamp.is_none()
                 {
                     due.push(Due { slot, start, is_released: stamp.is_some() });
@@ -71,6 +74,11 @@ impl Scan {
         }
         due.sort_by_key(|due| (due.start.ticks.get(), key_of(&due.start)));
         due
+    }
+
+    /// The events that the ring held at the last look.
+    pub fn events(&self) -> u64 {
+        self.slots.iter().map(|seen| seen.events).sum()
     }
 
     pub fn slot_of(&self, key: Key) -> Option<u32> {

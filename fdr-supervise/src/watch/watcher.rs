@@ -280,7 +280,9 @@ impl Watcher {
     }
 
     fn write_sums(&mut self) -> io::Result<()> {
-        let sums = self.folder.run(self.events.is_some(), |thread| self.threads.last_seen(thread));
+        let sums = self.folder.run(self.events.is_some(), self.scan.events(), |thread| {
+            self.threads.last_seen(thread)
+        });
         self.blocks.run.replace(&sums, self.now.0)
     }
 

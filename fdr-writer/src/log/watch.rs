@@ -5,6 +5,7 @@
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::time::{Duration, Instant};
 
+use fdr_core::block::BlockHeader;
 use fdr_core::buffer::{BufferHeader, NewBuffer};
 use fdr_core::slot;
 
@@ -126,12 +127,11 @@ impl<'a> Watch<'a> {
         2 * unused <= self.stamps().len()
     }
 
-    /// The start and the length of each buffer in a slot. Nothing if that was recycled meanwhile.
-    pub fn peek(self, slot: u32) -> Option<Vec<(NewBuffer, u32)>> {
+    /// The start and the prefix of each buffer in a slot. Nothing if that was recycled meanwhile.
+    pub fn peek(self, slot: u32) -> Option<Vec<(NewBuffer, BlockHeader)>> {
         let words = Slots(self.0).words(slot);
-        let of = |(block, words): (fdr_core::block::BlockHeader, _)| {
-            (shared::load::<BufferHeader>(words).start, block.len.get())
-        };
+        let of =
+            |(block, words): (BlockHeader, _)| (shared::load::<BufferHeader>(words).start, block);
         slot::unless_recycled(words, || slot::buffers(words).map(of).collect())
     }
 

@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use fdr_reader::text::{count, duration, printable};
 use fdr_reader::{
-    Cause, Explanation, FunctionIndex, Log, Meanwhile, Nanos, SlowCall, Time, WaitKind,
+    Cause, Ending, Explanation, FunctionIndex, Log, Meanwhile, Nanos, SlowCall, Time, WaitKind,
 };
 use serde_json::{Value, json};
 
@@ -53,7 +53,8 @@ fn cause_line(log: &Log, call: &SlowCall, cause: &Cause) -> Option<String> {
         Some(place) => format!(", {there} of that in {place}"),
         None => String::new(),
     };
-    Some(format!("{bound}{time} of its {whole} were {state}{place}"))
+    let part = if time == whole { "all".into() } else { format!("{bound}{time}") };
+    Some(format!("{part} of its {whole} were {state}{place}"))
 }
 
 fn meanwhile_line(log: &Log, other: &Meanwhile) -> String {
@@ -87,17 +88,21 @@ pub fn print(
         let all = count(u64::from(faults.minor) + u64::from(faults.major), "page fault");
         writeln!(out, "   it had {all}, {} of them from disk", faults.major)?;
     }
-    let others = &explanation.meanwhile;
-    let (Some(wait), [_, ..]) = (explanation.wait, &others[..]) else { return Ok(()) };
-    writeln!(
-        out,
-        "   during its longest wait, of {}:",
-        duration(Nanos(wait.end.0 - wait.start.0))
-    )?;
-    for other in others.iter().take(NAMED_THREADS) {
+    let Some(wait) = explanation.wait else { return Ok(()) };
+    let length = Nanos(wait.end.0 - wait.start.0);
+    // One that has slept throughout has not ended the wait, though it may be why the wait never ends.
+    let has_slept = |other: &&Meanwhile| {
+        other.split.of(WaitKind::Blocked) >= length && call.ending != Ending::Open
+    };
+    let (asleep, awake): (Vec<_>, Vec<_>) = explanation.meanwhile.iter().partition(has_slept);
+    if awake.is_empty() {
+        return Ok(());
+    }
+    writeln!(out, "   during its longest wait, of {}:", duration(length))?;
+    for other in awake.iter().take(NAMED_THREADS) {
         writeln!(out, "     {}", printable(&meanwhile_line(log, other)))?;
     }
-    if let more @ 1.. = others.len().saturating_sub(NAMED_THREADS) {
+    if let more @ 1.. = awake.len().saturating_sub(NAMED_THREADS) + asleep.len() {
         writeln!(out, "     --format json has {}", count(more as u64, "more thread"))?;
     }
     Ok(())

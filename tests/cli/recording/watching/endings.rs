@@ -62,4 +62,5 @@ fn a_thread_that_names_itself_and_idles_has_its_name() {
     dir.sh("fdr record -q -- ./app");
     let tail = json_of(&dir, "tail run.fdr --thread janitor");
     assert_eq!(open_calls(&tail["threads"][0]), ["idles"]);
+    assert!(dir.report("run.fdr").of("idles", "blocked_ns").is_u64());
 }

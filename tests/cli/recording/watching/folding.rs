@@ -116,3 +116,20 @@ fn threads_add_up_and_recursion_counts_once() {
     let inside = report.number("recurses", "run_self_ns") + report.number("other", "run_total_ns");
     assert_eq!(report.number("recurses", "run_total_ns"), inside);
 }
+
+#[test]
+fn a_long_call_counts_once_in_many_snapshots_and_with_a_child() {
+    let dir = watched_app(
+        "KEEP void serves(void) {
+          for (int i = 0; i < 3; i++) sleeps(), wraps();
+          if (!fork()) sleeps(), _exit(0);
+          wait(0);
+        }
+        int main(void) { serves(); PIN; }",
+    );
+    record(&dir, "--slow 'sleeps>10ms' --snapshots slow");
+    for log in ["slow", "run.fdr"] {
+        let slowest = json_of(&dir, &format!("slowest {log} serves"));
+        assert_eq!(slowest["calls"].as_array().unwrap().len(), 1, "{slowest}");
+    }
+}
