@@ -9,7 +9,7 @@ use std::error::Error;
 use std::ffi::OsStr;
 use std::io::{self, IoSliceMut};
 use std::mem::MaybeUninit;
-use std::os::fd::{FromRawFd, RawFd};
+use std::os::fd::{AsRawFd, FromRawFd, RawFd};
 use std::os::unix::ffi::OsStrExt;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -46,7 +46,7 @@ pub extern "C" fn carry_out(order: &mut Order) {
     }
 }
 
-/// Takes a descriptor from a socket, and closes that.
+/// Takes a descriptor from a socket, gives it a high number, and closes the socket.
 fn receive(socket: RawFd) -> io::Result<Option<Descriptor>> {
     if socket < 0 {
         return Ok(None);
@@ -58,7 +58,11 @@ fn receive(socket: RawFd) -> io::Result<Option<Descriptor>> {
     let flags = RecvFlags::CMSG_CLOEXEC | RecvFlags::DONTWAIT;
     call(|| rustix::net::recvmsg(&socket, &mut [IoSliceMut::new(&mut [0])], &mut control, flags))?;
     match control.drain().next() {
-        Some(RecvAncillaryMessage::ScmRights(mut sent)) => Ok(sent.next().map(Descriptor::from)),
+        Some(RecvAncillaryMessage::ScmRights(mut sent)) => sent
+            .next()
+            .map(Descriptor::from)
+            .map(|low| Descriptor::copy_of(low.as_raw_fd()))
+            .transpose(),
         _ => Ok(None),
     }
 }

@@ -228,7 +228,13 @@ impl<'a> Agent<'a> {
 
     /// Loads libfdr from a memfd, which needs no path that the program can see. Gives the last system call's
     /// error that the loader has met. The agent has descriptors of its own from here on, since Linux 5.9.
-    pub fn load(&mut self, target: &Target, library: &[u8]) -> Result<Option<io::Error>> {
+    /// What `hold` gives waits while the loader works.
+    pub fn load<'h>(
+        &mut self,
+        target: &Target,
+        library: &[u8],
+        hold: impl FnOnce() -> Result<Option<Held<'h>>>,
+    ) -> Result<Option<io::Error>> {
         let all_unshared = [0, u32::MAX.into(), libc::CLOSE_RANGE_UNSHARE.into()];
         let _ = self.system_call(target, libc::SYS_close_range, &all_unshared)?;
         let scratch = self.borrowed.scratch;
@@ -246,7 +252,9 @@ impl<'a> Agent<'a> {
                 .write(scratch, format!("/proc/thread-self/fd/{descriptor}\0").as_bytes())?;
             // Global, so that the libraries that are loaded later announce themselves.
             let flags = libc::RTLD_NOW | libc::RTLD_GLOBAL;
+            let held = hold()?;
             let (_, failure) = self.call(target, "dlopen", &[scratch, flags as u64])?;
+            drop(held);
             // The second frees the message, which the thread's end would do later.
             self.call(target, "dlerror", &[])?;
             self.call(target, "dlerror", &[])?;
@@ -330,6 +338,8 @@ impl<'a> Agent<'a> {
                 let Step::Entering(&(mut registers)) = step else { return Ok(()) };
                 match registers.call() {
                     Some(libc::SYS_close_range) => waiting = None,
+                    // It takes its first lock once it has moved what it was sent to a high number.
+                    Some(libc::SYS_futex) if order.socket >= 0 => waiting = None,
                     // It needs a lock that the thread may hold.
                     Some(libc::SYS_futex) if is_wait(*registers.argument(1)) => waiting = None,
                     Some(libc::SYS_getpid) if *registers.argument(0) == ASKING => {

@@ -168,11 +168,10 @@ impl Sender<'_> {
         };
         let is_first = target.entry.is_none();
         ensure!(!is_first || purpose == Purpose::Prepare, "it has gone on to run another program");
-        // Such a program takes free descriptors for its own, and forks children that use the loader. Its
-        // allocator, which the loader uses, may know nothing of threads.
+        // Such a program takes free descriptors for its own. Its allocator, which the loader uses, may know
+        // nothing of threads.
         let is_alone = process.threads().iter().filter(|task| !task.has_ended()).count() == 1;
-        let is_delicate =
-            is_first || purpose == Purpose::Begin || target.allocator != Allocator::Libc;
+        let is_delicate = purpose == Purpose::Begin || target.allocator != Allocator::Libc;
         let mut held = match self.find_thread(target, deadline)? {
             Ok(found) => found,
             Err(why) => return Ok(Err(why)),
@@ -181,6 +180,7 @@ impl Sender<'_> {
         let newborn = held.lap.running(|| Newborn::start(&mut held.tracee, &borrowed, target))?;
         borrowed.give_back(&held.tracee, target)?;
         let rest = Rest::of(held.tracee.task, held.registers, &target.memory);
+        let only_thread = is_alone.then_some(held.tracee.task);
         let waiting = (is_alone && is_delicate || rest.is_some()).then_some(held);
 
         let mut agent = Agent::new(newborn?, target, &self.stopwatch)?;
@@ -188,7 +188,9 @@ impl Sender<'_> {
             agent.close_leftovers(target)?;
         }
         let target = match known.take() {
-            Some(target) if is_first => self.load(&mut agent, &target)?,
+            Some(target) if is_first => {
+                self.load(&mut agent, &target, if waiting.is_some() { None } else { only_thread })?
+            }
             target => target.context("it has ended")?,
         };
         if let (Some(held), Some(rest), Some(finisher)) = (&waiting, rest, target.finisher) {
@@ -204,9 +206,37 @@ impl Sender<'_> {
         Ok(Ok(Errand { target, agent, may_trace }))
     }
 
-    /// Gives the target as it is with libfdr.
-    fn load(&self, agent: &mut Agent<'_>, target: &Target) -> Result<Target> {
-        let failure = agent.load(target, self.library)?;
+    /// Stops a thread where it has no lock that the loader needs, if it comes to such a place soon.
+    fn hold(&self, task: Task, target: &Target) -> Result<Option<Held<'_>>> {
+        const LOOKS: usize = 20;
+        for _ in 0..LOOKS {
+            if stop::obstacle(task, false).is_some() {
+                // It cannot fork while it is stuck there.
+                break;
+            }
+            let held = Held::stop(task, target, &self.stopwatch, Instant::now() + PATIENCE)?;
+            if held
+                .as_ref()
+                .is_none_or(|held| moment::judge(&held.tracee, held.registers, target).is_ok())
+            {
+                return Ok(held);
+            }
+            drop(held);
+            std::thread::sleep(SHORTEST_NAP);
+        }
+        Ok(None)
+    }
+
+    /// Gives the target as it is with libfdr. A program's `only_thread` waits, since a child that it forked
+    /// meanwhile would have the loader's lock taken for good.
+    fn load(
+        &self,
+        agent: &mut Agent<'_>,
+        target: &Target,
+        only_thread: Option<Task>,
+    ) -> Result<Target> {
+        let hold = || only_thread.map_or(Ok(None), |task| self.hold(task, target));
+        let failure = agent.load(target, self.library, hold)?;
         Target::of(target.process)?
             .filter(|loaded| loaded.entry.is_some())
             .ok_or_else(|| why_not_loaded(failure))

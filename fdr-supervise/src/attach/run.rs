@@ -272,7 +272,7 @@ fn supervise(asked: &Attaching<'_>, process: Process) -> Result<ExitCode> {
         }
         if summary.calls == 0 && attached.supervisor.config.patch.objects.is_empty() {
             attached.say(
-                "if its work is done in a library, as Java's is, name that: --patch='libjvm*'",
+                "it was idle, or does its work in a library; name that as in --patch='libjvm*'",
             );
         }
         summary.warn_of_losses();
