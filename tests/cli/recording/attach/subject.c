@@ -60,10 +60,15 @@ KEEP void allocates(void) {
   }
 }
 
+/* The handler of SIGTERM waits for the other threads, so it must not interrupt one that has a lock of the loader. */
+INLINE void mask_ending(int how) { pthread_sigmask(how, &(sigset_t){{1 << (SIGTERM - 1)}}, 0); }
+
 KEEP void loads(void) {
   for (;; round_done()) {
+    mask_ending(SIG_BLOCK);
     void *library = dlopen("libresolv.so.2", RTLD_NOW);
     CHECK(library && dlclose(library) == 0);
+    mask_ending(SIG_UNBLOCK);
     repeat(work, 20000);
   }
 }
@@ -78,6 +83,7 @@ KEEP void forks(void) {
 
 static void *ends_at_once(void *nothing) { return (void *)framed(2); }
 KEEP void starts_threads(void) {
+  mask_ending(SIG_BLOCK);
   for (void *result;; round_done()) CHECK(pthread_join(start(ends_at_once, 0), &result) == 0 && result == (void *)7);
 }
 
