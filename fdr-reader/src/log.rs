@@ -230,6 +230,11 @@ impl Log {
         run::profile(&self.contents)
     }
 
+    /// Whether that profile and [the widest tree](Self::widest_call_tree) lack calls that folding has missed.
+    pub fn is_folding_rough(&self) -> bool {
+        self.contents.unfolded_events().is_some()
+    }
+
     /// The call tree of the whole run where the log has that, and otherwise that of the records.
     pub fn widest_call_tree(&self) -> Result<CallTree> {
         run::widest_tree(&self.contents)

@@ -18,3 +18,9 @@ pub fn indent(depth: usize) -> String {
     let margin = "  ".repeat(depth.min(LEVELS));
     if depth > LEVELS { format!("{margin}({depth}) ") } else { margin }
 }
+
+/// A figure of the whole run, with `~` if folding has missed events.
+pub fn of_run(log: &fdr_reader::Log, cell: String) -> String {
+    let is_figure = !["", "-", "?"].contains(&cell.as_str());
+    if is_figure && log.is_folding_rough() { format!("~{cell}") } else { cell }
+}

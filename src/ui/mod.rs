@@ -15,7 +15,7 @@ pub mod unpatched;
 pub mod unwound;
 pub mod waits;
 
-pub use cells::{calls, indent, time};
+pub use cells::{calls, indent, of_run, time};
 pub use fields::{function_fields, joined, summary, thread_fields};
 pub use input::percent;
 pub use messages::{say, warn, why_empty};

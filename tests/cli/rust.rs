@@ -153,6 +153,15 @@ fn only_and_skip_choose_macro_functions() {
 }
 
 #[test]
+fn the_c_library_shows_under_macro_functions() {
+    let dir = Dir::new();
+    record(&dir, &["--libc"], &[&built("demo")]);
+    let stacks = dir.sh("fdr convert run.fdr --to folded").ok().stdout;
+    let is_under_macro = |line: &str| line.starts_with("demo::") && line.contains(";mmap ");
+    assert!(stacks.lines().any(is_under_macro), "{stacks}");
+}
+
+#[test]
 fn three_sleeps_on_tokio_are_three_calls_of_mostly_waiting() {
     let dir = Dir::new();
     record(&dir, &[], &[&built("sleeps")]);

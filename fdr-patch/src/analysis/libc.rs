@@ -9,27 +9,32 @@ use crate::arch::code::Code;
 use crate::arch::step;
 use crate::elf::Elf;
 
-/// Those that can block. Each has the name here that people call it by.
+/// Those that can block. Each has the name here that people call it by. One that only jumps to another, as
+/// `waitpid` does to `wait4`, is left out, since its frame would end before the wait.
 const BLOCKING: &str = "\
     read readv pread preadv preadv2 write writev pwrite pwritev pwritev2 sendfile splice copy_file_range \
-    open openat creat close rename renameat unlink unlinkat mkdir rmdir stat lstat statx getdents64 \
+    open openat creat close rename renameat unlink unlinkat mkdir rmdir fstatat statx getdents64 \
     ftruncate truncate fallocate posix_fallocate flock lockf fcntl ioctl \
     fsync fdatasync sync syncfs sync_file_range msync \
     accept accept4 connect recv recvfrom recvmsg recvmmsg send sendto sendmsg sendmmsg \
     poll ppoll select pselect epoll_wait epoll_pwait epoll_pwait2 \
-    sleep usleep nanosleep clock_nanosleep pause sched_yield sigsuspend sigwait sigwaitinfo sigtimedwait \
-    pthread_cond_wait pthread_cond_timedwait pthread_cond_clockwait pthread_join pthread_barrier_wait \
-    sem_timedwait sem_clockwait semop semtimedop msgrcv msgsnd mq_timedreceive mq_timedsend \
-    fork posix_spawn posix_spawnp system popen pclose wait waitpid wait4 waitid \
-    mmap munmap mremap madvise mlock mlockall \
+    sleep usleep nanosleep clock_nanosleep pause sched_yield sigsuspend sigwait sigtimedwait \
+    pthread_cond_wait pthread_cond_timedwait pthread_cond_clockwait pthread_barrier_wait \
+    semtimedop msgrcv msgsnd mq_timedreceive mq_timedsend \
+    fork posix_spawn posix_spawnp popen wait4 waitid \
+    mmap munmap mremap mlock mlockall \
     getaddrinfo getnameinfo gethostbyname gethostbyname_r gethostbyaddr_r getpwnam_r getpwuid_r getgrnam_r \
     getgrgid_r dlopen syscall";
 
 /// Functions that wait only in a helper without a name, with what that helper is called. It alone is recorded,
 /// so a lock that is free costs nothing.
-const WAITING_IN_HELPERS: [(&str, &str); 3] = [
+const WAITING_IN_HELPERS: [(&str, &str); 7] = [
+    ("pthread_join", "pthread_join"),
+    ("system", "system"),
+    ("sem_timedwait", "sem_timedwait (contended)"),
     ("pthread_mutex_lock", "pthread_mutex_lock (contended)"),
     ("pthread_rwlock_wrlock", "pthread_rwlock_lock (contended)"),
+    ("sem_clockwait", "sem_clockwait (contended)"),
     ("sem_wait", "sem_wait (contended)"),
 ];
 

@@ -259,7 +259,8 @@ impl Folder {
 
     /// Takes what is new of a buffer. If it has a [fork](Buffer::fork), `parent` is the buffer that this names.
     ///
-    /// To `skim` is several times as fast. It keeps the stack right, and leaves out the calls inside the buffer.
+    /// To `skim` is several times as fast. It keeps the stack right, and gives the time of the calls inside
+    /// the buffer to their callers.
     pub fn add_buffer(
         &mut self,
         buffer: Buffer<'_>,
@@ -292,8 +293,8 @@ impl Folder {
             _ => Vec::new(),
         };
         let context = Context { exitless: &exitless, ..context };
-        let summary =
-            (skims && taken_words == 0).then(|| self.summarizer.summarize(context, records, start));
+        let summary = (skims && taken_words == 0)
+            .then(|| self.summarizer.summarize(context, records, start).with_calls_in_callers());
         thread.with(&mut self.sums, |tracker, visitor| {
             let Some(tracker) = tracker else { return };
             let rest = summary

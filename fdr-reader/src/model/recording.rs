@@ -72,6 +72,20 @@ impl Recording {
         self.process_ends.get(first).filter(|end| (end.pid, end.program) == key).copied()
     }
 
+    /// Makes the end of a thread's process no earlier than its last event. The supervisor may know only when it
+    /// last saw the process.
+    pub(crate) fn outlast(&mut self, thread: &Thread) {
+        let key = (thread.pid, thread.program_number);
+        let first = self.process_ends.partition_point(|end| (end.pid, end.program) < key);
+        let beyond = self.process_ends.partition_point(|end| (end.pid, end.program) <= key);
+        let own = &mut self.process_ends[first..beyond];
+        let index =
+            own.partition_point(|end| end.time < thread.start).min(own.len().saturating_sub(1));
+        if let Some(end) = own.get_mut(index) {
+            end.time = end.time.max(thread.end);
+        }
+    }
+
     /// Until when the kernel's events show a thread alive.
     pub(crate) fn last_seen(&self, thread: &Thread) -> Option<Nanos> {
         self.watched.lives.get(&thread.number)?.known.iter().map(|times| Nanos(times.end)).max()

@@ -2,7 +2,6 @@
 
 use fdr_core::Nanos;
 use fdr_core::header::Mode;
-use fdr_core::watched::Run;
 
 use super::contents::Contents;
 use crate::model::{Caveat, CaveatKind, Recording};
@@ -35,8 +34,8 @@ impl Caveats<'_> {
             self.say(CaveatKind::NoTimes, message);
         }
         let overwritten = contents.missing().overwritten_events;
-        if let Some(runs) = contents.runs() {
-            self.about_folding(&runs);
+        if contents.runs().is_some() {
+            self.about_folding();
         } else if overwritten > 0 {
             let lost = count(overwritten, "earlier event");
             let mut scope = format!("times cover {}", covered(contents));
@@ -64,7 +63,7 @@ impl Caveats<'_> {
         }
     }
 
-    fn about_folding(&mut self, runs: &[&Run]) {
+    fn about_folding(&mut self) {
         let contents = self.contents;
         let overwritten = contents.missing().overwritten_events;
         let message = format!(
@@ -74,20 +73,15 @@ impl Caveats<'_> {
             covered(contents),
         );
         self.say(CaveatKind::Overwritten, message);
-        let folded = runs.iter().map(|run| run.events.get()).fold(0, u64::saturating_add);
-        let is_live = contents.recordings().iter().any(|one| one.is_live);
-        // Several dumps have events that also count as overwritten.
-        let in_ring = runs.iter().map(|run| run.events_in_ring.get()).fold(0, u64::saturating_add);
-        let all =
-            overwritten.saturating_add(if is_live { contents.index.events() } else { in_ring });
-        if let missed @ 1.. = all.saturating_sub(folded) {
-            let cure = if is_live {
+        if let Some((missed, all)) = contents.unfolded_events() {
+            let cure = if contents.recordings().iter().any(|one| one.is_live) {
                 "the latest may not be folded yet, and `fdr snapshot` waits for them"
             } else {
                 "record with a --budget or a larger --size"
             };
             let message = format!(
-                "folding missed {} ({}), so the whole run's times are lower bounds; {cure}",
+                "folding missed {} ({}), so the whole run's times are rough, and marked ~: \
+                 a missed call's time goes to its caller, or is lacking; {cure}",
                 count(missed, "event"),
                 share(missed, all),
             );

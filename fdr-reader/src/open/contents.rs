@@ -20,6 +20,10 @@ pub(crate) struct Contents {
     pub start: u64,
 }
 
+fn folded_events(runs: &[&watched::Run]) -> u64 {
+    runs.iter().map(|run| run.events.get()).fold(0, u64::saturating_add)
+}
+
 impl Contents {
     pub fn recordings(&self) -> &[Recording] {
         &self.index.recordings.all
@@ -80,7 +84,21 @@ impl Contents {
             .recordings()
             .iter()
             .map(|one| Some(watched::Run::ref_from_prefix(one.watched.run.as_ref()?).ok()?.0));
-        runs.collect()
+        let runs: Vec<&watched::Run> = runs.collect::<Option<_>>()?;
+        // A supervisor that could hardly keep up has less to tell than the ring.
+        (folded_events(&runs) >= self.index.events() / 2).then_some(runs)
+    }
+
+    /// How many events those blocks lack, and of how many.
+    pub fn unfolded_events(&self) -> Option<(u64, u64)> {
+        let runs = self.runs()?;
+        // Several dumps have events that also count as overwritten.
+        let in_ring = runs.iter().map(|run| run.events_in_ring.get()).fold(0, u64::saturating_add);
+        let is_live = self.recordings().iter().any(|one| one.is_live);
+        let kept = if is_live { self.index.events() } else { in_ring };
+        let all = self.missing().overwritten_events.saturating_add(kept);
+        let missed = all.saturating_sub(folded_events(&runs));
+        (missed > 0).then_some((missed, all))
     }
 
     pub fn need_times(&self) -> Result<()> {

@@ -75,7 +75,10 @@ fn build_index(mut files: Files, options: &Options) -> Result<(Contents, Vec<Cav
             let message = format!("{} buffers end inside a record", pass.overruns);
             caveats.push(Caveat::new(CaveatKind::Damaged, message));
         }
-        let index = Index::new(files, recordings, pass, exitless, options.progress.clone());
+        let mut index = Index::new(files, recordings, pass, exitless, options.progress.clone());
+        for thread in &index.threads.all {
+            index.recordings.all[thread.recording].outlast(thread);
+        }
         let functions = catalog.functions;
         let schedule = |thread: &Thread| {
             watched::schedule(&index.recordings.all[thread.recording].watched, thread)

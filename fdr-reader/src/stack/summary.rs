@@ -68,9 +68,16 @@ pub(crate) struct Summary {
     pub unknown_ids: Vec<u32>,
     /// A record runs past the end of the buffer.
     pub has_overrun: bool,
+    has_calls_in_callers: bool,
 }
 
 impl Summary {
+    /// Gives the time of the dropped calls to their callers, for sums that will never have those calls.
+    pub fn with_calls_in_callers(mut self) -> Summary {
+        self.has_calls_in_callers = true;
+        self
+    }
+
     /// Takes `tracker` past the buffer, or gives how many words at its end it must still be fed.
     ///
     /// That happens where the thread has several stacks, and calls that looked plain may not be.
@@ -86,9 +93,10 @@ impl Summary {
             } else {
                 tracker.step(context, kept.kind.into(), kept.event, trailer, visitor);
             }
-            if !tracker.skip(kept.ceiling, kept.dropped, kept.until) {
+            if kept.dropped > 0 && !tracker.can_skip_under(kept.ceiling) {
                 return Some(kept.words_after as usize);
             }
+            tracker.skip(if self.has_calls_in_callers { 0 } else { kept.dropped }, kept.until);
         }
         None
     }

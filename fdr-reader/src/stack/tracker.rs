@@ -183,14 +183,14 @@ impl Tracker {
         }
     }
 
-    /// Stands for whole calls under `ceiling`, `length` in all and over by `until`. Gives false, and
-    /// does nothing, if they might change the frames.
-    pub(super) fn skip(&mut self, ceiling: u64, length: u64, until: u64) -> bool {
-        if length > 0 && !self.stacks.can_skip_under(ceiling) {
-            return false;
-        }
+    /// Whether whole calls under `ceiling` would leave the frames as they are.
+    pub(super) fn can_skip_under(&self, ceiling: u64) -> bool {
+        self.stacks.can_skip_under(ceiling)
+    }
+
+    /// Stands for such calls, `length` in all and over by `until`.
+    pub(super) fn skip(&mut self, length: u64, until: u64) {
         self.stacks.skip(length, until);
-        true
     }
 
     #[inline(never)]

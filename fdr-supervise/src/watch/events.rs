@@ -50,12 +50,19 @@ fn now() -> Nanos {
     fdr_writer::interface::system::clock::read(libc::CLOCK_MONOTONIC)
 }
 
+/// What our time namespace adds to `CLOCK_MONOTONIC`. The kernel's events lack that.
+fn clock_offset() -> Option<i64> {
+    let offsets = std::fs::read_to_string("/proc/self/timens_offsets").ok()?;
+    let mut parts = offsets.strip_prefix("monotonic")?.split_whitespace().map(str::parse::<i64>);
+    parts.next()?.ok()?.checked_mul(1_000_000_000)?.checked_add(parts.next()?.ok()?)
+}
+
 fn halves(word: u64) -> [u32; 2] {
     zerocopy::transmute!(word)
 }
 
 /// The first record of `words`, if it is one that we know, and the rest.
-fn parse(words: &[u64], core: u16) -> Option<(Option<Event>, &[u64])> {
+fn parse(words: &[u64], core: u16, clock_offset: i64) -> Option<(Option<Event>, &[u64])> {
     let [kind, more] = halves(*words.first()?);
     let (flags, len) = (more & 0xffff, more as usize >> 16);
     let (record, rest) = words.split_at_checked(len / 8)?;
@@ -85,7 +92,13 @@ fn parse(words: &[u64], core: u16) -> Option<(Option<Event>, &[u64])> {
         _ => None,
     };
     Some((
-        change.map(|([pid, tid], change)| Event { time: Nanos(*time), pid, tid, core, change }),
+        change.map(|([pid, tid], change)| Event {
+            time: Nanos(time.wrapping_add_signed(clock_offset)),
+            pid,
+            tid,
+            core,
+            change,
+        }),
         rest,
     ))
 }
@@ -119,6 +132,7 @@ pub struct Events {
     /// Up to when they have been taken.
     taken_until: Nanos,
     has_lost: bool,
+    clock_offset: i64,
 }
 
 impl Events {
@@ -130,6 +144,7 @@ impl Events {
             early: Vec::new(),
             taken_until: now(),
             has_lost: false,
+            clock_offset: clock_offset().unwrap_or(0),
         };
         let room = room_for_descriptors();
         let mut known = HashSet::new();
@@ -196,7 +211,7 @@ impl Events {
             words.clear();
             let was_full = ring.drain(&mut words);
             let (mut rest, mut latest) = (&words[..], self.taken_until);
-            while let Some((event, after)) = parse(rest, ring.core) {
+            while let Some((event, after)) = parse(rest, ring.core, self.clock_offset) {
                 latest = event.map_or(latest, |event| event.time);
                 self.early.extend(event);
                 rest = after;

@@ -16,6 +16,8 @@ use crate::process::{Process, Task};
 
 /// The processes that are remembered after their records are gone.
 const MOST_FORGOTTEN: usize = 1024;
+/// The descriptors that are spent on learning statuses. A process without one may read as merely ended.
+const MOST_DESCRIPTORS: usize = 256;
 
 /// One program of one process.
 struct Fate {
@@ -25,7 +27,7 @@ struct Fate {
     /// When its first buffer began.
     began: Ticks,
     /// Until its status is known, or cannot be.
-    handle: Option<(Process, OwnedFd)>,
+    handle: Option<(Process, Option<OwnedFd>)>,
     /// For telling an `exec` without the kernel's events.
     image: Option<Vec<u8>>,
 }
@@ -70,7 +72,7 @@ impl Fate {
                 .is_ok_and(|file| [0, file.uid()].contains(&rustix::process::geteuid().as_raw()));
         let is_zombie = Process::of(process.pid) == Some(*process);
         let of_zombie = if is_shown && is_zombie { of_zombie } else { None };
-        match collected_status(handle).or(of_zombie) {
+        match handle.as_ref().and_then(collected_status).or(of_zombie) {
             Some(status) => self.end(ExitStatus::from_raw(status)),
             None if is_zombie => return,
             None => {}
@@ -110,8 +112,9 @@ impl Fates {
         if self.0.iter().rev().any(is_same) {
             return;
         }
-        let handle =
-            Pid::from_raw(pid as i32).and_then(|pid| pidfd_open(pid, PidfdFlags::empty()).ok());
+        let descriptors = self.0.iter().filter(|fate| matches!(fate.handle, Some((_, Some(_)))));
+        let open = || pidfd_open(Pid::from_raw(pid as i32)?, PidfdFlags::empty()).ok();
+        let handle = if descriptors.count() < MOST_DESCRIPTORS { open() } else { None };
         self.0.push_back(Fate {
             life: ProcessLife {
                 ticks: start.ticks,
@@ -121,7 +124,7 @@ impl Fates {
             },
             pid,
             began: ticks,
-            handle: Process::of(pid).zip(handle),
+            handle: Process::of(pid).map(|process| (process, handle)),
             image: None,
         });
     }

@@ -112,6 +112,10 @@ impl Threads {
         self.0.insert(start.thread.get(), thread);
     }
 
+    pub fn count(&self) -> usize {
+        self.0.len()
+    }
+
     fn living(&mut self) -> impl Iterator<Item = &mut Thread> {
         self.0.values_mut().filter(|thread| !thread.has_ended)
     }

@@ -29,6 +29,8 @@ const BATCH: usize = 32;
 const PART_TO_SKIM: usize = 3;
 /// The ended threads of a stream that are remembered.
 const STREAM_THREADS: usize = 1 << 16;
+/// Further threads are not followed, and so are forgotten with their records.
+const MOST_THREADS: usize = 2 * STREAM_THREADS;
 
 /// What a pass is to write, besides what is due.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
@@ -165,13 +167,19 @@ impl Watcher {
                 root.threads().into_iter().find(|task| task.own_ids() == Some(own))?.0,
             )),
             // A descendant may have a namespace of its own, and then the id is a stranger's here.
-            (root, false) => (own.0 == root.pid || Task(own.0).has_mapped(self.log)).then_some(own),
+            (root, false) => {
+                let is_ours = own.0 == root.pid || Task(own.0).has_mapped(self.log);
+                let is_its_thread = Task(own.1).own_ids().is_none_or(|ids| ids == own);
+                (is_ours && is_its_thread).then_some(own)
+            }
         }
     }
 
     fn add_thread(&mut self, start: &NewBuffer) {
         let is_foreign = self.root.is_some_and(|(_, is_foreign)| is_foreign);
-        let (ids, followed_from) = if self.events.is_some() {
+        let (ids, followed_from) = if self.threads.count() >= MOST_THREADS {
+            (None, None)
+        } else if self.events.is_some() {
             let tid = self.tasks.claim((start.pid.get(), start.tid.get()), is_foreign);
             tid.and_then(|tid| self.tasks.get(tid).map(|task| ((task.pid, tid), task.known_from)))
                 .unzip()

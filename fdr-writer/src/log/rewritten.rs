@@ -18,6 +18,8 @@ use crate::arch::PAGE;
 const FRONT_WORDS: usize = size_of::<Rewritten>() / 8;
 const UNTIL: usize = 2;
 const LEN_AND_CHECKSUM: usize = 3;
+/// How often a copy looks for a block that is not torn.
+const ATTEMPTS: usize = 4;
 
 /// Blocks of one kind that are used in turn.
 pub struct Series<'a> {
@@ -119,9 +121,9 @@ pub fn write(tables: Tables<'_>, since: Ticks, out: &mut dyn io::Write) -> io::R
     // The Waits come after the Lives, and so reach at least as far.
     for kind in [BlockKind::LIVES, BlockKind::CALLERS, BlockKind::RUN] {
         let is_needed = kind != BlockKind::RUN || since == Ticks(0);
-        if is_needed
-            && let Some(latest) = tables.of_kind(kind).filter_map(sound_copy).max_by_key(serial)
-        {
+        // The watcher may tear one block after the other while they are copied.
+        let latest = || tables.of_kind(kind).filter_map(sound_copy).max_by_key(serial);
+        if is_needed && let Some(latest) = (0..ATTEMPTS).find_map(|_| latest()) {
             out.write_all(&block::sealed(kind, &[latest.as_bytes()]))?;
         }
     }

@@ -96,7 +96,10 @@ fn pass_over(thread: &Thread, function: FunctionId) {
 fn may_join(thread: &Thread, session: &Session, stack: u64) -> bool {
     // Becoming a member may close the buffer that an interrupted append is writing to.
     let is_safe = thread.member_of(session).is_some() || !thread.is_interrupted(stack);
-    is_safe && !session.is_finalized() && thread.may_retry_in(session)
+    is_safe
+        && !session.is_finalized()
+        && thread.may_retry_in(session)
+        && session.has_stack_to_spare()
 }
 
 /// The thread's counters in `session`, if it has them with one for `function`.

@@ -22,6 +22,9 @@ use crate::log::Log;
 use crate::sys::identity::{self, Owner};
 use crate::sys::{self, wait};
 
+/// What a critical section takes of the stack, besides the vector registers.
+const SECTION_STACK: usize = 3 << 10;
+
 /// Counts the process's forks, for a session to tell that a child may have its log. The host's
 /// lock orders it.
 static FORKS: AtomicU64 = AtomicU64::new(0);
@@ -127,6 +130,12 @@ impl Session {
     /// What sources are bound to.
     pub fn target(&'static self) -> Target<'static> {
         Target { log: &self.log, config: &self.config, triggers: &self.triggers }
+    }
+
+    /// Whether the caller has the stack for a critical section. A handler on a small stack of its own was
+    /// sized for code without detours, such as the C library's `write`. Signal-safe.
+    pub(super) fn has_stack_to_spare(&self) -> bool {
+        self.config.patch.is_empty() || !sys::lacks_stack(arch::saved_vectors_len() + SECTION_STACK)
     }
 
     /// See [`TrySwitching`]. The caller is in a critical section.

@@ -34,7 +34,7 @@ pub fn follow_outside(
         return None;
     }
     let mut word = None;
-    critical_section(|| {
+    let follow = || {
         session.try_switching(&mut |sources| {
             sources.follow_outside();
             // A failure is in the log's notices.
@@ -42,7 +42,10 @@ pub fn follow_outside(
             SWITCHES_SEEN.store(switches, Relaxed);
             word = Some(sources.state(function).map_or(0, |state| state.word(function)));
         });
-    });
+    };
+    if session.has_stack_to_spare() {
+        critical_section(follow);
+    }
     if word.is_none()
         && let Some(flag) = attention
     {
@@ -91,7 +94,7 @@ pub fn sample_paused(session: &Session, thread: &AppendState, function: Function
     thread.countdown.set((CALLS - 64 + now % 127) as i32);
     let last = FunctionId(session.paused_sample.function.swap(function.0, Relaxed));
     let since_last = now.saturating_sub(session.paused_sample.nanos.swap(now, Relaxed));
-    if since_last >= NANOS || last == function {
+    if since_last >= NANOS || last == function || !session.has_stack_to_spare() {
         return;
     }
     let is_armed = |sources: &Sources, function| {

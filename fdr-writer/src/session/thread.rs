@@ -260,6 +260,7 @@ impl Thread {
     pub(super) fn next_buffer(&self, session: &'static Session, stack: u64, bytes: usize) -> bool {
         let might_succeed = || self.seat.get() != 0 && session.log.slots().has_any();
         (self.may_retry_in(session) || might_succeed())
+            && session.has_stack_to_spare()
             && critical_section(|| self.change_buffer(session, stack, bytes))
     }
 

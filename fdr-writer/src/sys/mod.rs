@@ -24,5 +24,5 @@ pub use self::call::{call, raw};
 pub use self::file::{Descriptor, FileId};
 pub use self::process::{limit, pid, thread_is_gone, thread_name, tid};
 pub use self::section::{Unobserved, critical_section};
-pub use self::signals::{SignalsBlocked, on_alternate_stack, without_io_signals};
+pub use self::signals::{SignalsBlocked, lacks_stack, on_alternate_stack, without_io_signals};
 pub use self::stderr::{stderr_is_unchanged, warn};

@@ -59,12 +59,24 @@ impl Drop for SignalsBlocked {
     }
 }
 
-/// Whether the calling thread may be on its alternate signal stack.
-pub fn on_alternate_stack() -> bool {
+fn alternate_stack() -> io::Result<libc::stack_t> {
     let mut stack = libc::stack_t { ss_sp: std::ptr::null_mut(), ss_flags: 0, ss_size: 0 };
     // SAFETY: the kernel only writes `stack`.
-    let asked = unsafe { raw(libc::SYS_sigaltstack, [0, &raw mut stack as usize]) };
-    asked.is_err() || stack.ss_flags & libc::SS_ONSTACK != 0
+    unsafe { raw(libc::SYS_sigaltstack, [0, &raw mut stack as usize]) }?;
+    Ok(stack)
+}
+
+/// Whether the calling thread may be on its alternate signal stack.
+pub fn on_alternate_stack() -> bool {
+    alternate_stack().map_or(true, |stack| stack.ss_flags & libc::SS_ONSTACK != 0)
+}
+
+/// Whether it is, with less than `needed` bytes of that left.
+pub fn lacks_stack(needed: usize) -> bool {
+    alternate_stack().is_ok_and(|stack| {
+        let left = (&raw const stack).addr().wrapping_sub(stack.ss_sp.addr());
+        stack.ss_flags & libc::SS_ONSTACK != 0 && left < needed
+    })
 }
 
 /// Takes a blocked signal, if it is pending.

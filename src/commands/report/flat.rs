@@ -152,15 +152,19 @@ fn print_table(
     let partial = shown.iter().any(|row| row.recorded_calls != log.function(row.function).calls());
     let rows = shown.iter().map(|row| {
         let timed = |cell: String| if log.has_times() { cell } else { String::new() };
-        let known = |cell| if row.total.0 + row.recorded_calls > 0 { cell } else { "-".into() };
+        let known = |cell| {
+            if row.total.0 + row.recorded_calls > 0 { ui::of_run(log, cell) } else { "-".into() }
+        };
         // Single calls have only their wall time.
         let single = |pick: fn(Durations) -> Nanos, is_bound| match log.time() {
-            Time::Wall => {
-                timed(row.durations.map_or("-".into(), |all| ui::time(pick(all), is_bound)))
-            }
+            Time::Wall => timed(
+                row.durations
+                    .map_or("-".into(), |all| ui::of_run(log, ui::time(pick(all), is_bound))),
+            ),
             _ => String::new(),
         };
-        let [blocked, preempted] = waits::cells(log, Some(row.split));
+        let [blocked, preempted] =
+            waits::cells(log, Some(row.split)).map(|cell| ui::of_run(log, cell));
         [
             calls(log, row),
             if partial { timed(number(row.recorded_calls)) } else { String::new() },
@@ -203,7 +207,7 @@ fn print_table(
             _ => "",
         };
         let when = if std::ptr::eq(profile, of_records) { "" } else { " over the whole run" };
-        let total = waits::weighed(log, profile.total, profile.split);
+        let total = ui::of_run(log, waits::weighed(log, profile.total, profile.split));
         writeln!(out, "\n{events} on {threads}; {total}{what} in traced calls{when}")?;
     }
     Ok(())

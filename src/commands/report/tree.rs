@@ -53,15 +53,17 @@ pub fn print(
                 let total = waits::weighed(log, node.total, node.split);
                 let own = waits::weighed(log, node.self_time, node.split);
                 let [blocked, preempted] = waits::cells(log, Some(node.split));
-                [
+                let figures = [
                     number(node.calls),
                     total,
                     share(node.total.0, whole),
                     own,
                     blocked,
                     preempted,
-                    name,
-                ]
+                ];
+                let [calls, total, share, own, blocked, preempted] =
+                    figures.map(|cell| ui::of_run(log, cell));
+                [calls, total, share, own, blocked, preempted, name]
             });
             table::aligned(
                 out,

@@ -23,7 +23,7 @@ pub use self::append::{commit, hooks, rebase_stack, rebase_time};
 pub use self::cpu::{FloatingPoint, PAGE, counter, probe_stack, stack_pointer, syscall};
 pub use self::globals::{prepare, set_slow_path};
 pub use self::tls::{append_state, offset as state_offset, seal};
-pub use self::vectors::{as_handler, with_vectors_saved};
+pub use self::vectors::{as_handler, saved_vectors_len, with_vectors_saved};
 
 /// What the patcher's own code for this CPU needs.
 pub mod for_patcher {

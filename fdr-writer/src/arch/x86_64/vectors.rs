@@ -15,6 +15,11 @@ unsafe extern "C" {
     pub fn call_preserving();
 }
 
+/// The bytes of stack that saving every register takes.
+pub fn saved_vectors_len() -> usize {
+GLOBALS.save_size.load(Relaxed)
+}
+
 /// Runs `work`, which may call libraries, with every register saved.
 pub fn with_vectors_saved<T>(work: impl FnOnce() -> T) -> T {
     extern "C" fn run(work: &mut &mut dyn FnMut()) {

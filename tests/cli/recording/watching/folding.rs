@@ -99,6 +99,10 @@ fn what_folding_has_missed_is_counted() {
     let report = dir.report("run.fdr");
     assert!(report.number("work", "run_timed_calls") < report.exact_calls("work"));
     assert!(report.0["caveats"].to_string().contains("folding missed"), "{}", report.0);
+    for view in ["", "--tree"] {
+        let row = dir.sh(&format!("fdr report run.fdr {view} | grep ' work'")).ok();
+        assert!(row.stdout.contains('~'), "{row}");
+    }
 }
 
 #[test]
@@ -132,4 +136,23 @@ fn a_long_call_counts_once_in_many_snapshots_and_with_a_child() {
         let slowest = json_of(&dir, &format!("slowest {log} serves"));
         assert_eq!(slowest["calls"].as_array().unwrap().len(), 1, "{slowest}");
     }
+}
+
+#[test]
+fn self_times_add_up_although_buffers_were_skimmed() {
+    // The supervisor finds most of a large ring waiting for it.
+    let dir = watched_app(
+        r#"int main(void) {
+        for (int i = 0; i < 4; i++) {
+            kill(getppid(), SIGSTOP), repeat(work, 300000), kill(getppid(), SIGCONT);
+            for (int i = 0; i < 3; i++) wraps();
+        }
+    }"#,
+    );
+    dir.sh("fdr record -q --size 8M -- ./app").ok();
+    let report = dir.report("run.fdr");
+    assert!(report.number("work", "run_timed_calls") < report.exact_calls("work"));
+    let functions = report.0["functions"].as_array().unwrap();
+    let self_times: u64 = functions.iter().map(|function| number(&function["run_self_ns"])).sum();
+    assert_eq!(self_times, report.number("main", "run_total_ns"));
 }

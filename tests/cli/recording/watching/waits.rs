@@ -150,7 +150,7 @@ fn where_the_kernel_refuses_a_watched_call_is_still_split() {
 }
 
 #[test]
-fn a_user_without_privilege_has_them_and_so_has_a_pid_namespace() {
+fn a_user_without_privilege_has_them_and_so_has_a_namespace_of_pids_or_time() {
     let dir = watched_app(&BOTH.replace(
         "request(); }",
         r#"request(); fdr_snapshot_since(0, FDR_ALL_THREADS, "now.fdr"); }"#,
@@ -158,6 +158,7 @@ fn a_user_without_privilege_has_them_and_so_has_a_pid_namespace() {
     for command in [
         "setpriv --bounding-set=-all --inh-caps=-all fdr record -q --",
         "fdr record -q -- unshare -Urpf",
+        "unshare -UrTf --monotonic 1000 fdr record -q --",
     ] {
         dir.sh(&format!("{command} ./app")).ok();
         assert!(dir.report("run.fdr").number("sleeps", "blocked_ns") > 39 * MS, "{command}");
