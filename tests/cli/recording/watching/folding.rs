@@ -93,7 +93,7 @@ fn a_forked_child_is_inside_the_calls_of_its_parent() {
 #[test]
 fn what_folding_has_missed_is_counted() {
     let dir = watched_app(
-        "int main(void) { kill(getppid(), SIGSTOP), repeat(work, 1000000), kill(getppid(), SIGCONT); }",
+        "int main(void) { kill(getppid(), SIGSTOP), repeat(work, 1000000), kill(getppid(), SIGCONT), wraps(); }",
     );
     record(&dir, "");
     let report = dir.report("run.fdr");
