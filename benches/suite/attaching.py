@@ -36,8 +36,8 @@ def attach(bench: Bench) -> None:
     with subprocess.Popen(("git", "-C", str(ROOT), "cat-file", "--batch"), stdin=subprocess.PIPE) as git:
         time.sleep(0.1)
         before = own_kilobytes(git.pid)
-        for times in (1, 20):
-            for _ in range(times):
+        for visits in (1, 20):
+            for _ in range(visits):
                 come_and_go(bench, git.pid)
             added.append(own_kilobytes(git.pid) - before)
     rows = []
