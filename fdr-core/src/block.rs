@@ -39,6 +39,8 @@ impl BlockKind {
     pub const CALLERS: Self = Self(13);
     /// The sums over the whole run.
     pub const RUN: Self = Self(14);
+    /// What the budget has seen: which functions call those that it has turned off.
+    pub const BUDGET: Self = Self(15);
     /// Kinds from here up are private to the writer and never reach a closed log.
     pub const FIRST_PRIVATE: Self = Self(128);
 }

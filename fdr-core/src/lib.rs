@@ -34,6 +34,9 @@ pub mod calendar;
 pub mod closed;
 #[doc(hidden)]
 pub mod copy;
+#[cfg(feature = "dwarf")]
+#[doc(hidden)]
+pub mod dwarf;
 #[doc(hidden)]
 pub mod metadata;
 #[doc(hidden)]
@@ -44,6 +47,8 @@ pub mod order;
 pub mod seats;
 #[doc(hidden)]
 pub mod sled_map;
+#[doc(hidden)]
+pub mod values;
 #[doc(hidden)]
 pub mod watched;
 #[doc(hidden)]

@@ -22,6 +22,8 @@ pub fn leading(mut bytes: &[u8]) -> impl Iterator<Item = Meta<'_>> {
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Trailer<'a> {
     arguments: Option<Meta<'a>>,
+    /// Its [values](crate::values).
+    pub values: Option<Meta<'a>>,
     /// If the entry is a poll: its task, and whether it is the task's first.
     pub poll: Option<(u64, bool)>,
     /// Whether a panic took the exit.
@@ -36,6 +38,7 @@ impl<'a> Trailer<'a> {
         for meta in leading(rest) {
             match meta.kind {
                 MetaKind::ARGUMENTS => trailer.arguments = Some(meta),
+MetaKind::VALUES => trailer.values = Some(meta),
                 MetaKind::POLL => trailer.poll = Some((meta.value >> 1, meta.value & 1 == 1)),
                 MetaKind::UNWOUND => trailer.is_unwound = true,
                 _ => {}

@@ -40,6 +40,22 @@ pub struct Seat {
     pub thread: AtomicU32,
     /// The sequence number of the thread's latest buffer.
     pub sequence: AtomicU32,
+    /// The open call that will first be taken for a hang.
+    pub watched: WatchedCall,
+}
+
+/// An open call with a limit, as the service sees it.
+#[derive(Debug, Default)]
+#[repr(C)]
+pub struct WatchedCall {
+    /// When it began. Zero if there is none, and while the other fields change.
+    pub start: AtomicU64,
+    /// The stack pointer of its entry.
+    pub stack: AtomicU64,
+    /// Its function's id.
+    pub function: AtomicU32,
+    /// The milliseconds after which it is a hang.
+    pub patience: AtomicU32,
 }
 
 impl Seat {
@@ -54,6 +70,11 @@ impl Seat {
     pub fn take_over(&self, old: u64, new: u64) -> bool {
         // Pairs with the store in `Seats::leave`, so the last owner's counts are visible.
         self.owner.compare_exchange(old, new, AcqRel, Relaxed).is_ok()
+    }
+
+    /// The slot that the owner holds.
+    pub fn slot(&self) -> Option<u32> {
+        self.slot.load(Relaxed).checked_sub(1)
     }
 
     /// Notes that the owner has acquired a slot.
@@ -124,6 +145,7 @@ impl<'a> Seats<'a> {
     /// Frees a seat that the caller has, and that holds no slot.
     pub fn leave(&self, seat: &Seat) {
         seat.thread.store(0, Relaxed);
+seat.watched.start.store(0, Relaxed);
         let _ = self.cursors.taken.fetch_update(Relaxed, Relaxed, |taken| taken.checked_sub(1));
         // Pairs with the loads in `Seat::owner` and `Seat::take_over`.
         seat.owner.store(NOBODY, Release);

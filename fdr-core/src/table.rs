@@ -83,11 +83,11 @@ pub struct Function {
     pub address: U64,
     /// Its symbol, still mangled, or a macro function's path. Empty if the file was stripped.
     pub name: Span,
-    /// A macro function's source file.
+    /// Its source file, if it is a macro function or an option chooses functions by file.
     pub file: Span,
     /// The names of its recorded arguments, separated by commas.
     pub arguments: Span,
-    /// A macro function's line, or zero.
+    /// Its line in that file, or zero.
     pub line: U32,
     /// [`Function::ASYNC`] and the other flags. Bits 8 to 15 hold a [`Reason`](crate::Reason), and
     /// bits from 16 up are the writer's own.
@@ -101,6 +101,8 @@ impl Function {
     pub const INEXACT: u32 = 2;
     /// It is never recorded and is no part of coverage: fdr's own code, or the sled of a macro function.
     pub const HIDDEN: u32 = 4;
+    /// It is off in the process that has last switched it.
+    pub const OFF: u32 = 8;
 }
 
 /// Call counts, followed by one `u64` for each function id from 0. The one for id 0 means nothing.
@@ -138,6 +140,16 @@ impl Switch {
     pub const PROGRAM: u8 = 2;
 }
 
+/// The start of a Budget block. Each `u64` after it is zero, or has the id of a function that the budget has
+/// turned off in its low half, and that of one of its callers in its high half.
+#[doc(hidden)]
+#[derive(Clone, Copy, Debug, Default, FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
+#[repr(C)]
+pub struct Budget {
+    /// The time of the latest [`Switch`] whose block has been used again, or zero.
+    pub forgotten_until: U64,
+}
+
 /// Something that went wrong while recording, in words for the user.
 #[derive(Clone, Copy, Debug, Default, FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
 #[repr(C)]
@@ -156,7 +168,7 @@ pub struct Trigger {
     pub end: U64,
     /// The function, or zero for a panic.
     pub function: U32,
-    /// [`Trigger::SLOW`], [`Trigger::ENTRY`] or [`Trigger::PANIC`].
+    /// [`Trigger::SLOW`], [`Trigger::ENTRY`], [`Trigger::PANIC`] or [`Trigger::HANG`].
     pub cause: U32,
     /// The thread's number.
     pub thread: U32,
@@ -171,6 +183,8 @@ impl Trigger {
     pub const ENTRY: u32 = 1;
     /// The thread panicked.
     pub const PANIC: u32 = 2;
+    /// The call was still open well past its limit.
+    pub const HANG: u32 = 3;
 }
 
 /// The calls that a thread had open when `fdr attach` came, followed by its [`StackFrame`]s.
@@ -224,6 +238,7 @@ const _: () = {
     assert!(size_of::<Function>() == 40);
     assert!(size_of::<Counters>() == 8);
     assert!(size_of::<Switch>() == 24);
+assert!(size_of::<Budget>() == 8);
     assert!(size_of::<Notice>() == 8);
     assert!(size_of::<Trigger>() == 32);
     assert!(size_of::<Stack>() == 48);

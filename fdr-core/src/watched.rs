@@ -206,6 +206,8 @@ pub struct RunFunction {
     pub buckets: U32,
     /// Its calls that were recorded, inferred, open, unwound and switched off.
     pub calls: [U64; 5],
+    /// Its calls that include the time after a tail call, and its callees' calls that do.
+    pub jumps: [U64; 2],
     /// Its time, callees included.
     pub total: U64,
     /// Its time outside its callees.
@@ -226,8 +228,8 @@ pub struct RunNode {
     pub parent: U32,
     /// The id of its innermost function.
     pub function: U32,
-    /// Its calls that were recorded, and those that were inferred.
-    pub calls: [U64; 2],
+    /// Its calls that were recorded, that were inferred, and that include the time after a tail call.
+    pub calls: [U64; 3],
     /// Its time outside the nodes under it.
     pub own: U64,
     /// The waits within that.
@@ -269,7 +271,7 @@ const _: () = {
     );
     assert!(size_of::<Callers>() == 24 && size_of::<Caller>() == 32);
     assert!(
-        size_of::<Run>() == 56 && size_of::<RunFunction>() == 128 && size_of::<RunNode>() == 56
+        size_of::<Run>() == 56 && size_of::<RunFunction>() == 144 && size_of::<RunNode>() == 64
     );
     assert!(size_of::<ForkPoint>() == 8 && size_of::<Usage>() == 40);
 };

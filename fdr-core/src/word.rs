@@ -51,6 +51,8 @@ impl MetaKind {
     pub const FORKED: Self = Self(10);
     /// What the kernel has counted during a slow call, of the function whose id is the value.
     pub const USAGE: Self = Self(11);
+    /// The arguments of the entry before it, or the result of the exit. The value holds their tags.
+    pub const VALUES: Self = Self(12);
 }
 
 /// A call record, or the first eight bytes of a metadata record.

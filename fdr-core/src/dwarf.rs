@@ -1,18 +1,15 @@
 //! Reads the first line of each function from a file's DWARF.
 
 use std::borrow::Cow;
+use std::collections::BTreeMap;
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
 use gimli::{EndianSlice, LineProgramHeader, LineRow, LittleEndian, SectionId};
 use object::{Object, ObjectSection};
-use rustc_hash::FxHashMap;
-
-use crate::io::elf::Binary;
-use crate::model::{Function, FunctionIndex, Location};
 
 /// Past `endbr64` and an entry sled, and short of the end of the smallest function with sleds.
-const FIRST_ROW_WITHIN: u64 = 20;
+pub const FIRST_ROW_WITHIN: u64 = 20;
 
 /// The DWARF that leads from a unit to its lines. The rest is most of a debug file, and is not read.
 const LINE_SECTIONS: [SectionId; 7] = [
@@ -25,33 +22,44 @@ const LINE_SECTIONS: [SectionId; 7] = [
     SectionId::DebugStrOffsets,
 ];
 
-type Bytes<'data> = EndianSlice<'data, LittleEndian>;
-type Unit<'a, 'data> = gimli::UnitRef<'a, Bytes<'data>>;
-pub(super) type Found = FxHashMap<FunctionIndex, Location>;
+/// A section, or a part of one.
+pub type Bytes<'data> = EndianSlice<'data, LittleEndian>;
+/// A compilation unit with its file's sections.
+pub type Unit<'a, 'data> = gimli::UnitRef<'a, Bytes<'data>>;
 
-/// The locations that `file` has for `functions`.
-pub(super) fn locate(file: &Binary, functions: &[&Function]) -> Found {
-    let mut found = Found::default();
-    let Ok(file) = object::File::parse(file) else { return found };
+/// A source file, and a line of it.
+pub type Line = (Arc<str>, u32);
+
+/// Gives `visit` each unit that can be read, with the sections for lines and those that `is_needed` besides.
+pub fn visit_units<'data>(
+    file: &impl Object<'data>,
+    is_needed: impl Fn(SectionId) -> bool,
+    mut visit: impl FnMut(Unit<'_, '_>),
+) {
     let load = |id: SectionId| {
-        if LINE_SECTIONS.contains(&id)
+        if (LINE_SECTIONS.contains(&id) || is_needed(id))
             && let Some(section) = file.section_by_name(id.name())
         {
             return section.uncompressed_data();
         }
         Ok(Cow::default())
     };
-    let Ok(sections) = gimli::DwarfSections::load(load) else { return found };
+    let Ok(sections) = gimli::DwarfSections::load(load) else { return };
     let dwarf = sections.borrow(|bytes| EndianSlice::new(bytes, LittleEndian));
-    let mut wanted: Vec<_> = functions.iter().map(|one| (one.address, one.index)).collect();
-    wanted.sort_unstable();
     let mut units = dwarf.units();
     while let Ok(Some(header)) = units.next() {
-        // A unit that cannot be read costs only its own lines.
         if let Ok(unit) = dwarf.unit(header) {
-            read_unit(unit.unit_ref(&dwarf), &wanted, &mut found);
+            visit(unit.unit_ref(&dwarf));
         }
     }
+}
+
+/// The line of the function at each address, where `file` has one.
+pub fn first_lines<'data>(file: &impl Object<'data>, addresses: &[u64]) -> Vec<Option<Line>> {
+    let mut wanted: Vec<_> = addresses.iter().copied().zip(0..).collect();
+    wanted.sort_unstable();
+    let mut found = vec![None; addresses.len()];
+    visit_units(file, |_| false, |unit| read_unit(unit, &wanted, &mut found));
     found
 }
 
@@ -59,11 +67,11 @@ pub(super) fn locate(file: &Binary, functions: &[&Function]) -> Found {
 ///
 /// A look-up by address would not do. Later rows at that address are of inlined code, and gcc's
 /// sled can lie before the function's first row, inside the previous function's last.
-fn read_unit(unit: Unit<'_, '_>, wanted: &[(u64, FunctionIndex)], found: &mut Found) {
+fn read_unit(unit: Unit<'_, '_>, wanted: &[(u64, usize)], found: &mut [Option<Line>]) {
     let Some(program) = unit.line_program.clone() else { return };
     let mut rows = program.rows();
     let mut sequence_start = None;
-    let mut paths = FxHashMap::default();
+    let mut paths = BTreeMap::new();
     while let Ok(Some((header, row))) = rows.next_row() {
         if row.end_sequence() {
             sequence_start = None;
@@ -76,13 +84,11 @@ fn read_unit(unit: Unit<'_, '_>, wanted: &[(u64, FunctionIndex)], found: &mut Fo
         let before = wanted.partition_point(|(address, _)| *address <= row.address());
         if let Some(&(address, function)) = wanted[..before].last()
             && row.address() - address < FIRST_ROW_WITHIN
-            && !found.contains_key(&function)
+            && found[function].is_none()
             && let Some(line) = row.line().and_then(|line| u32::try_from(line.get()).ok())
         {
             let path = paths.entry(row.file_index()).or_insert_with(|| path_of(unit, header, row));
-            if let Some(file) = path.clone() {
-                found.insert(function, Location { file, line });
-            }
+            found[function] = path.clone().map(|file| (file, line));
         }
     }
 }
