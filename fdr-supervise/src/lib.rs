@@ -7,6 +7,7 @@
 
 mod attach;
 mod collector;
+mod filters;
 mod launch;
 mod live;
 mod process;

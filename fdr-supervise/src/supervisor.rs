@@ -11,13 +11,12 @@ use fdr_core::header::Totals;
 use fdr_core::names::demangle;
 use fdr_writer::Error;
 use fdr_writer::interface::live_log::{
-    self, Config, Context, Log, Naming, Opened, Opener, Output, Owner, Pattern, Service, ending,
-    parse_checked,
-};
+    self, Config, Context, Destination, Log, Naming, Opened, Opener, Output, Owner, Pattern, Service, ending,
+    parse_checked, unmatched, };
 use fdr_writer::interface::system::warn;
 
 use crate::serving::Serving;
-use crate::truncation;
+use crate::{filters, truncation};
 use crate::watch::{Watcher, Watching};
 
 pub struct Supervisor {
@@ -93,7 +92,11 @@ impl Supervisor {
         log.control().is_shared.store(1, Relaxed);
         log.seats().register_process(Owner::this_process());
         log.notices().print();
-        let service = Some(Service::new(log, &config, output.as_deref(), &naming)?);
+        if config.budget.is_some() && !config.patch.is_empty() {
+log.control().harmless_filters.store(filters::harmless(), Relaxed);
+}
+let destination = Destination::new(log, &config, output.as_deref(), &naming)?;
+let service = Some(Service::new(log, &config, &destination, pid, demangle));
         let watcher = Watcher::new(log, &config, pid);
         Ok(Supervisor {
             log,
@@ -189,7 +192,7 @@ impl Supervisor {
             service.finish(self.log);
         }
         if !self.has_no_functions() {
-            self.log.functions().notice_unmatched(&self.config, demangle);
+            unmatched::notice(self.log, &self.config, demangle);
         }
         self.log.notices().print();
         match &self.output {

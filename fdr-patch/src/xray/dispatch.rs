@@ -6,7 +6,7 @@ use std::mem::transmute;
 use std::sync::atomic::Ordering::Relaxed;
 
 use fdr_core::xray;
-use fdr_writer::interface::events::{self, Call};
+use fdr_writer::interface::events::{self, Call, Registers};
 use fdr_writer::interface::sources::site_word;
 
 use super::handlers::{ARG1, CUSTOM, NONE, PLAIN, RECORD, TYPED, is_exclusive};
@@ -15,7 +15,7 @@ use crate::arch::site::Event;
 use crate::sources;
 
 /// Serves an entry or an exit at a diverted sled.
-pub fn call(what: u32, word: u32, stack: u64, argument: u64) {
+pub fn call(what: u32, word: u32, stack: u64, registers: Registers) {
     let Some((id, function)) = objects::diverted(word) else { return };
     let has_argument = word & site_word::ARGUMENT != 0;
     let arg1 = if has_argument { ARG1.get() } else { NONE };
@@ -25,13 +25,13 @@ pub fn call(what: u32, word: u32, stack: u64, argument: u64) {
     if recorded != 0 && (handler == RECORD || !is_exclusive()) {
         let keeps_argument = has_argument && (arg1 != NONE || !is_exclusive());
         let flag = if keeps_argument { site_word::ARGUMENT } else { 0 };
-        events::slow_path(what, recorded | flag, stack, argument);
+        events::slow_path(what, recorded | flag, stack, registers);
     }
     if handler > RECORD {
         // SAFETY: `Handler::set` was promised this type or the one without the last argument, which
         // the calling convention lets a function ignore.
         let handler = unsafe { transmute::<usize, extern "C" fn(u32, u32, u64)>(handler) };
-        handler(id, xray::Call::action(Call::kind(what), has_argument).into(), argument);
+        handler(id, xray::Call::action(Call::kind(what), has_argument).into(), registers.first_argument());
     }
 }
 

@@ -206,7 +206,26 @@ impl Watcher {
         has_events
     }
 
-    fn fold(&mut self, due: &[Due], copies: &mut Copies, skims: bool, is_last: bool) {
+    /// The Object blocks that the folder has not had, and then the Switch blocks in order of time.
+fn new_tables(&mut self) -> Vec<(BlockKind, Vec<u8>)> {
+let mut new = Vec::new();
+for block in self.log.tables().all() {
+// A Switch block that is used again gets another time.
+let first = block.body.first().map(|word| word.load(Relaxed));
+if ![BlockKind::OBJECT, BlockKind::SWITCH].contains(&block.kind) || self.tables.get(&block.offset) == first.as_ref() {
+continue;
+}
+let words: Vec<u64> = block.body.iter().map(|word| word.load(Relaxed)).collect();
+if let Some(&first) = words.first() && switches::is_whole(block, &words) {
+self.tables.insert(block.offset, first);
+new.push((block.kind, first, words));
+}
+}
+new.sort_by_key(|&(kind, first, _)| (kind.0, first));
+new.into_iter().map(|(kind, _, words)| (kind, words.as_bytes().to_vec())).collect()
+}
+
+fn fold(&mut self, due: &[Due], copies: &mut Copies, skims: bool, is_last: bool) {
         copies.words.clear();
         copies.slots.clear();
         for one in due {
@@ -216,17 +235,9 @@ impl Watcher {
         for slot in parents.into_iter().filter_map(|parent| self.scan.slot_of(parent)) {
             copies.add(self.log, slot);
         }
-        let is_for_folder = |kind| [BlockKind::OBJECT, BlockKind::SWITCH].contains(&kind);
-        let new = self
-            .log
-            .tables()
-            .all()
-            .filter(|block| is_for_folder(block.kind) && self.tables.insert(block.offset));
-        self.folder.add_tables(new.map(|block| {
-            let words: Vec<u64> = block.body.iter().map(|word| word.load(Relaxed)).collect();
-            (block.kind, words.as_bytes().to_vec())
-        }));
-        self.catch_up(due);
+        let tables = self.new_tables();
+self.folder.add_tables(tables.into_iter());
+self.catch_up(due);
         let buffers = copies.buffers();
         for buffer in due.iter().filter_map(|one| buffers.get(&key_of(&one.start))) {
             let parent = parent_of(buffer).and_then(|parent| buffers.get(&parent));

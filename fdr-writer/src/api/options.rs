@@ -145,7 +145,18 @@ impl Options {
         self.set("budget", format_args!("{percent}%"))
     }
 
-    /// Keeps the budget from turning off functions that match this glob.
+    /// Leaves the functions of the standard library and of dependencies off.
+pub fn own_code(self) -> Self {
+self.set("own-code", true)
+}
+
+/// Records the arguments and the result of the functions that match this glob and have sleds or detours.
+/// This puts the program's data in the log.
+pub fn args(self, glob: &str) -> Self {
+self.set("args", glob)
+}
+
+/// Keeps the budget from turning off functions that match this glob.
     pub fn keep(self, glob: &str) -> Self {
         self.set("keep", glob)
     }

@@ -143,7 +143,7 @@ pub const OPTIONS: &[Declaration] = &[
     Declaration {
         name: "only",
         takes: Takes::Many("GLOB"),
-        help: "Record only functions that match, by demangled name",
+        help: "Record only functions that match, by demangled name, or by file:GLOB or object:GLOB",
         set: |config, value| add(&mut config.only, Glob::new(value)),
         ..CHOOSING
     },
@@ -155,6 +155,13 @@ pub const OPTIONS: &[Declaration] = &[
         ..CHOOSING
     },
     Declaration {
+name: "own-code",
+takes: Takes::Nothing,
+help: "Leave the functions of the standard library and of dependencies off",
+set: |config, value| put(&mut config.own_code, flag(value)?),
+..CHOOSING
+},
+Declaration {
         name: "paused",
         takes: Takes::Nothing,
         help: "Start with every function off, until `fdr enable`",
@@ -185,9 +192,16 @@ pub const OPTIONS: &[Declaration] = &[
         ..CHOOSING
     },
     Declaration {
+name: "args",
+takes: Takes::Many("GLOB"),
+help: "Record the arguments and the result of functions that match; this puts the program's data in the log",
+set: |config, value| add(&mut config.args, Glob::new(value)),
+..CHOOSING
+},
+Declaration {
         name: "slow",
         takes: Takes::Many("GLOB>DURATION"),
-        help: "Save a snapshot of each call that takes longer, such as 'handle>25ms'",
+        help: "Save a snapshot of each call that takes longer or hangs, such as 'handle>25ms'",
         set: |config, value| add(&mut config.slow, glob_and_limit(value)?),
         ..SAVING
     },
@@ -215,7 +229,7 @@ pub const OPTIONS: &[Declaration] = &[
     Declaration {
         name: "max-snapshots",
         takes: Takes::One("COUNT"),
-        help: "The most snapshots to save; later triggers are counted",
+        help: "The most snapshots to keep: the worst and the latest",
         set: |config, value| put(&mut config.max_snapshots, count(value)?),
         default: Some("100"),
         ..SAVING

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::handles::OpenHandle;
 use crate::error::Error;
-use crate::log::Log;
+use crate::log::{Log, unmatched};
 use crate::log::functions::Demangle;
 use crate::output::{Output, ending};
 use crate::session::Session;
@@ -87,7 +87,7 @@ impl Closing<'_> {
         if let skipped @ 1.. = log.totals().skipped_triggers.load(Relaxed) {
             log.notices().add(format_args!("{skipped} triggers got no snapshot"));
         }
-        log.functions().notice_unmatched(&self.session.config, self.demangle);
+        unmatched::notice(log, &self.session.config, self.demangle);
         log.notices().print();
     }
 }

@@ -11,10 +11,12 @@ use super::unloading;
 use crate::abi::Handle;
 use crate::config::{self, Config, Patching};
 use crate::error::{Context, Error, ErrorKind};
+use crate::log::functions::Demangle;
+use crate::log::unmatched;
 use crate::output::file::DEFAULT_OUTPUT;
 use crate::output::inherit::{self, LOG_VARIABLE, OPTIONS_VARIABLE};
 use crate::output::pattern::Naming;
-use crate::output::service::Service;
+use crate::output::service::{Destination, Service};
 use crate::output::{self, Opened, Opener, Output};
 use crate::session::{Session, current, thread_exit};
 use crate::sys::mapping::Mapping;
@@ -126,23 +128,24 @@ fn open(host: &mut Locked, config: Config, opener: Opener) -> Result<Handle, Err
     begin(host, opened, config, opener)
 }
 
-/// The service that a session needs on a thread of this process, if it needs one.
-fn service(session: &Session, output: Option<&dyn Output>) -> Result<Option<Service>, Error> {
-    if !Service::is_needed(&session.config) {
-        return Ok(None);
-    }
-    Service::new(&session.log, &session.config, output, &Naming::this_process()).map(Some)
+/// Where the service of a session puts its files, if that needs a thread of this process.
+fn destination(session: &Session, output: Option<&dyn Output>) -> Result<Option<Destination>, Error> {
+// It was set before this process had the log.
+if !Service::is_needed(&session.config) || session.log.control().supervised.load(Relaxed) != 0 {
+return Ok(None);
+}
+Destination::new(&session.log, &session.config, output, &Naming::this_process()).map(Some)
 }
 
-fn start_service(session: &'static Session, service: Service) -> Option<ServiceThread> {
-    let started = ServiceThread::start(&session.log, service).cannot("start a thread");
-    if let Err(error) = &started {
+fn start_service(session: &'static Session, to: Destination, demangle: Demangle) -> Option<ServiceThread> {
+let started = ServiceThread::start(session, to, demangle).cannot("start a thread");
+if let Err(error) = &started {
         session
             .log
             .notices()
             .add(format_args!("{error}, so no snapshot or periodic dump is saved"));
         session.log.notices().print();
-        session.log.mailbox().close();
+if session.is_alone() { session.log.mailbox().close(); }
     }
     started.ok()
 }
@@ -159,12 +162,11 @@ pub(super) fn begin(
         Session::new(log, config, handle.0, try_switching).cannot("map the threads' state")?;
     let mut ownership =
         Ownership { opener, is_per_process, creator: None, service: None, reserve: None };
-    let mut service = None;
     if !joined {
-        ownership.creator = Some(sys::pid());
-        service = self::service(session, output.as_deref()).inspect_err(|_| session.retire())?;
-    }
-    if opener != Opener::Supervisor && host.objects.scan.is_none() {
+ownership.creator = Some(sys::pid());
+}
+let destination = destination(session, output.as_deref()).inspect_err(|_| session.retire())?;
+if opener != Opener::Supervisor && host.objects.scan.is_none() {
         ownership.reserve = Mapping::private(RESERVE).ok();
     }
     thread_exit::install();
@@ -186,7 +188,12 @@ pub(super) fn begin(
         current::start(session);
     }
     // After the patching, which is simpler in a process that has one thread.
-    ownership.service = service.and_then(|service| start_service(session, service));
+    let demangle = host.sources.demangle;
+if destination.is_none() && !joined && opener == Opener::Environment {
+// No thread will look later.
+unmatched::warn_early(&session.log, &session.config, demangle);
+}
+ownership.service = destination.and_then(|to| start_service(session, to, demangle));
     let (output, ownership) = (output.map(Arc::from), Some(ownership));
     host.handles.open.push(OpenHandle { handle, session, output, is_flushed: false, ownership });
     Ok(handle)
@@ -195,17 +202,18 @@ pub(super) fn begin(
 /// In a forked child, which has the parent's seats and none of its other threads.
 pub fn in_child(host: &mut Locked) {
     unloading::forget();
-    for open in &mut host.handles.open {
-        if let Some(service) = open.ownership.as_mut().and_then(|own| own.service.take()) {
-            service.abandon();
-        }
+    let mut destination = None;
+for open in &mut host.handles.open { if let Some(service) = open.ownership.as_mut().and_then(|own| own.service.take()) { destination = Some(service.abandon()); }
         open.session.members.wipe();
     }
-    let Ok(running) = host.handles.get(Handle::RUNNING) else { return };
-    let (handle, session) = (running.handle, running.session);
+    let demangle = host.sources.demangle;
+let Ok(running) = host.handles.get(Handle::RUNNING) else { return }; let (handle, session) = (running.handle, running.session);
     let Some(Ownership { opener, is_per_process: true, .. }) = running.ownership else {
         session.process();
-        return;
+if let (Some(ownership), Some(to)) = (&mut running.ownership, destination) {
+ownership.service = start_service(session, to, demangle);
+}
+return;
     };
     host.handles.open.retain(|open| !std::ptr::eq(open.session, session));
     current::finalize(session);

@@ -3,6 +3,7 @@
 use crate::abi::Request;
 pub use crate::abi::{Bytes, Call, Runtime};
 use crate::api::snapshot::Timestamp;
+pub use crate::arch::Registers;
 use crate::client::ask;
 pub use crate::client::{is_host, runtime};
 use crate::error::Error;

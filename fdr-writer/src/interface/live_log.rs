@@ -9,9 +9,9 @@ pub use crate::log::functions::Demangle;
 pub use crate::log::layout::Glimpse;
 pub use crate::log::rewritten::Series;
 pub use crate::log::switches::Action;
-pub use crate::log::{Log, copy};
+pub use crate::log::{Log, copy, switches, unmatched};
 pub use crate::output::pattern::{Naming, Pattern};
-pub use crate::output::service::Service;
+pub use crate::output::service::{Destination, Service};
 pub use crate::output::{Opened, Opener, Output, ending, file, inherit, open, save, socket};
 pub use crate::sys::identity::Owner;
 

@@ -16,7 +16,7 @@ use zerocopy::{FromBytes, IntoBytes};
 
 use super::counters::Counts;
 use super::live::Log;
-use super::rewritten;
+use super::{rewritten, switches};
 use super::slots::{SAVED, event_time};
 
 /// A shorter stream is copied when its log is closed, which leaves no hole in the file.
@@ -123,7 +123,11 @@ pub fn write_since(
 fn write_tables(log: &Log, counts: &Counts, since: Ticks, out: &mut dyn Write) -> io::Result<()> {
     for table in log.tables().all() {
         if treatment(table.kind) == Treatment::Keep && !rewritten::is_rewritten(table.kind) {
-            out.write_all(table.sealed()?.as_bytes())?;
+            let sealed = table.sealed()?;
+let body = &sealed[size_of::<BlockHeader>() / 8..];
+if table.kind != BlockKind::SWITCH || switches::is_whole(table, body) {
+out.write_all(sealed.as_bytes())?;
+}
         }
     }
     rewritten::write(log.tables(), since, out)?;

@@ -125,7 +125,7 @@ impl<'a> Counters<'a> {
     }
 
     /// Sends each thread's next entry to the slow path.
-    pub(super) fn call_for_attention(self) {
+    pub fn call_for_attention(self) {
         for block in Tables(self.0).of_kind(BlockKind::COUNTERS) {
             if let Some(attention) = block.body.get(1) {
                 // Pairs with the swap in `switching::follow_outside`.

@@ -13,15 +13,13 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use fdr_core::FunctionId;
 use fdr_core::block::BlockKind;
-use fdr_core::names::Glob;
+use fdr_core::names::{Candidate, Glob};
 use fdr_core::table::{Function, Object, Program, Span};
 use zerocopy::IntoBytes;
 
 use super::mapped::Mapped;
-use super::notices::Notices;
 use super::tables::{Block, Tables, span_after};
 use crate::append::shared;
-use crate::config::Config;
 use crate::sys;
 use crate::sys::loaded::Loaded;
 
@@ -29,6 +27,14 @@ const FUNCTION_WORDS: usize = size_of::<Function>() / 8;
 
 /// Makes a symbol readable.
 pub type Demangle = fn(&str) -> Cow<'_, str>;
+
+/// A function without a symbol goes by its object and its address, as in the reader.
+pub fn readable_name(symbol: &[u8], address: u64, object: impl FnOnce() -> PathBuf, demangle: Demangle) -> String {
+if symbol.is_empty() {
+return format!("{}+{address:#x}", object().file_name().unwrap_or_default().display());
+}
+demangle(&String::from_utf8_lossy(symbol)).into_owned()
+}
 
 /// A file that holds instrumented functions.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -76,6 +82,13 @@ pub struct FunctionInfo<'a> {
     pub flags: u32,
 }
 
+impl FunctionInfo<'_> {
+/// Whether it is never recorded.
+pub fn is_hidden(&self) -> bool {
+self.flags & Function::HIDDEN != 0
+}
+}
+
 /// One object's functions in the table.
 #[derive(Clone, Copy)]
 pub struct Functions<'a> {
@@ -118,23 +131,21 @@ impl<'a> Functions<'a> {
             && self.block.span(object.build_id) == file.build_id
     }
 
-    /// A function's readable name. One without a symbol goes by its object and its address, as in the reader.
+    /// A function's [readable name](readable_name).
     pub fn name(&self, index: usize, demangle: Demangle) -> String {
         let function: Function = shared::load(&self.entries[index]);
-        let symbol = self.block.span(function.name);
-        if symbol.is_empty() {
-            let file = self.path();
-            return format!(
-                "{}+{:#x}",
-                file.file_name().unwrap_or_default().display(),
-                function.address.get()
-            );
-        }
-        demangle(&String::from_utf8_lossy(&symbol)).into_owned()
-    }
+        readable_name(&self.block.span(function.name), function.address.get(), || self.path(), demangle)
+}
 
-    /// The path of their object.
-    fn path(&self) -> PathBuf {
+/// A function's source file, if the table has it.
+pub fn file(&self, index: usize) -> Option<String> {
+let function: Function = shared::load(&self.entries[index]);
+let file = self.block.span(function.file);
+(!file.is_empty()).then(|| String::from_utf8_lossy(&file).into_owned())
+}
+
+/// The path of their object.
+    pub(super) fn path(&self) -> PathBuf {
         let object: Object = self.block.front();
         OsStr::from_bytes(&self.block.span(object.path)).into()
     }
@@ -173,7 +184,18 @@ impl<'a> Functions<'a> {
         }
     }
 
-    /// Says so of every function. Signal-safe.
+    /// Says whether a function is off now. One that is has a count that is a lower bound. Signal-safe.
+pub fn mark_off(&self, index: usize, is_off: bool) {
+let Some(word) = self.flags_word(index) else { return };
+// Readers only need it to be there by the time that they look.
+match (self.flags(index) & Function::OFF != 0, is_off) {
+(false, true) => _ = word.fetch_or(u64::from(Function::OFF | Function::INEXACT) << 32, Relaxed),
+(true, false) => _ = word.fetch_and(!(u64::from(Function::OFF) << 32), Relaxed),
+_ => {}
+}
+}
+
+/// Says so of every function. Signal-safe.
     pub fn mark_all_inexact(&self) {
         for index in 0..self.count() {
             self.mark_inexact(index);
@@ -183,11 +205,13 @@ impl<'a> Functions<'a> {
     /// The functions that a glob selects.
     pub fn matching(self, glob: &Glob, demangle: Demangle) -> impl Iterator<Item = usize> {
         let is_all = glob.to_string() == "*";
-        (0..self.count()).filter(move |&index| {
-            self.flags(index) & Function::HIDDEN == 0
-                && (is_all || glob.matches(&self.name(index, demangle)))
-        })
-    }
+        let object = self.path();
+let selects = move |index| {
+let (name, file) = (self.name(index, demangle), self.file(index));
+glob.selects(&Candidate { name: &name, file: file.as_deref(), object: &object })
+};
+(0..self.count()).filter(move |&index| self.flags(index) & Function::HIDDEN == 0 && (is_all || selects(index)))
+}
 }
 
 /// The body of an Object block.
@@ -243,7 +267,18 @@ impl<'a> FunctionTable<'a> {
         }
     }
 
-    /// The functions of a file that this or another process has added.
+    /// A function's flags.
+pub(super) fn flags(self, function: FunctionId) -> u32 {
+self.objects().find_map(|object| Some(object.flags(object.index(function)?))).unwrap_or(0)
+}
+
+/// Whether a function's entries have the stack pointer of its call.
+pub(super) fn has_exact_stack(self, function: FunctionId) -> bool {
+let own = self.objects().find(|object| object.index(function).is_some());
+own.is_some_and(|own| [Object::SLEDS, Object::DETOURS].contains(&own.block.front::<Object>().kind.get()))
+}
+
+/// The functions of a file that this or another process has added.
     pub fn find(self, file: &ObjectFile, count: usize) -> Option<Functions<'a>> {
         self.objects().find(|object| object.count() == count && object.describes(file))
     }
@@ -282,27 +317,5 @@ impl<'a> FunctionTable<'a> {
             path: span_after::<Program>(path.len()),
         };
         Tables(self.0).add(BlockKind::PROGRAM, &program, path).map_or(0, |_| number)
-    }
-
-    /// Adds a notice for each glob of the options that selects no function of any process.
-    pub fn notice_unmatched(self, config: &Config, demangle: Demangle) {
-        for glob in &config.patch.objects {
-            if !self.objects().any(|object| glob.matches_file(&object.path())) {
-                Notices(self.0).add(format_args!(
-                    "--patch='{glob}' matches no library that was patched; a glob matches the whole file name, \
-                     so try '*{}*'",
-                    glob.to_string().trim_matches('*')
-                ));
-            }
-        }
-        for (option, glob) in config.globs() {
-            if !self.objects().any(|object| object.matching(glob, demangle).next().is_some()) {
-                Notices(self.0).add(format_args!(
-                    "--{option} '{glob}' matches no function; a glob matches the whole name, so try \
-                     '*{}*'",
-                    glob.to_string().trim_matches('*')
-                ));
-            }
-        }
     }
 }

@@ -64,6 +64,16 @@ pub struct Control {
     /// Set if the threads are to measure their slow calls, since no supervisor learns of their waits.
     pub measures_calls: AtomicU32,
     pub(super) watcher: WatcherCells,
+    /// How many seccomp filters the supervisor has, if it has found that they allow a pause.
+    pub harmless_filters: AtomicU32,
+    /// Set once the user has been told of the globs that match nothing so far.
+    pub(super) has_told_unmatched: AtomicU32,
+    /// While the service saves only worse calls: the ticks of the shortest for which it wants to be woken.
+    pub(super) urgent_ticks: AtomicU64,
+    /// Where there is no supervisor: the [`Owner`](crate::sys::identity::Owner) that runs the service, or zero.
+    pub server: AtomicU64,
+    /// The number and the bytes of the snapshots that the services have left so far.
+    pub snapshots: [AtomicU64; 2],
 }
 
 // SAFETY: every field is an atomic or is made of atomics.
@@ -71,7 +81,8 @@ unsafe impl Shared for Control {}
 
 const _: () = {
     assert!(offset_of!(Control, mailbox) == 768 && offset_of!(Control, baseline) == 41_736);
-    assert!(size_of::<Header>() + size_of::<Control>() <= CONTROL_END);
+    assert!(size_of::<Seat>() == 64);
+assert!(size_of::<Header>() + size_of::<Control>() <= CONTROL_END);
 };
 
 /// Offsets count from the start of the tables.

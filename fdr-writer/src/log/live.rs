@@ -10,6 +10,8 @@ use fdr_core::header::MAGIC;
 use super::counters::Counters;
 use super::create;
 use super::functions::FunctionTable;
+use super::budget::BudgetNotes;
+use super::hangs::Hangs;
 use super::mailbox::Mailbox;
 use super::mapped::Mapped;
 use super::notices::Notices;
@@ -89,7 +91,17 @@ impl Log {
         Notices(self)
     }
 
-    pub fn mailbox(&self) -> Mailbox<'_> {
+    /// What the budgets leave in it.
+    pub fn budget(&self) -> BudgetNotes<'_> {
+        BudgetNotes(self)
+    }
+
+    /// Its calls that do not end.
+    pub fn hangs(&self) -> Hangs<'_> {
+        Hangs(self)
+    }
+
+pub fn mailbox(&self) -> Mailbox<'_> {
         Mailbox(self)
     }
 

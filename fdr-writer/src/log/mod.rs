@@ -11,10 +11,12 @@
 //! the recording path calls says that it is signal-safe.
 
 pub mod backing;
+mod budget;
 pub mod copy;
 pub mod counters;
 mod create;
 pub mod functions;
+pub mod hangs;
 pub mod layout;
 mod live;
 mod mailbox;
@@ -29,6 +31,7 @@ pub mod switches;
 mod tables;
 #[cfg(test)]
 mod tests;
+pub mod unmatched;
 pub mod watch;
 
 pub use self::live::Log;

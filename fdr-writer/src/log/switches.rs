@@ -5,21 +5,30 @@
 //! compares the stamps with those that it has followed, at its next event.
 
 use std::io;
-use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::{AtomicU64, fence};
 
+use fdr_core::Ticks;
 use fdr_core::block::BlockKind;
 use fdr_core::header::Mode;
 use fdr_core::names::Glob;
 use fdr_core::table::{Span, Switch};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
+use super::budget::BudgetNotes;
 use super::counters::Counters;
 use super::functions::{Demangle, FunctionTable, Functions};
 use super::mapped::Mapped;
 use super::notices::Notices;
-use super::tables::{Block, OUTSIDE_SWITCH, Tables, span_after};
+use super::tables::{Block, OUTSIDE_SWITCH, SPARE, Tables, span_after};
 use crate::append::shared;
 use crate::sys;
+
+/// The bytes of Switch blocks from which on the budget's are used again. From half of that on they are of one size.
+const REUSED_FROM: u64 = 128 << 10;
+const REUSED_IDS: usize = 32;
+/// The time in a block that is being written again.
+const IN_REUSE: u64 = u64::MAX;
 
 /// What a switch from outside asks of a function.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -76,7 +85,7 @@ fn stamp(switch: Block<'_>, functions: Functions<'_>, demangle: Demangle) -> usi
 #[derive(Clone, Copy)]
 pub struct Switches<'a>(pub(super) &'a Mapped);
 
-impl Switches<'_> {
+impl<'a> Switches<'a> {
     /// Tells every process to switch the functions that match, at its next call. Gives their number.
     pub fn ask(self, action: Action, glob: &str, demangle: Demangle) -> io::Result<usize> {
         let switches = &self.0.control().switches;
@@ -103,40 +112,99 @@ impl Switches<'_> {
         }
     }
 
+    /// Whether a good many more switches can be noted. Signal-safe.
+    pub fn has_room(self) -> bool {
+        self.used_bytes().load(Relaxed) < self.most_bytes() / 2
+    }
+
+    /// Only a limit.
+    fn used_bytes(self) -> &'a AtomicU64 {
+        &self.0.control().tables.switch_bytes
+    }
+
+    fn most_bytes(self) -> u64 {
+        self.0.geometry.tables_len as u64 / 32
+    }
+
     /// Says that this process has turned functions on or off, for a cause of a [`Switch`]. Signal-safe.
     ///
     /// A server that forks for ever must not fill the tables with these, so past a share of them only
     /// the functions' flags tell.
     pub fn note(self, on: bool, cause: u8, mut ids: impl Iterator<Item = u32> + Clone) {
-        let ids_len = 4 * ids.clone().count();
-        if ids_len == 0 {
-            return;
+        let ticks = if self.0.mode == Mode::Count { 0 } else { self.0.clock.now().0 };
+        let mut left = ids.clone().count();
+        while left > 0 {
+            let is_reusable = cause == Switch::BUDGET && self.used_bytes().load(Relaxed) > REUSED_FROM / 2;
+            let room = if is_reusable { REUSED_IDS } else { left };
+            let reused = if is_reusable { self.take_oldest() } else { None };
+            let Some(block) = reused.or_else(|| self.claim(room)) else { return };
+            let count = left.min(room);
+            let switch = Switch {
+                ticks: ticks.into(),
+                pid: sys::pid().into(),
+                on: on.into(),
+                cause,
+                reserved: [0; 2],
+                functions: span_after::<Switch>(4 * count),
+            };
+            fill(block, &switch, ids.by_ref().take(count));
+            left -= count;
         }
-        let len = size_of::<Switch>() + ids_len;
-        // Only a limit.
-        let used = self.0.control().tables.switch_bytes.fetch_add(len as u64 + 16, Relaxed);
-        if used > self.0.geometry.tables_len as u64 / 32 {
-            return Notices(self.0).add(
+    }
+
+    fn claim(self, ids: usize) -> Option<Block<'a>> {
+        let len = size_of::<Switch>() + 4 * ids;
+        if self.used_bytes().fetch_add(len as u64 + 16, Relaxed) > self.most_bytes() {
+            Notices(self.0).add(
                 "the log has no more room to say when functions are turned on or off, so a later \
                  call of such a function may be shown as open or unwound",
             );
+            return None;
         }
-        let Ok(block) = Tables(self.0).claim(BlockKind::SWITCH, len) else { return };
-        let ticks = if self.0.mode == Mode::Count { 0 } else { self.0.clock.now().0 };
-        let switch = Switch {
-            ticks: ticks.into(),
-            pid: sys::pid().into(),
-            on: on.into(),
-            cause,
-            reserved: [0; 2],
-            functions: span_after::<Switch>(ids_len),
-        };
-        shared::store_bytes(block.body, switch.as_bytes());
-        for word in block.body.iter().skip(size_of::<Switch>() / 8) {
-            let low = u64::from(ids.next().unwrap_or(0));
-            let high = u64::from(ids.next().unwrap_or(0));
-            word.store(high << 32 | low, Relaxed);
-        }
-        block.publish();
+        Tables(self.0).claim(BlockKind::SWITCH, len).ok()
     }
+
+    /// A block of the budget's whose time the ring has left behind. A budget switches for as long as it runs.
+    fn take_oldest(self) -> Option<Block<'a>> {
+        if self.0.mode != Mode::Ring || self.used_bytes().load(Relaxed) < REUSED_FROM {
+            return None;
+        }
+        let has_room = |block: &Block<'_>| size_of_val(block.body) == size_of::<Switch>() + 4 * REUSED_IDS;
+        let all = Tables(self.0).of_kind(BlockKind::SWITCH).filter(has_room);
+        let (block, oldest) = all
+            .map(|block| (block, block.front::<Switch>()))
+            .filter(|(_, switch)| switch.cause == Switch::BUDGET)
+            .min_by_key(|(_, switch)| switch.ticks.get())?;
+        let ticks = oldest.ticks.get();
+        if ticks >= self.0.control().recycled_until.load(Relaxed) || !BudgetNotes(self.0).forget_switch(Ticks(ticks)) {
+            return None;
+        }
+        // It only decides among processes.
+        block.body.first()?.compare_exchange(ticks, IN_REUSE, Relaxed, Relaxed).ok()?;
+        block.publish_as(SPARE);
+        // Pairs with the fence in `is_whole`.
+        fence(Release);
+        Some(block)
+    }
+}
+
+/// Fills in a Switch block and publishes it. Its time comes last.
+fn fill(block: Block<'_>, switch: &Switch, mut ids: impl Iterator<Item = u32>) {
+    let Some((ticks, rest)) = block.body.split_first() else { return };
+    shared::store_bytes(rest, &switch.as_bytes()[size_of_val(ticks)..]);
+    for word in block.body.iter().skip(size_of::<Switch>() / 8) {
+        let low = u64::from(ids.next().unwrap_or(0));
+        let high = u64::from(ids.next().unwrap_or(0));
+        word.store(high << 32 | low, Relaxed);
+    }
+    ticks.store(switch.ticks.get(), Relaxed);
+    block.publish();
+}
+
+/// Whether a copy of a Switch block's body, whose first word was read first, is of one use of that block.
+pub fn is_whole(block: Block<'_>, copied: &[u64]) -> bool {
+    // Pairs with the fence in `take_oldest`.
+    fence(Acquire);
+    let ticks = block.body.first().map(|ticks| ticks.load(Relaxed));
+    ticks != Some(IN_REUSE) && ticks == copied.first().copied()
 }

@@ -20,7 +20,7 @@ use crate::arch::PAGE;
 pub const CONFIG: BlockKind = BlockKind::FIRST_PRIVATE;
 /// A switch from outside with its glob, for objects that are loaded later.
 pub const OUTSIDE_SWITCH: BlockKind = BlockKind(CONFIG.0 + 1);
-/// A rewritten block that has been outgrown.
+/// A rewritten block that has been outgrown, or a Switch block that is being used again.
 pub const SPARE: BlockKind = BlockKind(CONFIG.0 + 2);
 /// The file grows by this much at a time.
 const GROWTH: usize = 256 << 10;

@@ -12,6 +12,7 @@ mod memory;
 mod open;
 pub mod pattern;
 mod periodic;
+mod retention;
 pub mod save;
 pub mod service;
 pub mod socket;

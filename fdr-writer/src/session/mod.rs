@@ -13,11 +13,14 @@
 mod append;
 mod binding;
 mod budget;
+mod budgeting;
 pub mod current;
+mod describing;
 mod firing;
 pub mod member;
 pub mod record;
 mod sharing;
+pub mod signature;
 pub mod source;
 pub mod sources;
 mod state;
@@ -28,6 +31,7 @@ pub mod thread;
 pub mod thread_exit;
 mod triggers;
 mod usage;
+mod values;
 pub mod visit;
 
 pub use self::binding::Setting;

@@ -16,40 +16,41 @@ use super::append::{self, CallRecord, append};
 use super::current::{self, Guest};
 use super::state::Session;
 use super::thread::Thread;
+use super::values::{Moment, Room};
 use super::visit::Visit;
 use super::{firing, switching};
 use crate::abi::{Bytes, Call};
 use crate::append::site_word;
-use crate::arch;
+use crate::arch::{self, Registers};
 use crate::sys::critical_section;
 
 /// Task numbers are taken from the log this many at a time.
 const TASK_BATCH: u64 = 1024;
 
-static DIVERSION: OnceLock<fn(u32, u32, u64, u64)> = OnceLock::new();
+static DIVERSION: OnceLock<fn(u32, u32, u64, Registers)> = OnceLock::new();
 
 /// Gives `diversion` the events whose word is [`site_word::DIVERTED`], with the arguments of
 /// [`slow_path`], whether or not a recording runs. It may call the program.
-pub fn divert(diversion: fn(u32, u32, u64, u64)) {
+pub fn divert(diversion: fn(u32, u32, u64, Registers)) {
     DIVERSION.get_or_init(|| diversion);
 }
 
 /// Where the machine code's general path ends up.
-pub extern "C" fn slow_path(what: u32, word: u32, stack: u64, argument: u64) {
+pub extern "C" fn slow_path(what: u32, word: u32, stack: u64, registers: Registers) {
     if word & site_word::DIVERTED == site_word::DIVERTED {
         let Some(diversion) = DIVERSION.get() else { return };
         match Thread::of_caller() {
             // The machine code has saved every register.
-            None => diversion(what, word, stack, argument),
+            None => diversion(what, word, stack, registers),
             Some(thread) if thread.is_inside() => {}
-            Some(_) => arch::as_handler(|| diversion(what, word, stack, argument)),
+            Some(_) => arch::as_handler(|| diversion(what, word, stack, registers)),
         }
         return;
     }
-    let arguments = [Word::meta(MetaKind::ARGUMENTS, 8, 0).bits(), argument];
+    let arguments = [Word::meta(MetaKind::ARGUMENTS, 8, 0).bits(), registers.first_argument()];
     let has_argument = word & site_word::ARGUMENT != 0 && Call::kind(what) == CallKind::Entry;
     let extra = if has_argument { arguments.as_bytes() } else { &[] };
-    call(&Call { word, what, stack, extra: Bytes::new(extra) });
+    record(&Call { word, what, stack, extra: Bytes::new(extra) }, Some(registers));
 }
 
 /// A visit to the running session. Closes the buffer of one that has ended.
@@ -136,6 +137,10 @@ fn counters(
 
 /// Counts and records an entry or an exit. Gives its ticks, or zero.
 pub extern "C" fn call(call: &Call<'_>) -> u64 {
+record(call, None)
+}
+
+fn record(call: &Call<'_>, registers: Option<Registers>) -> u64 {
     let function = FunctionId(call.word & site_word::ID);
     if call.word & site_word::INVALID != 0 || function.0 == 0 {
         return 0;
@@ -206,11 +211,29 @@ pub extern "C" fn call(call: &Call<'_>) -> u64 {
         record.filtered_events =
             counters.map(|counts| unsafe { &*counts.as_ptr().wrapping_sub(1) });
     }
-    let ticks = append::call(thread, session, &record);
+    let ticks = match registers {
+Some(registers) if has_trigger && session.triggers.of(word).has_values() => append_with_values(thread, session, &record, registers),
+_ => append::call(thread, session, &record),
+};
     if has_trigger {
         firing::at_call(session, thread, &Call { word, ..*call }, kind, ticks);
     }
     ticks.0
+}
+
+/// Apart, so that only these calls take the stack for their values.
+#[inline(never)]
+fn append_with_values(thread: &Thread, session: &'static Session, record: &CallRecord<'_>, registers: Registers) -> Ticks {
+let values = match (session.signatures.of(record.function), record.kind) {
+(Some(signature), CallKind::Entry) => &signature.arguments[..],
+(Some(signature), CallKind::Exit) => signature.result.as_slice(),
+_ => &[],
+};
+let moment = Moment { registers, stack: record.stack, pid: session.process().pid() };
+let mut room = Room::new();
+// SAFETY: only the functions of sleds and detours have signatures.
+let extra = unsafe { room.fill(values, moment) };
+append::call(thread, session, &CallRecord { extra, ..*record })
 }
 
 /// A visit to the running session with the thread joined to it, unless the session keeps only counts or

@@ -2,10 +2,12 @@
 
 use std::any::Any;
 use std::io;
+use std::sync::Arc;
 
 use fdr_core::Nanos;
 use fdr_core::header::Mode;
 
+use super::signature::Signature;
 use crate::config::Patching;
 use crate::log::functions::{FunctionInfo, ObjectFile};
 
@@ -19,6 +21,28 @@ pub trait Source: Any + Send {
 
     /// Gives `add` the functions, in order. Called only if the log lacks them.
     fn describe(&self, add: &mut dyn FnMut(&[FunctionInfo<'_>]));
+
+    /// Each function's source file and line, if [`describe`](Self::describe) leaves those out. It may be slow.
+    fn lines(&self) -> Vec<Option<(Arc<str>, u32)>> {
+        Vec::new()
+    }
+
+    /// Where the functions at these indices have their values. Nothing unless its sites hand in all the
+    /// registers of a call.
+    fn signatures(&self, _indices: &[usize]) -> Option<Vec<Signature>> {
+        None
+    }
+
+    /// Whether turning this function on needs the other threads stopped. Signal-safe.
+    fn needs_pause(&self, _index: usize) -> bool {
+        false
+    }
+
+    /// Whether the program would not notice such a pause now. It is known to survive one under this many seccomp
+    /// filters. Signal-safe.
+    fn may_pause_unasked(&self, _harmless_filters: u32) -> bool {
+        false
+    }
 
     /// The time after which a call of this function is slow, if its source code says.
     fn slow(&self, _index: usize) -> Option<Nanos> {

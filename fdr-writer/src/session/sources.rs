@@ -102,6 +102,14 @@ impl Sources {
         self.entries.iter().find_map(|entry| entry.binding.as_ref()?.state(function))
     }
 
+    /// A function's source, if turning the function on takes a pause. Signal-safe.
+    pub(super) fn needing_pause(&self, function: FunctionId) -> Option<&dyn Source> {
+        let needs_pause = |entry: &&Entry| {
+            entry.binding.as_ref().is_some_and(|binding| binding.needs_pause(&*entry.source, function))
+        };
+        self.entries.iter().find(needs_pause).map(|entry| &*entry.source)
+    }
+
     /// Changes a function's setting. Signal-safe.
     pub(super) fn set(&mut self, function: FunctionId, setting: Setting) {
         for (_, binding) in self.bound() {
@@ -144,6 +152,13 @@ impl Sources {
     pub(super) fn follow_outside(&mut self) {
         for (_, binding) in self.bound() {
             binding.follow_outside();
+        }
+    }
+
+    /// See [`Binding::apply_gently`]. Signal-safe.
+    pub(super) fn apply_gently(&mut self, cause: u8, stays_off: &mut dyn FnMut(FunctionId)) {
+        for (source, binding) in self.bound() {
+            binding.apply_gently(source, cause, stays_off);
         }
     }
 

@@ -9,10 +9,12 @@ use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize};
 use std::time::Duration;
 
 use fdr_core::header::Mode;
+use fdr_core::{Nanos, Ticks};
 
 use super::binding::Target;
 use super::budget::Budget;
 use super::member::Members;
+use super::signature::Signatures;
 use super::sources::Sources;
 use super::triggers::Triggers;
 use crate::append::state::AppendState;
@@ -24,6 +26,9 @@ use crate::sys::{self, wait};
 
 /// What a critical section takes of the stack, besides the vector registers.
 const SECTION_STACK: usize = 3 << 10;
+
+/// An open call is a hang once it is over its limit by that limit, and by this.
+const LEAST_GRACE: Nanos = Nanos(500_000_000);
 
 /// Counts the process's forks, for a session to tell that a child may have its log. The host's
 /// lock orders it.
@@ -54,9 +59,12 @@ pub struct Session {
     pub(super) thread_flags: u32,
     pub(super) min_ticks: u32,
     pub(super) triggers: Triggers,
+/// [`LEAST_GRACE`], in ticks.
+pub(super) least_grace: Ticks,
     /// Whether the kernel's counts are taken for each call that has a limit.
     pub(super) measures_calls: bool,
     pub(super) budget: Option<Budget>,
+pub(super) signatures: Signatures,
     pub(super) paused_sample: PausedSample,
     try_switching: TrySwitching,
     forks_before: u64,
@@ -90,7 +98,9 @@ impl Session {
         serial: u64,
         try_switching: TrySwitching,
     ) -> io::Result<&'static Session> {
-        let session = Session {
+        let is_folded = log.control().supervised.load(Relaxed) != 0 && !config.no_fold;
+let budget = config.budget.map(|fraction| Budget::new(fraction, log.clock, is_folded)).transpose()?;
+let session = Session {
             members: Members::new()?,
             serial,
             created_in: sys::pid(),
@@ -99,16 +109,12 @@ impl Session {
             thread_flags: thread_flags(&log),
             min_ticks: u32::try_from(log.header().min_duration.get()).unwrap_or(u32::MAX),
             triggers: Triggers::new(),
-            // Both were set before this process had the log.
+least_grace: log.clock.rate.to_ticks(LEAST_GRACE),
+            // It was set before this process had the log.
             measures_calls: log.control().measures_calls.load(Relaxed) != 0,
-            budget: config.budget.map(|fraction| {
-                Budget::new(
-                    fraction,
-                    log.clock,
-                    log.control().supervised.load(Relaxed) != 0 && !config.no_fold,
-                )
-            }),
-            paused_sample: PausedSample::default(),
+            budget,
+signatures: Signatures::default(),
+paused_sample: PausedSample::default(),
             try_switching,
             forks_before: FORKS.load(Relaxed),
             covered_buffer: AtomicUsize::new(0),
@@ -129,13 +135,18 @@ impl Session {
 
     /// What sources are bound to.
     pub fn target(&'static self) -> Target<'static> {
-        Target { log: &self.log, config: &self.config, triggers: &self.triggers }
+        Target { log: &self.log, config: &self.config, triggers: &self.triggers, signatures: &self.signatures, budget: self.budget.as_ref() }
     }
 
     /// Whether the caller has the stack for a critical section. A handler on a small stack of its own was
     /// sized for code without detours, such as the C library's `write`. Signal-safe.
     pub(super) fn has_stack_to_spare(&self) -> bool {
         self.config.patch.is_empty() || !sys::lacks_stack(arch::saved_vectors_len() + SECTION_STACK)
+    }
+
+    /// Whether it has the stack for work that can as well wait, and that no such handler was sized for. Signal-safe.
+    pub(super) fn has_stack_for_switching(&self) -> bool {
+        !sys::on_alternate_stack()
     }
 
     /// See [`TrySwitching`]. The caller is in a critical section.

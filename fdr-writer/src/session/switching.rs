@@ -1,21 +1,22 @@
-//! Turns functions on and off from the recording path: for `fdr enable` and `fdr disable`, for the budget,
+//! Turns functions on and off from the recording path: for `fdr enable` and `fdr disable`,
 //! and to keep a pause cheap. Each only tries the host's lock. Everything here is signal-safe.
 
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use fdr_core::table::Switch;
-use fdr_core::{FunctionId, Nanos};
+use fdr_core::FunctionId;
 
 use super::binding::Setting;
+use super::budgeting;
 use super::sources::Sources;
 use super::state::Session;
-use crate::append::buffer::{self, LiveBuffer};
+
 use crate::append::gate::SWITCHES_SEEN;
 use crate::append::state::AppendState;
 use crate::sys::{clock, critical_section};
 
-/// Carries out new switches from outside. If it did, gives the word that `function` has now.
+/// Answers a call for attention, and carries out new switches from outside. If there were any, gives the word that `function` has now.
 ///
 /// `attention` is the count for id 0 in the thread's counters.
 #[inline]
@@ -28,6 +29,7 @@ pub fn follow_outside(
     // Both pair with `Switches::ask`: a call for attention after this swap is seen next time.
     if let Some(flag) = attention {
         flag.swap(0, SeqCst);
+budgeting::review_if_due(session);
     }
     let switches = session.log.control().switches.load(SeqCst);
     if switches == SWITCHES_SEEN.load(Relaxed) {
@@ -52,31 +54,6 @@ pub fn follow_outside(
         flag.store(1, Relaxed);
     }
     word
-}
-
-/// The thread's CPU time, if a budget needs it. A server's idle time must not pay for slowing its requests.
-pub fn budget_clock(session: &Session) -> Nanos {
-    match session.budget {
-        Some(_) => clock::read(libc::CLOCK_THREAD_CPUTIME_ID),
-        None => Nanos(0),
-    }
-}
-
-/// Charges a full buffer, which began at `began` by the [`budget_clock`], to the budget.
-///
-/// # Safety
-///
-/// The caller must be the buffer's thread, in a critical section.
-pub unsafe fn charge_budget(session: &Session, full: &LiveBuffer, began: Nanos) {
-    let (Some(budget), Some((words, _))) = (&session.budget, full.words()) else { return };
-    let spent = Nanos(budget_clock(session).0.saturating_sub(began.0));
-    let Some(allowed) = budget.charge(words.len() as u64, spent) else { return };
-    session.try_switching(&mut |sources| {
-        // SAFETY: the caller's promise.
-        budget.shed(unsafe { buffer::records(words) }, allowed, sources);
-        // A failure is in the log's notices.
-        let _ = sources.apply(Switch::BUDGET);
-    });
 }
 
 /// Keeps a pause cheap. A paused function stays armed only so that the process notices `fdr

@@ -15,10 +15,11 @@ use fdr_core::seats::Seat;
 use fdr_core::watched::ForkPoint;
 use fdr_core::{FunctionId, Nanos};
 
+use super::budgeting;
 use super::member::Member;
 use super::sharing::{SHARED, Sharing};
 use super::state::Session;
-use super::switching;
+
 use crate::append::buffer::{FULL_BUFFER, HEADER_LEN};
 use crate::append::gate::{CLOSED_GATE, FastPaths};
 use crate::append::state::{AppendState, Local, TLS_LEN};
@@ -145,7 +146,7 @@ impl Thread {
         if std::ptr::eq(self.session()?, session) { self.member.get() } else { None }
     }
 
-    fn seat_in(&self, session: &'static Session) -> Option<&'static Seat> {
+    pub(super) fn seat_in(&self, session: &'static Session) -> Option<&'static Seat> {
         self.member_of(session)?;
         session.log.seats().table().get(self.seat.get().checked_sub(1)? as usize)
     }
@@ -153,6 +154,11 @@ impl Thread {
     /// The thread's number in `session`, if it has recorded there.
     pub fn number_in(&self, session: &Session) -> Option<u32> {
         (self.numbered_in.get() == [session.serial, session.process().0]).then(|| self.number.get())
+    }
+
+    /// The thread's number, and the sequence number of its buffer.
+    pub(super) fn buffer_place(&self) -> [u32; 2] {
+        [self.number.get(), self.sequence.get().wrapping_sub(1)]
     }
 
     /// Whether the thread is in the middle of an append that a signal handler must not disturb.
@@ -273,14 +279,14 @@ impl Thread {
             return true;
         }
         // A number that no buffer has tells the reader where events are missing.
-        let sequence = self.sequence.get();
+        let (place, sequence) = (self.buffer_place(), self.sequence.get());
         self.sequence.set(sequence.wrapping_add(1));
         let Some(seat) = self.take_seat(session) else {
             self.note_attempt(session, false);
             return false;
         };
         // SAFETY: this is its thread, in a critical section.
-        unsafe { switching::charge_budget(session, full, self.buffer_began.get()) };
+        unsafe { budgeting::charge(session, full, place, self.buffer_began.get()) };
         self.close_buffer(EndReason::FULL);
         let start = NewBuffer {
             stack_base: stack_base_for(stack).into(),
@@ -302,7 +308,7 @@ impl Thread {
         self.payload_end.set(HEADER_LEN as u32);
         self.buffer.set(opened.unwrap_or(&FULL_BUFFER));
         member.buffer.store(opened.map_or(0, |buffer| &raw const *buffer as usize), Relaxed);
-        self.buffer_began.set(switching::budget_clock(session));
+        self.buffer_began.set(budgeting::clock(session));
         opened.is_some()
     }
 

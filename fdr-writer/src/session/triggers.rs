@@ -12,9 +12,11 @@ use super::usage::{Counts, LastQueued};
 use crate::append::site_word;
 
 const ON_ENTRY: u64 = 1 << 63;
+const VALUES: u64 = 1 << 62;
+const TICKS: u64 = VALUES - 1;
 
-/// When a function's call asks for a snapshot: in the top bit at its entry, and below it the ticks that
-/// it may take, or zero for any.
+/// What is done for a function's calls: whether an entry asks for a snapshot, whether values are recorded, and the
+/// ticks that a call may take, or zero for any.
 #[derive(Clone, Copy)]
 pub struct Trigger(u64);
 
@@ -23,8 +25,11 @@ impl Trigger {
         self.0 & ON_ENTRY != 0
     }
 
-    pub fn limit(self) -> Option<Ticks> {
-        let ticks = self.0 & !ON_ENTRY;
+    pub fn has_values(self) -> bool {
+self.0 & VALUES != 0
+}
+
+pub fn limit(self) -> Option<Ticks> { let ticks = self.0 & TICKS;
         (ticks != 0).then_some(Ticks(ticks))
     }
 }
@@ -39,8 +44,9 @@ impl Triggers {
     }
 
     /// The number for a site word: zero if there is no trigger, and none if the table is full.
-    pub fn number(&self, limit: Option<Ticks>, on_entry: bool) -> Option<u8> {
-        let mut trigger = limit.map_or(0, |limit| limit.0.clamp(1, !ON_ENTRY));
+    pub fn number(&self, limit: Option<Ticks>, on_entry: bool, has_values: bool) -> Option<u8> {
+        let mut trigger = limit.map_or(0, |limit| limit.0.clamp(1, TICKS));
+if has_values { trigger |= VALUES; }
         if on_entry {
             trigger |= ON_ENTRY;
         }
@@ -94,7 +100,13 @@ impl OpenCalls {
         self.with_word(word).find(|call| call.stack.load(Relaxed) == stack)
     }
 
-    /// Gives the place for the call's counts, if it is tracked.
+    /// The site word, the stack pointer and the start of each that is no deeper than `stack`.
+pub fn at_or_above(&self, stack: u64) -> impl Iterator<Item = (u32, u64, Ticks)> {
+let open = self.calls.iter().filter(move |call| call.word.load(Relaxed) != 0 && call.stack.load(Relaxed) >= stack);
+open.map(|call| (call.word.load(Relaxed) as u32, call.stack.load(Relaxed), Ticks(call.start.load(Relaxed))))
+}
+
+/// Gives the place for the call's counts, if it is tracked.
     pub fn enter(&self, word: u32, stack: u64, start: Ticks) -> Option<&Counts> {
         // A call in this very frame, or in a deeper one, was left by unwinding.
         let free = || self.with_word(0).next();

@@ -11,6 +11,7 @@ pub mod identity;
 pub mod loaded;
 pub mod lock;
 pub mod mapping;
+pub mod memory;
 pub mod own_table;
 mod process;
 mod section;

@@ -383,7 +383,8 @@ FDR_FUNCTION fdr_general
     mov edi, r10d
     and edi, 3 + {COUNTED}
     mov rdx, r9
-    mov rcx, [rsp + 24]
+    // `Registers` knows the order in which they lie here.
+    mov rcx, rsp
     call fdr_call_slow
     jmp .Lgeneral_done
 FDR_END fdr_general

@@ -39,7 +39,7 @@ pub static GLOBALS: Globals = Globals {
 
 /// Names the function that serves what the machine code cannot. It gets the kind of the event, the
 /// site word, the stack pointer and the first argument. This must come before any site is on.
-pub fn set_slow_path(slow: extern "C" fn(u32, u32, u64, u64)) {
+pub fn set_slow_path(slow: extern "C" fn(u32, u32, u64, Registers)) {
     GLOBALS.slow_path.store(slow as usize, Relaxed);
 }
 

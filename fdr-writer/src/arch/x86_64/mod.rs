@@ -13,6 +13,7 @@
 mod append;
 mod cpu;
 mod globals;
+mod registers;
 mod tls;
 mod trampolines;
 mod vectors;
@@ -22,6 +23,7 @@ pub use self::append::call_hook;
 pub use self::append::{commit, hooks, rebase_stack, rebase_time};
 pub use self::cpu::{FloatingPoint, PAGE, counter, probe_stack, stack_pointer, syscall};
 pub use self::globals::{prepare, set_slow_path};
+pub use self::registers::Registers;
 pub use self::tls::{append_state, offset as state_offset, seal};
 pub use self::vectors::{as_handler, saved_vectors_len, with_vectors_saved};
 

@@ -1,0 +1,115 @@
+//! Calls that are still open well past their limits. A thread shows one in its seat, and the service looks.
+
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::fence;
+
+use fdr_core::buffer::BufferHeader;
+use fdr_core::record::{CallKind, Record, Records};
+use fdr_core::seats::Seat;
+use fdr_core::table::{Function, Trigger};
+use fdr_core::{FunctionId, Nanos, Ticks, slot};
+use zerocopy::FromBytes;
+
+use super::functions::FunctionTable;
+use super::mapped::Mapped;
+use super::seats::Seats;
+use super::slots::Slots;
+use crate::sys::identity::Owner;
+
+const NANOS_PER_MILLI: u64 = 1_000_000;
+
+/// An event further above a call than this may be on another stack.
+const SAME_STACK: u64 = 64 << 10;
+
+/// A call with a limit.
+#[derive(Clone, Copy)]
+pub struct OpenCall {
+    pub function: FunctionId,
+    pub stack: u64,
+    pub start: Ticks,
+    /// For how long it may stay open.
+    pub patience: Ticks,
+}
+
+#[derive(Clone, Copy)]
+pub struct Hangs<'a>(pub(super) &'a Mapped);
+
+impl Hangs<'_> {
+    /// For the seat's thread. Signal-safe.
+    pub fn show(self, seat: &Seat, call: Option<OpenCall>) {
+        let shown = &seat.watched;
+        if call.is_some_and(|call| call.start.0 == shown.start.load(Relaxed)) {
+            return;
+        }
+        shown.start.store(0, Relaxed);
+        let Some(call) = call else { return };
+        // This and the last store pair with the fence and the first load in `shown`.
+        fence(Release);
+        let millis = self.0.clock.rate.to_nanos(call.patience).0.div_ceil(NANOS_PER_MILLI);
+        shown.patience.store(u32::try_from(millis).unwrap_or(u32::MAX), Relaxed);
+        shown.function.store(call.function.0, Relaxed);
+        shown.stack.store(call.stack, Relaxed);
+        shown.start.store(call.start.0, Release);
+    }
+
+    fn shown(self, seat: &Seat) -> Option<OpenCall> {
+        let shown = &seat.watched;
+        let start = shown.start.load(Acquire);
+        let patience = Nanos(u64::from(shown.patience.load(Relaxed)) * NANOS_PER_MILLI);
+        let call = OpenCall {
+            function: FunctionId(shown.function.load(Relaxed)),
+            stack: shown.stack.load(Relaxed),
+            start: Ticks(start),
+            patience: self.0.clock.rate.to_ticks(patience),
+        };
+        fence(Acquire);
+        (start != 0 && shown.start.load(Relaxed) == start).then_some(call)
+    }
+
+    /// Whether the thread's latest records show that a throw or a `longjmp` has left the call.
+    fn was_unwound(self, seat: &Seat, call: OpenCall) -> bool {
+        let Some(slot) = seat.slot() else { return false };
+        let mut copied = Vec::new();
+        slot::copy(Slots(self.0).words(slot), false, &mut copied);
+        let ends_it = |record: Record<'_>| {
+            let Record::Call(event) = record else { return false };
+            // A macro function shares its stack pointer with those that are inlined into it.
+            let is_beside = event.stack == call.stack
+                && event.kind == CallKind::Entry
+                && FunctionTable(self.0).has_exact_stack(event.function);
+            let is_above = (1..SAME_STACK).contains(&event.stack.wrapping_sub(call.stack));
+            event.ticks > call.start && (is_beside || is_above)
+        };
+        slot::blocks(&mut copied).any(|buffer| {
+            let start = BufferHeader::RECORDS_OFFSET;
+            let is_own = BufferHeader::ref_from_prefix(buffer)
+                .is_ok_and(|(header, _)| header.start.thread.get() == seat.thread.load(Relaxed));
+            is_own && Records::new(&buffer[start..]).flatten().any(ends_it)
+        })
+    }
+
+    /// A trigger for each hang of which `is_new` says so, given its thread's number and its start.
+    pub fn find(self, mut is_new: impl FnMut(u32, Ticks) -> bool) -> Vec<Trigger> {
+        let now = self.0.clock.now();
+        let mut triggers = Vec::new();
+        for seat in Seats(self.0).table().used() {
+            let (Some(owner), Some(call)) = (seat.owner().map(Owner), self.shown(seat)) else { continue };
+            let thread = seat.thread.load(Relaxed);
+            if now.since(call.start) < call.patience || !is_new(thread, call.start) {
+                continue;
+            }
+            let is_off = FunctionTable(self.0).flags(call.function) & Function::OFF != 0;
+            if !is_off && !owner.is_gone(Owner::this_process()) && !self.was_unwound(seat, call) {
+                triggers.push(Trigger {
+                    start: call.start.0.into(),
+                    end: now.0.into(),
+                    function: call.function.0.into(),
+                    cause: Trigger::HANG.into(),
+                    thread: thread.into(),
+                    pid: owner.pid().into(),
+                });
+            }
+        }
+        triggers
+    }
+}
