@@ -9,7 +9,7 @@ use gimli::{EndianSlice, LineProgramHeader, LineRow, LittleEndian, SectionId};
 use object::{Object, ObjectSection};
 
 /// Past `endbr64` and an entry sled, and short of the end of the smallest function with sleds.
-pub const FIRST_ROW_WITHIN: u64 = 20;
+const FIRST_ROW_WITHIN: u64 = 20;
 
 /// The DWARF that leads from a unit to its lines. The rest is most of a debug file, and is not read.
 const LINE_SECTIONS: [SectionId; 7] = [
@@ -24,17 +24,19 @@ const LINE_SECTIONS: [SectionId; 7] = [
 
 /// A section, or a part of one.
 pub type Bytes<'data> = EndianSlice<'data, LittleEndian>;
+/// A file's sections.
+pub type Dwarf<'data> = gimli::Dwarf<Bytes<'data>>;
 /// A compilation unit with its file's sections.
 pub type Unit<'a, 'data> = gimli::UnitRef<'a, Bytes<'data>>;
 
 /// A source file, and a line of it.
 pub type Line = (Arc<str>, u32);
 
-/// Gives `visit` each unit that can be read, with the sections for lines and those that `is_needed` besides.
-pub fn visit_units<'data>(
+/// Gives `read` a file's DWARF, with the sections for lines and those that `is_needed` besides.
+pub fn with_dwarf<'data>(
     file: &impl Object<'data>,
     is_needed: impl Fn(SectionId) -> bool,
-    mut visit: impl FnMut(Unit<'_, '_>),
+    read: impl FnOnce(&Dwarf<'_>),
 ) {
     let load = |id: SectionId| {
         if (LINE_SECTIONS.contains(&id) || is_needed(id))
@@ -44,14 +46,15 @@ pub fn visit_units<'data>(
         }
         Ok(Cow::default())
     };
-    let Ok(sections) = gimli::DwarfSections::load(load) else { return };
-    let dwarf = sections.borrow(|bytes| EndianSlice::new(bytes, LittleEndian));
-    let mut units = dwarf.units();
-    while let Ok(Some(header)) = units.next() {
-        if let Ok(unit) = dwarf.unit(header) {
-            visit(unit.unit_ref(&dwarf));
-        }
+    if let Ok(sections) = gimli::DwarfSections::load(load) {
+        read(&sections.borrow(|bytes| EndianSlice::new(bytes, LittleEndian)));
     }
+}
+
+/// Its compilation units. One that cannot be read is left out.
+pub fn units<'data>(dwarf: &Dwarf<'data>) -> impl Iterator<Item = gimli::Unit<Bytes<'data>>> {
+    let mut headers = dwarf.units();
+    std::iter::from_fn(move || headers.next().ok()?).filter_map(|header| dwarf.unit(header).ok())
 }
 
 /// The line of the function at each address, where `file` has one.
@@ -59,7 +62,15 @@ pub fn first_lines<'data>(file: &impl Object<'data>, addresses: &[u64]) -> Vec<O
     let mut wanted: Vec<_> = addresses.iter().copied().zip(0..).collect();
     wanted.sort_unstable();
     let mut found = vec![None; addresses.len()];
-    visit_units(file, |_| false, |unit| read_unit(unit, &wanted, &mut found));
+    with_dwarf(
+        file,
+        |_| false,
+        |dwarf| {
+            for unit in units(dwarf) {
+                read_unit(unit.unit_ref(dwarf), &wanted, &mut found);
+            }
+        },
+    );
     found
 }
 

@@ -38,7 +38,7 @@ impl<'a> Trailer<'a> {
         for meta in leading(rest) {
             match meta.kind {
                 MetaKind::ARGUMENTS => trailer.arguments = Some(meta),
-MetaKind::VALUES => trailer.values = Some(meta),
+                MetaKind::VALUES => trailer.values = Some(meta),
                 MetaKind::POLL => trailer.poll = Some((meta.value >> 1, meta.value & 1 == 1)),
                 MetaKind::UNWOUND => trailer.is_unwound = true,
                 _ => {}

@@ -145,7 +145,7 @@ impl<'a> Seats<'a> {
     /// Frees a seat that the caller has, and that holds no slot.
     pub fn leave(&self, seat: &Seat) {
         seat.thread.store(0, Relaxed);
-seat.watched.start.store(0, Relaxed);
+        seat.watched.start.store(0, Relaxed);
         let _ = self.cursors.taken.fetch_update(Relaxed, Relaxed, |taken| taken.checked_sub(1));
         // Pairs with the loads in `Seat::owner` and `Seat::take_over`.
         seat.owner.store(NOBODY, Release);

@@ -238,7 +238,7 @@ const _: () = {
     assert!(size_of::<Function>() == 40);
     assert!(size_of::<Counters>() == 8);
     assert!(size_of::<Switch>() == 24);
-assert!(size_of::<Budget>() == 8);
+    assert!(size_of::<Budget>() == 8);
     assert!(size_of::<Notice>() == 8);
     assert!(size_of::<Trigger>() == 32);
     assert!(size_of::<Stack>() == 48);

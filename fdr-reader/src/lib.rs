@@ -56,12 +56,13 @@ pub use model::{
     Argument, Call, Caveat, CaveatKind, Ending, Event, Fate, Faults, Frame, Function,
     FunctionIndex, Location, Missing, Object, ObjectKind, Options, Outcome, Poll, ProcessEnd,
     Progress, Recording, Slice, Split, Switch, SwitchCause, Task, Thread, Time, Trigger,
-    TriggerCause, UnwoundFrame, UnwoundStack, Wait, WaitKind,
+    TriggerCause, UnwoundFrame, UnwoundStack, Value, Wait, WaitKind,
 };
 pub use query::coverage::{Coverage, CoverageTotals, FileCoverage, FunctionCoverage, Status};
 pub use query::explain::{Cause, Explanation, Meanwhile};
 pub use query::merge::Compression;
 pub use query::neighbours::{Edge, Neighbours};
+pub use query::off::OffFunction;
 pub use query::outline::{Item, Line};
 pub use query::profile::{Durations, FunctionProfile, Profile, Tasks};
 pub use query::slowest::SlowCall;

@@ -1,5 +1,6 @@
 //! [`Log`], the crate's front door. It does no work of its own: each method names who does.
 
+use std::borrow::Cow;
 use std::io::Write;
 use std::ops::RangeInclusive;
 use std::path::Path;
@@ -19,6 +20,7 @@ use crate::query::coverage::{self, Coverage};
 use crate::query::explain::{self, Explanation};
 use crate::query::merge::{self, Compression};
 use crate::query::neighbours::{self, Neighbours};
+use crate::query::off::{self, OffFunction};
 use crate::query::outline::Line;
 use crate::query::profile::{self, Profile};
 use crate::query::run;
@@ -28,7 +30,7 @@ use crate::query::tail::{self, Tail};
 use crate::query::tree::{self, CallTree};
 use crate::query::unwound;
 use crate::query::walk::{self, Step};
-use crate::symbols::{Labels, Locations};
+use crate::symbols::{Labels, Locations, ShortNames};
 
 /// One or more log files, read as one.
 ///
@@ -38,6 +40,7 @@ pub struct Log {
     caveats: Vec<Caveat>,
     locations: OnceLock<Locations>,
     labels: OnceLock<Labels>,
+    short_names: OnceLock<ShortNames>,
 }
 
 impl Log {
@@ -67,7 +70,13 @@ impl Log {
 
     fn read(files: Files, options: &Options) -> Result<Log> {
         let (contents, caveats) = open::read(files, options)?;
-        Ok(Log { contents, caveats, locations: OnceLock::new(), labels: OnceLock::new() })
+        Ok(Log {
+            contents,
+            caveats,
+            locations: OnceLock::new(),
+            labels: OnceLock::new(),
+            short_names: OnceLock::new(),
+        })
     }
 
     /// The recordings in the files, in the order given.
@@ -148,8 +157,39 @@ impl Log {
     /// A function's name, with its file added where another function that ran has the same symbol:
     /// `init (parser.c)`.
     pub fn label(&self, function: FunctionIndex) -> &str {
+        self.labels().get(self.function(function))
+    }
+
+    fn labels(&self) -> &Labels {
         let Contents { functions, options, .. } = &self.contents;
-        self.labels.get_or_init(|| Labels::of(functions, options)).get(self.function(function))
+        self.labels.get_or_init(|| Labels::of(functions, options))
+    }
+
+    /// A function's label if that is short, and otherwise as much of its path as fits in `room` characters. No other
+    /// function that ran has the same.
+    pub fn short_label(&self, function: FunctionIndex, room: usize) -> Cow<'_, str> {
+        let names =
+            self.short_names.get_or_init(|| ShortNames::of(self.functions(), self.labels()));
+        names.get(function, self.label(function), room)
+    }
+
+    /// The functions that were off when the last of a recording's logs was written.
+    pub fn off_functions(&self, recording: &Recording) -> Vec<OffFunction> {
+        off::functions(recording)
+    }
+
+    /// The functions that the budget has seen `caller` call, and that were off at some time in `during`.
+    pub fn off_callees(
+        &self,
+        caller: FunctionIndex,
+        during: RangeInclusive<Nanos>,
+    ) -> Vec<FunctionIndex> {
+        off::callees(&self.contents, caller, &during)
+    }
+
+    /// Whether the budget had any function off at some time in `during`, in a thread's recording.
+    pub fn had_functions_off(&self, thread: &Thread, during: RangeInclusive<Nanos>) -> bool {
+        off::had_shed_any(&self.contents, thread.recording, &during)
     }
 
     /// Adds up every function's calls, on all cores.
@@ -205,7 +245,7 @@ impl Log {
     /// Those that lie within its records and its open calls, and within the filter of time.
     pub(crate) fn drawn_waits(&self, thread: &Thread) -> impl Iterator<Item = Wait> {
         let recording = &self.recordings()[thread.recording];
-        let Options { from, until, .. } = self.contents.options;
+        let Options { from, until, min_duration, .. } = self.contents.options;
         let last_seen = if thread.has_ended { None } else { recording.last_seen(thread) };
         let start = thread.start.max(from.unwrap_or_default());
         let end =
@@ -216,7 +256,10 @@ impl Log {
             end: wait.end.min(end),
             ..*wait
         };
-        waits.iter().map(cut).filter(|wait| wait.start < wait.end)
+        waits
+            .iter()
+            .map(cut)
+            .filter(move |wait| wait.end.0.saturating_sub(wait.start.0) >= min_duration.0.max(1))
     }
 
     /// Whether the records are those of the whole run: no ring has wrapped, and no filter or window narrows them.
@@ -238,6 +281,12 @@ impl Log {
     /// The call tree of the whole run where the log has that, and otherwise that of the records.
     pub fn widest_call_tree(&self) -> Result<CallTree> {
         run::widest_tree(&self.contents)
+    }
+
+    /// The times that the widest tree covers.
+    pub fn widest_span(&self) -> RangeInclusive<Nanos> {
+        let whole_run = Nanos(0)..=Nanos(u64::MAX);
+        if self.contents.runs().is_some() { whole_run } else { self.span().unwrap_or(whole_run) }
     }
 
     /// Fails if [`Options::time`] asks for a time that the log does not have.

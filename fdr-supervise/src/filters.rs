@@ -25,7 +25,9 @@ fn child_survives() -> bool {
                 libc::syscall(libc::SYS_getsockopt, -1, 0, 0, 0, 0);
                 libc::_exit(0)
             }
-            Ok(ForkResult::Parent { child }) => waitpid(child, None) == Ok(WaitStatus::Exited(child, 0)),
+            Ok(ForkResult::Parent { child }) => {
+                waitpid(child, None) == Ok(WaitStatus::Exited(child, 0))
+            }
             Err(_) => false,
         }
     }

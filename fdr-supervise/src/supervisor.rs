@@ -11,13 +11,14 @@ use fdr_core::header::Totals;
 use fdr_core::names::demangle;
 use fdr_writer::Error;
 use fdr_writer::interface::live_log::{
-    self, Config, Context, Destination, Log, Naming, Opened, Opener, Output, Owner, Pattern, Service, ending,
-    parse_checked, unmatched, };
+    self, Config, Context, Destination, Log, Naming, Opened, Opener, Output, Owner, Pattern,
+    Service, ending, parse_checked, unmatched,
+};
 use fdr_writer::interface::system::warn;
 
 use crate::serving::Serving;
-use crate::{filters, truncation};
 use crate::watch::{Watcher, Watching};
+use crate::{filters, truncation};
 
 pub struct Supervisor {
     log: &'static Log,
@@ -93,10 +94,10 @@ impl Supervisor {
         log.seats().register_process(Owner::this_process());
         log.notices().print();
         if config.budget.is_some() && !config.patch.is_empty() {
-log.control().harmless_filters.store(filters::harmless(), Relaxed);
-}
-let destination = Destination::new(log, &config, output.as_deref(), &naming)?;
-let service = Some(Service::new(log, &config, &destination, pid, demangle));
+            log.control().harmless_filters.store(filters::harmless(), Relaxed);
+        }
+        let destination = Destination::new(log, &config, output.as_deref(), &naming)?;
+        let service = Some(Service::new(log, &config, &destination, pid, demangle));
         let watcher = Watcher::new(log, &config, pid);
         Ok(Supervisor {
             log,

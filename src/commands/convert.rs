@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use fdr_reader::{Time, export};
+use fdr_reader::{Nanos, Time, export};
 
 use crate::ui;
 use crate::ui::input::{Functions, Logs, Scope, Weight};
@@ -16,6 +16,7 @@ Examples:
   fdr convert run.fdr --to flamegraph --function handle_request -o request.svg
   fdr convert run.fdr --to flamegraph --time cpu -o cpu.svg
   fdr convert run.fdr --to perfetto --from 1.5s --until 2s -o run.pftrace
+  fdr convert run.fdr --to perfetto --min-duration 10us -o run.pftrace
   fdr convert run.fdr --to folded | sort -k2 -n | tail")]
 pub struct Args {
     #[command(flatten)]
@@ -26,6 +27,9 @@ pub struct Args {
     /// Write to this file, not to stdout
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
+    /// Leave out shorter calls and waits, as in 10us
+    #[arg(long, value_name = "TIME", help_heading = "Filters")]
+    min_duration: Option<Nanos>,
     #[command(flatten)]
     weight: Weight,
     #[command(flatten)]
@@ -65,7 +69,12 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         has_weights || args.weight.time() == Time::Wall,
         "--time is for folded, flamegraph and pprof; the other formats have single calls"
     );
-    let log = args.logs.open_weighing(&args.functions, &args.scope, args.weight)?;
+    anyhow::ensure!(
+        !has_weights || args.min_duration.is_none(),
+        "--min-duration is for the formats that have single calls; folded, flamegraph and pprof have sums"
+    );
+    let min_duration = args.min_duration.unwrap_or_default();
+    let log = args.logs.open_weighing(&args.functions, &args.scope, args.weight, min_duration)?;
     let needs_map = args.to == Target::Xray && export::xray_needs_map(&log);
     let mut map = None;
     if needs_map

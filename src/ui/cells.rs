@@ -21,6 +21,20 @@ pub fn indent(depth: usize) -> String {
 
 /// A figure of the whole run, with `~` if folding has missed events.
 pub fn of_run(log: &fdr_reader::Log, cell: String) -> String {
-    let is_figure = !["", "-", "?"].contains(&cell.as_str());
-    if is_figure && log.is_folding_rough() { format!("~{cell}") } else { cell }
+    if log.is_folding_rough() { bounded(cell, true, true) } else { cell }
+}
+
+/// A time with `<=` if it may be too high, `>=` if it may be too low, and `~` if it may be either.
+pub fn bounded(cell: String, may_be_high: bool, may_be_low: bool) -> String {
+    let figure = cell.trim_start_matches(['<', '>', '=', '~']);
+    if !figure.starts_with(|first: char| first.is_ascii_digit()) {
+        return cell;
+    }
+    let may_be_high = may_be_high || cell.starts_with(['<', '~']);
+    match (may_be_high, may_be_low || cell.starts_with(['>', '~'])) {
+        (true, true) => format!("~{figure}"),
+        (true, false) => format!("<={figure}"),
+        (false, true) => format!(">={figure}"),
+        (false, false) => cell,
+    }
 }

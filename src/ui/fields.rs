@@ -33,6 +33,12 @@ pub fn function_fields(log: &Log, function: FunctionIndex) -> Value {
     json!({ "name": log.function(function).name(), "label": log.label(function) })
 }
 
+/// The fields that say where a function starts in its source file.
+pub fn location_fields(log: &Log, function: FunctionIndex) -> Value {
+    let location = log.locations().get(function);
+    json!({ "file": location.map(|at| &*at.file), "line": location.map(|at| at.line) })
+}
+
 /// The fields that name a thread.
 pub fn thread_fields(thread: &Thread) -> Value {
     json!({

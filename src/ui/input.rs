@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, ensure};
 use fdr_reader::{Glob, Log, Nanos, Options, Time};
 
-use super::progress;
+use super::{names, progress};
 
 /// The logs that a subcommand reads as one.
 #[derive(clap::Args)]
@@ -27,12 +27,15 @@ pub struct Names {
     /// For XRay's logs: the binary that wrote them, or its YAML map
     #[arg(long, alias = "instr_map", value_name = "BINARY_OR_YAML", help_heading = "Names")]
     instr_map: Option<PathBuf>,
+    /// Show whole names in tables, with their parameters and generic arguments
+    #[arg(long, help_heading = "Names")]
+    full_names: bool,
 }
 
 /// A filter of functions.
 #[derive(clap::Args, Default)]
 pub struct Functions {
-    /// Only functions that match; stacks then start at them
+    /// Only functions that match, by name or by file:GLOB or object:GLOB; stacks then start at them
     #[arg(long, value_name = "GLOB", help_heading = "Filters")]
     pub function: Vec<String>,
 }
@@ -52,6 +55,12 @@ pub struct Scope {
     /// Only until this long after the recording began
     #[arg(long, value_name = "TIME", help_heading = "Filters")]
     until: Option<Nanos>,
+    /// Fold the functions that match into their callers
+    #[arg(long, value_name = "GLOB", help_heading = "Filters")]
+    hide: Vec<String>,
+    /// Fold the standard library and dependencies into their callers
+    #[arg(long, help_heading = "Filters")]
+    own_code: bool,
 }
 
 /// The choice of a time.
@@ -89,9 +98,11 @@ impl Logs {
         functions: &Functions,
         scope: &Scope,
         weight: Weight,
+        min_duration: Nanos,
     ) -> Result<Log> {
         let mut options = self.names.options(functions, scope)?;
         options.time = weight.time();
+        options.min_duration = min_duration;
         let log = Log::open_with(&self.paths, &options)?;
         log.need_waits()?;
         Ok(log)
@@ -128,6 +139,11 @@ impl Names {
         options.processes = globs(&scope.process);
         options.from = scope.from;
         options.until = scope.until;
+        options.hidden = globs(&scope.hide);
+        options.own_code = scope.own_code;
+        if self.full_names {
+            names::show_in_full();
+        }
         options.debug_dirs.clone_from(&self.debug_dir);
         options.instr_map.clone_from(&self.instr_map);
         if std::io::stderr().is_terminal() {

@@ -1,14 +1,16 @@
 //! Prints single calls as an indented tree, or as fields.
 
 use std::io::{self, Write};
+use std::ops::RangeInclusive;
 
 use fdr_reader::text::{self, count, duration, number, time};
-use fdr_reader::{Argument, Ending, FunctionIndex, Item, Line, Log, Nanos, Thread};
+use fdr_reader::{Ending, Item, Line, Log, Nanos, Thread};
 use serde_json::{Value, json};
 
-use super::cells::indent;
-use super::fields::{function_fields, joined};
-use super::{table, waits};
+use super::cells::{bounded, indent};
+use super::fields::{function_fields, joined, location_fields};
+use super::table::{self, Name};
+use super::{names, values, waits};
 
 /// The fields of [`fields`] that CSV has.
 pub const COLUMNS: &str = "depth,kind,name,start_ns,duration_ns,self_ns,ending,inferred,\
@@ -34,6 +36,9 @@ pub fn heading_by_ids((tid, name): (u32, &str), (pid, program): (u32, &str)) -> 
 
 /// Prints the lines, with the middle of each long descent left out.
 pub fn print(log: &Log, lines: &[Line], out: &mut dyn Write) -> io::Result<()> {
+    let unexplained = unexplained(log, lines);
+    let row =
+        |line: &Line| row(log, line, unexplained.iter().any(|&other| std::ptr::eq(line, other)));
     let mut rows = Vec::new();
     let omitted = |line: &Line| matches!(line.item, Item::Omitted { .. });
     let belong_together =
@@ -41,41 +46,65 @@ pub fn print(log: &Log, lines: &[Line], out: &mut dyn Write) -> io::Result<()> {
     for stretch in lines.chunk_by(belong_together) {
         if omitted(&stretch[0]) && stretch.len() > OMITTED_ROWS {
             let (named, rest) = stretch.split_at(OMITTED_ROWS - 1);
-            rows.extend(named.iter().map(|line| row(log, line)));
+            rows.extend(named.iter().map(&row));
             let sum = duration(Nanos(rest.iter().map(|line| line.duration.0).sum()));
             let margin = indent(rest[0].depth);
             let note = format!("{margin}[shorter calls of {} more functions]", rest.len());
             rows.push(note_row(sum, note));
         } else {
-            add_rows(log, stretch, &mut rows);
+            add_rows(stretch, &row, &mut rows);
         }
     }
-    table::aligned(out, ["start", "duration", "self", "blocked", "preempted", "call"], rows)
+    table::named(out, log, ["start", "duration", "self", "blocked", "preempted", "call"], rows)
 }
 
-type Row = [String; 6];
+/// The lines at which any function that the budget has off may matter: the innermost open call, and calls with
+/// much of the outline's time to themselves.
+fn unexplained<'a>(log: &Log, lines: &'a [Line]) -> Vec<&'a Line> {
+    const PART: u64 = 4;
+    let whole = lines
+        .iter()
+        .filter(|line| line.depth == 0)
+        .map(|line| line.duration.0)
+        .fold(1, u64::saturating_add);
+    let is_open = |line: &&Line| matches!(line.item, Item::Call { ending: Some(Ending::Open), .. });
+    let has_much = |line: &&Line| matches!(line.item, Item::Call { self_time, .. } if self_time.0 > whole / PART);
+    let candidates = lines.iter().filter(has_much).chain(lines.iter().rfind(is_open));
+    candidates
+        .filter(|line| log.had_functions_off(&log.threads()[line.thread], span(line)))
+        .collect()
+}
+
+/// When a line's call was on the stack.
+fn span(line: &Line) -> RangeInclusive<Nanos> {
+    let start = line.start.unwrap_or_default();
+    start..=Nanos(start.0.saturating_add(line.duration.0))
+}
+
+type Row = ([String; 6], Name);
 
 fn note_row(length: String, note: String) -> Row {
-    [String::new(), length, String::new(), String::new(), String::new(), note]
+    ([String::new(), length, String::new(), String::new(), String::new(), note], Name::default())
 }
 
-fn add_rows(log: &Log, lines: &[Line], rows: &mut Vec<Row>) {
+fn add_rows(lines: &[Line], row: &impl Fn(&Line) -> Row, rows: &mut Vec<Row>) {
     for descent in lines.chunk_by(|a, b| b.depth == a.depth + 1) {
         let hidden = descent.len().saturating_sub(2 * DESCENT_ENDS + 1);
         let (front, rest) = descent.split_at(if hidden > 0 { DESCENT_ENDS } else { 0 });
-        rows.extend(front.iter().map(|line| row(log, line)));
+        rows.extend(front.iter().map(row));
         if hidden > 0 {
             let frames = count(hidden as u64, "frame");
             let note = format!("{}... {frames}; --format json has them", indent(rest[0].depth));
             rows.push(note_row(String::new(), note));
         }
-        rows.extend(rest[hidden..].iter().map(|line| row(log, line)));
+        rows.extend(rest[hidden..].iter().map(row));
     }
 }
 
-fn row(log: &Log, line: &Line) -> Row {
+fn row(log: &Log, line: &Line, is_unexplained: bool) -> Row {
     let mut length = duration(line.duration);
     let mut own = String::new();
+    let mut name = Name { margin: indent(line.depth), function: None };
     let what = match &line.item {
         Item::Call {
             function,
@@ -84,21 +113,25 @@ fn row(log: &Log, line: &Line) -> Row {
             is_inferred,
             is_resumed,
             is_remembered,
-            arguments,
+            values,
+            result,
+            includes_tail_call,
+            has_callee_with_tail,
             poll,
             ..
         } => {
-            if *is_inferred || ending.is_some_and(|ending| !ending.is_exact()) {
-                length.insert_str(0, ">=");
-            }
-            own = format!("{}{}", if *is_remembered { ">=" } else { "" }, duration(*self_time));
-            let mut text = log.label(*function).to_owned();
-            if !arguments.is_empty() {
-                let values = named(log, *function, arguments);
-                let values: Vec<_> =
-                    values.map(|(name, value)| format!("{name}={value}")).collect();
-                text += &format!(" ({})", values.join(", "));
-            }
+            name.function = Some(*function);
+            length = bounded(
+                length,
+                *includes_tail_call,
+                *is_inferred || ending.is_some_and(|ending| !ending.is_exact()),
+            );
+            own = bounded(
+                duration(*self_time),
+                *includes_tail_call,
+                *is_remembered || *has_callee_with_tail,
+            );
+            let mut text = values::text(log, *function, values, result.as_ref());
             if let Some(poll) = poll {
                 let tid = log.threads()[line.thread].tid;
                 text += &format!(" [poll of task {} on thread {tid}]", poll.task);
@@ -112,6 +145,17 @@ fn row(log: &Log, line: &Line) -> Row {
             if let Some(how) = ending.map_or(Some("suspended"), remark) {
                 text += &format!(" [{how}]");
             }
+            if *includes_tail_call {
+                text += " [with its tail call]";
+            }
+            text += &match names::hiding_mark(log, *function, span(line)) {
+                mark if mark.is_empty() && is_unexplained => " [may hide calls]".into(),
+                mark => mark,
+            };
+            if let Some(at) = log.locations().get(*function) {
+                text +=
+                    &format!("  {}:{}", at.file.rsplit('/').next().unwrap_or_default(), at.line);
+            }
             text
         }
         Item::Event { kind, bytes, .. } => {
@@ -120,19 +164,13 @@ fn row(log: &Log, line: &Line) -> Row {
             format!("* event{kind}: {}", payload(bytes))
         }
         Item::Omitted { function, calls, .. } => {
-            format!("{} [{} shorter]", log.label(*function), number(*calls))
+            name.function = Some(*function);
+            format!(" [{} shorter]", number(*calls))
         }
         _ => String::new(),
     };
     let [blocked, preempted] = waits::cells(log, line.split);
-    [
-        line.start.map_or(String::new(), time),
-        length,
-        own,
-        blocked,
-        preempted,
-        indent(line.depth) + &what,
-    ]
+    ([line.start.map_or(String::new(), time), length, own, blocked, preempted, what], name)
 }
 
 /// How a call ended, unless it did so in the usual way.
@@ -165,18 +203,6 @@ fn as_text(bytes: &[u8]) -> Option<&str> {
     (!has_control && bytes != b"\0").then_some(text)
 }
 
-fn named<'a>(
-    log: &'a Log,
-    function: FunctionIndex,
-    arguments: &'a [Argument],
-) -> impl Iterator<Item = (String, Argument)> {
-    let mut names = log.function(function).arguments();
-    (1..).zip(arguments).map(move |(number, value)| {
-        let name = names.next().map_or_else(|| format!("arg{number}"), String::from);
-        (name, *value)
-    })
-}
-
 /// A line as JSON.
 pub fn fields(log: &Log, line: &Line) -> Value {
     let position = json!({
@@ -193,16 +219,12 @@ pub fn fields(log: &Log, line: &Line) -> Value {
             is_inferred,
             is_resumed,
             is_remembered,
-            arguments,
+            values,
+            result,
+            includes_tail_call,
             poll,
             ..
         } => {
-            let values = named(log, *function, arguments).map(|(name, value)| match value {
-                Argument::Signed(value) => (name, json!(value)),
-                Argument::Bool(value) => (name, json!(value)),
-                Argument::Char(value) => (name, json!(value)),
-                other => (name, json!(other.encoded().1)),
-            });
             let figures = json!({
                 "kind": "call",
                 "self_ns": self_time.0,
@@ -210,10 +232,15 @@ pub fn fields(log: &Log, line: &Line) -> Value {
                 "inferred": is_inferred,
                 "resumed": is_resumed,
                 "remembered": is_remembered,
-                "arguments": (!arguments.is_empty()).then(|| Value::from_iter(values)),
+                "includes_tail_call": includes_tail_call,
+            "may_hide": names::hidden_field(log, *function, span(line)),
+            "arguments": values::object(log, *function, values),
+            "return": result.as_ref().map(values::json),
+            "raw_registers": values.iter().any(|value| matches!(value, fdr_reader::Value::Register(_))),
                 "task": poll.map(|poll| poll.task),
             });
-            joined(joined(function_fields(log, *function), figures), waits::fields(log, line.split))
+            let named = joined(function_fields(log, *function), location_fields(log, *function));
+            joined(joined(named, figures), waits::fields(log, line.split))
         }
         Item::Event { kind, bytes, .. } => json!({
             "kind": "event",

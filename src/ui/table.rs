@@ -2,8 +2,10 @@
 
 use std::io::{self, Write};
 
-use fdr_reader::text;
+use fdr_reader::{FunctionIndex, Log, text};
 use serde_json::Value;
+
+use super::names;
 
 /// Writes columns that are aligned to the right, and a last one that runs free.
 pub fn aligned<const N: usize>(
@@ -12,11 +14,7 @@ pub fn aligned<const N: usize>(
     rows: impl IntoIterator<Item = [String; N]>,
 ) -> io::Result<()> {
     let rows: Vec<_> = rows.into_iter().collect();
-    // A column with nothing in it is left out.
-    let widths: [usize; N] = std::array::from_fn(|column| {
-        let widest = rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(1);
-        if widest == 0 { 0 } else { widest.max(headings[column].len()) }
-    });
+    let widths = widths(headings, &rows);
     for row in [headings.map(String::from)].iter().chain(&rows) {
         let Some((last, cells)) = row.split_last() else { break };
         for (cell, width) in cells.iter().zip(widths).filter(|(_, width)| *width > 0) {
@@ -25,6 +23,45 @@ pub fn aligned<const N: usize>(
         writeln!(out, "{}", text::printable(last))?;
     }
     Ok(())
+}
+
+/// A column with nothing in it is left out, and has the width 0.
+fn widths<const N: usize>(headings: [&str; N], rows: &[[String; N]]) -> [usize; N] {
+    std::array::from_fn(|column| {
+        let widest = rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(1);
+        if widest == 0 { 0 } else { widest.max(headings[column].len()) }
+    })
+}
+
+/// What starts a row's last cell: a margin, and a function's name.
+#[derive(Default)]
+pub struct Name {
+    pub margin: String,
+    pub function: Option<FunctionIndex>,
+}
+
+impl From<FunctionIndex> for Name {
+    fn from(function: FunctionIndex) -> Name {
+        Name { margin: String::new(), function: Some(function) }
+    }
+}
+
+/// Like [`aligned`], with a name at the start of each last cell that is as short as the line needs it.
+pub fn named<const N: usize>(
+    out: &mut dyn Write,
+    log: &Log,
+    headings: [&str; N],
+    rows: impl IntoIterator<Item = ([String; N], Name)>,
+) -> io::Result<()> {
+    let (mut rows, own_names): (Vec<_>, Vec<_>) = rows.into_iter().unzip();
+    let widths = widths(headings, &rows).into_iter().take(N - 1).filter(|&width| width > 0);
+    let room = names::columns().saturating_sub(widths.map(|width| width + 2).sum());
+    for (row, Name { margin, function }) in rows.iter_mut().zip(own_names) {
+        let room = room.saturating_sub(margin.len() + row[N - 1].chars().count());
+        let name = function.map(|function| names::within(log, function, room)).unwrap_or_default();
+        row[N - 1] = format!("{margin}{name}{}", row[N - 1]);
+    }
+    aligned(out, headings, rows)
 }
 
 /// Writes the fields called `columns`, which are separated by commas, of each row.

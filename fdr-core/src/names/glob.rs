@@ -54,7 +54,9 @@ impl Glob {
     pub fn selects(&self, function: &Candidate<'_>) -> bool {
         match &self.subject {
             Subject::Name => self.matches(function.name),
-            Subject::File(glob) => function.file.is_some_and(|file| matches_an_end(glob, file, "/")),
+            Subject::File(glob) => {
+                function.file.is_some_and(|file| matches_an_end(glob, file, "/"))
+            }
             Subject::Object(glob) => matches_an_end(glob, &function.object.to_string_lossy(), "/"),
         }
     }
@@ -204,7 +206,8 @@ mod tests {
             file: Some("/src/app/db/table.c"),
             object: "/opt/libapp.so".as_ref(),
         };
-        for glob in ["file:table.c", "file:db/*", "file:./db/table.c", "object:libapp*", "file::*"] {
+        for glob in ["file:table.c", "file:db/*", "file:./db/table.c", "object:libapp*", "file::*"]
+        {
             assert!(Glob::new(glob).selects(&function), "{glob}");
         }
         for glob in ["file:able.c", "file:app", "object:table.c", "table.c"] {

@@ -128,12 +128,18 @@ mod tests {
         for (name, path) in [
             ("parse.part.0", "parse.part.0"),
             ("db::Table<a::B<int>, (1)>(2)>::get[abi:cxx11](std::string) const", "db::Table::get"),
-            ("db::(anonymous namespace)::run()::{lambda(a::B)#2}::operator()(int)", "db::run::{lambda}::operator()"),
+            (
+                "db::(anonymous namespace)::run()::{lambda(a::B)#2}::operator()(int)",
+                "db::run::{lambda}::operator()",
+            ),
             ("std::operator<< <char>(std::ostream&)", "std::operator<<"),
             ("S<int>::operator<(S<int>) const", "S::operator<"),
             ("S::operator->()", "S::operator->"),
             ("<app::Db<fn(u8) -> u8>>::set::<&str>::{closure#0}", "app::Db::set::{closure}"),
-            ("app::net::<impl core::fmt::Debug for app::Db>::fmt::{{closure}}", "app::Db::fmt::{closure}"),
+            (
+                "app::net::<impl core::fmt::Debug for app::Db>::fmt::{{closure}}",
+                "app::Db::fmt::{closure}",
+            ),
             ("<&mut app::Db as core::fmt::Debug>::fmt", "app::Db::fmt"),
             ("<alloc::vec::Vec<u8> as app::Store>::set", "app::Store::set"),
             ("<u32 as app::Store>::set", "app::Store::set"),

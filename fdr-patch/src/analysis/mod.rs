@@ -4,6 +4,8 @@ pub mod detours;
 pub mod early;
 pub mod libc;
 pub mod program;
+#[cfg(libfdr)]
+pub mod signatures;
 
 use object::Object;
 

@@ -37,11 +37,8 @@ fn is_of(elf: &Elf<'_>, file: &[u8]) -> bool {
     is_same_build && debug.symbol_table().is_some()
 }
 
-/// Nothing if the file at `path`, which is `elf`, has its own symbols.
+/// That of the file at `path`, which is `elf`.
 pub fn find(elf: &Elf<'_>, path: &Path) -> Option<FileBytes> {
-    if elf.symbol_table().is_some() {
-        return None;
-    }
     let open = |place: PathBuf| image::map(&Descriptor::open_to_read(&place).ok()?).ok();
     places(elf, path).into_iter().filter_map(open).find(|file| is_of(elf, file))
 }

@@ -4,13 +4,17 @@ use std::io;
 use std::sync::Arc;
 
 use fdr_core::Reason;
+use fdr_core::dwarf::{self, Line};
 use fdr_core::header::Mode;
-use fdr_core::table::Function;
-use fdr_writer::interface::sources::{FunctionInfo, ObjectFile, Patching, Source};
+use fdr_core::table::{Function, Object};
+use fdr_writer::interface::sources::{FunctionInfo, ObjectFile, Patching, Signature, Source};
+use object::Object as _;
 
 use super::{debug_file, describe};
 use crate::analysis;
+use crate::elf::Elf;
 use crate::image::Image;
+use crate::text::pause;
 
 /// The sites of one kind in one loaded object. Functions go by their index.
 pub trait Sites: Send + 'static {
@@ -51,6 +55,11 @@ pub trait Sites: Send + 'static {
         self.functions().iter().position(|&function| function == in_file)
     }
 
+    /// Whether turning a function on needs the other threads stopped. Signal-safe.
+    fn needs_pause(&self, _index: usize) -> bool {
+        false
+    }
+
     /// Makes the functions from the index `first` on hand in `words`, as far as those go, while other
     /// threads run them. After an error they are as they were.
     ///
@@ -74,6 +83,15 @@ impl<S: Sites> Instrumented<S> {
             file: ObjectFile::of(&image.loaded, S::KIND),
         }
     }
+
+    /// Gives `read` the file that has the object's DWARF, if any does.
+    fn with_dwarf<T>(&self, read: impl FnOnce(&Elf<'_>) -> T) -> Option<T> {
+        let elf = self.image.elf()?;
+        let has_dwarf = elf.section_by_name(".debug_info").is_some();
+        let debug_file = if has_dwarf { None } else { debug_file::find(&elf, &self.file.path) };
+        let debug_elf = debug_file.as_ref().and_then(|file| analysis::parse(file).ok());
+        Some(read(debug_elf.as_ref().unwrap_or(&elf)))
+    }
 }
 
 impl<S: Sites> Source for Instrumented<S> {
@@ -87,7 +105,8 @@ impl<S: Sites> Source for Instrumented<S> {
 
     fn describe(&self, add: &mut dyn FnMut(&[FunctionInfo<'_>])) {
         let Some(elf) = self.image.elf() else { return };
-        let debug_file = debug_file::find(&elf, &self.file.path);
+        let has_symbols = elf.symbol_table().is_some();
+        let debug_file = if has_symbols { None } else { debug_file::find(&elf, &self.file.path) };
         let debug_elf = debug_file.as_ref().and_then(|file| analysis::parse(file).ok());
         let named = debug_elf.as_ref().unwrap_or(&elf);
         let mut functions =
@@ -101,6 +120,27 @@ impl<S: Sites> Source for Instrumented<S> {
             }
         }
         add(&functions);
+    }
+
+    fn lines(&self) -> Vec<Option<Line>> {
+        self.with_dwarf(|elf| dwarf::first_lines(elf, self.sites.functions())).unwrap_or_default()
+    }
+
+    fn signatures(&self, indices: &[usize]) -> Option<Vec<Signature>> {
+        if S::KIND == Object::HOOKS {
+            return None;
+        }
+        let addresses: Vec<_> =
+            indices.iter().map(|&index| self.sites.functions()[index]).collect();
+        self.with_dwarf(|elf| analysis::signatures::of(elf, &addresses))
+    }
+
+    fn needs_pause(&self, index: usize) -> bool {
+        self.sites.needs_pause(index)
+    }
+
+    fn may_pause_unasked(&self, harmless_filters: u32) -> bool {
+        pause::would_go_unnoticed(harmless_filters)
     }
 
     fn is_asked_for(&self, patching: &Patching) -> bool {

@@ -16,8 +16,8 @@ pub use super::landing::Landing;
 use super::landing::move_signal_frames;
 use super::outside;
 use super::pages::read_own;
-use super::tasks::Tasks;
 pub use super::tasks::is_alone;
+use super::tasks::{self, Tasks};
 use super::tracer::{Traced, Tracer};
 use crate::arch::shims;
 
@@ -109,6 +109,26 @@ fn with_others_stopped(landing: Landing<'_>, change: &mut dyn FnMut()) -> io::Re
         Err(error) if error.kind() == io::ErrorKind::PermissionDenied => attempt(true),
         result => result,
     }
+}
+
+/// Whether the program could not tell a pause now from a short preemption: no filter may end it for the pause's
+/// system calls, and no thread is in a call that would be cut short or would start its timeout over.
+pub fn would_go_unnoticed(harmless_filters: u32) -> bool {
+    /// More would take milliseconds to stop.
+    const MOST_UNNOTICED_THREADS: usize = 128;
+    if is_alone() {
+        return true;
+    }
+    let check_all = |tasks: Tasks| {
+        tasks.visit(|id| {
+            let is_unnoticed = id == tid() || !tasks.would_notice_a_stop(id);
+            if is_unnoticed { Ok(()) } else { Err(io::ErrorKind::ResourceBusy.into()) }
+        })
+    };
+    outside::may_trace()
+        && tasks::seccomp_filters().is_some_and(|filters| filters <= harmless_filters)
+        && tasks::count().is_ok_and(|threads| threads <= MOST_UNNOTICED_THREADS)
+        && Tasks::open().and_then(check_all).is_ok()
 }
 
 /// Runs `change` while no other thread runs, and none will go on at an address that `landing` has another

@@ -4,7 +4,7 @@ use std::ffi::CStr;
 use std::io::{self, Write};
 use std::mem::MaybeUninit;
 
-use fdr_writer::interface::system::{Descriptor, call};
+use fdr_writer::interface::system::{Descriptor, call, raw};
 use rustix::fs::RawDir;
 
 use crate::arch::shims::weak_symbol;
@@ -57,22 +57,65 @@ impl Tasks {
         Ok(&room[..len])
     }
 
+    /// The letter for a thread's state, unless it is gone.
+    fn state(&self, id: u32) -> Option<u8> {
+        let mut room = [0; 128];
+        let after_name = self.read(id, "stat", &mut room).ok()?.rsplit(|&byte| byte == b')').next();
+        Some(after_name.and_then(|rest| rest.get(1)).copied().unwrap_or(b'?'))
+    }
+
     /// Whether a thread will never run the program's code again.
     pub fn has_ended(&self, id: u32) -> bool {
-        let mut room = [0; 128];
-        let Ok(status) = self.read(id, "stat", &mut room) else { return true };
-        let after_name = status.rsplit(|&byte| byte == b')').next();
-        matches!(after_name, Some([b' ', b'Z' | b'X', ..]))
+        matches!(self.state(id), None | Some(b'Z' | b'X'))
+    }
+
+    /// The number and the arguments of the system call that a thread is blocked in.
+    fn call(&self, id: u32) -> Option<(libc::c_long, [u64; 6])> {
+        let mut room = [0; 256];
+        let mut words = str::from_utf8(self.read(id, "syscall", &mut room).ok()?).ok()?.split(' ');
+        let number = words.next()?.parse().ok()?;
+        let mut next = |_| u64::from_str_radix(words.next()?.strip_prefix("0x")?, 16).ok();
+        Some((number, std::array::from_fn(|index| next(index).unwrap_or(0))))
     }
 
     /// Whether a thread is blocked in a call that a stop could end with its work half done.
     pub fn would_be_cut_short(&self, id: u32) -> bool {
-        let mut room = [0; 256];
-        let line =
-            self.read(id, "syscall", &mut room).ok().and_then(|line| str::from_utf8(line).ok());
-        let mut words = line.unwrap_or_default().split(' ');
-        let Some(Ok(number)) = words.next().map(str::parse) else { return false };
-        let mut next = |_| u64::from_str_radix(words.next()?.strip_prefix("0x")?, 16).ok();
-        thread::would_be_cut_short(number, &std::array::from_fn(|index| next(index).unwrap_or(0)))
+        self.call(id)
+            .is_some_and(|(number, arguments)| thread::would_be_cut_short(number, &arguments))
     }
+
+    /// Whether that is so, or a stop would lengthen its wait, or the others would have to wait for it to stop.
+    pub fn would_notice_a_stop(&self, id: u32) -> bool {
+        let notices = |(number, arguments): (_, [u64; 6])| {
+            thread::would_be_cut_short(number, &arguments)
+                || thread::would_wait_anew(number, &arguments, has_receive_timeout)
+        };
+        self.state(id) == Some(b'D') || self.call(id).is_some_and(notices)
+    }
+}
+
+fn has_receive_timeout(descriptor: u64) -> bool {
+    let (mut timeout, mut len) = ([0_u64; 2], 16_u32);
+    let (level, option) = (libc::SOL_SOCKET as usize, libc::SO_RCVTIMEO as usize);
+    let arguments =
+        [descriptor as usize, level, option, timeout.as_mut_ptr() as usize, &raw mut len as usize];
+    // SAFETY: the kernel writes only `timeout` and `len`.
+    unsafe { raw(libc::SYS_getsockopt, arguments) }.is_ok() && timeout != [0; 2]
+}
+
+/// How many seccomp filters the calling thread is under, if that can be told.
+pub fn seccomp_filters() -> Option<u32> {
+    let mut room = [0; 2048];
+    let file = Descriptor::open_to_read(c"/proc/thread-self/status").ok()?;
+    let len = call(|| rustix::io::read(&file, &mut room)).ok()?;
+    let field = |name: &[u8]| {
+        let value = room
+            .get(..len)?
+            .split(|&byte| byte == b'\n')
+            .find_map(|line| line.strip_prefix(name))?;
+        str::from_utf8(value).ok()?.trim().parse().ok()
+    };
+    // Before Linux 5.9 there is only the mode.
+    field(b"Seccomp_filters:")
+        .or_else(|| field(b"Seccomp:").map(|mode| if mode == 0 { 0 } else { u32::MAX }))
 }

@@ -31,7 +31,11 @@ pub fn call(what: u32, word: u32, stack: u64, registers: Registers) {
         // SAFETY: `Handler::set` was promised this type or the one without the last argument, which
         // the calling convention lets a function ignore.
         let handler = unsafe { transmute::<usize, extern "C" fn(u32, u32, u64)>(handler) };
-        handler(id, xray::Call::action(Call::kind(what), has_argument).into(), registers.first_argument());
+        handler(
+            id,
+            xray::Call::action(Call::kind(what), has_argument).into(),
+            registers.first_argument(),
+        );
     }
 }
 

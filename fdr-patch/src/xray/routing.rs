@@ -11,8 +11,9 @@ use std::io;
 use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
 
+use fdr_core::dwarf::Line;
 use fdr_core::header::Mode;
-use fdr_writer::interface::sources::{FunctionInfo, ObjectFile, Source, site_word};
+use fdr_writer::interface::sources::{FunctionInfo, ObjectFile, Signature, Source, site_word};
 
 use super::handlers;
 use super::objects::{self, Object};
@@ -100,6 +101,14 @@ impl Source for RoutedSleds {
 
     fn describe(&self, add: &mut dyn FnMut(&[FunctionInfo<'_>])) {
         self.sleds.describe(add);
+    }
+
+    fn lines(&self) -> Vec<Option<Line>> {
+        self.sleds.lines()
+    }
+
+    fn signatures(&self, indices: &[usize]) -> Option<Vec<Signature>> {
+        self.sleds.signatures(indices)
     }
 
     fn leaves_alone(&self, index: usize) -> bool {

@@ -47,8 +47,8 @@ pub fn chrome(log: &Log, out: &mut dyn Write) -> Result<Vec<Caveat>> {
                 }
             }
             Step::Call(call) => ending = timeline::odd_ending(&call),
-            Step::Pop { slice, .. } => {
-                let mut notes = serde_json::Map::new();
+            Step::Pop { frame, slice, .. } => {
+                let mut notes = timeline::json_object(timeline::result(frame).into_iter());
                 if let Some(how) = ending.take() {
                     notes.insert("fdr_ending".into(), how.into());
                 }

@@ -28,7 +28,7 @@ pub fn flamegraph(log: &Log, out: &mut dyn Write) -> Result<Vec<Caveat>> {
     let mut stacks = Vec::new();
     super::folded::write_stacks(log, &tree, tree.total().0 / LEAST_SHARE, &mut stacks)?;
 
-    let caveats = Vec::from_iter(tree.caveat());
+    let caveats = Vec::from_iter(tree.caveat().into_iter().chain(tree.tail_caveat()));
     let mut options = Options::default();
     options.title = title(log, tree.total());
     options.subtitle = subtitle(log.caveats().iter().chain(&caveats));

@@ -15,7 +15,7 @@ use crate::text;
 pub fn folded(log: &Log, out: &mut dyn Write) -> Result<Vec<Caveat>> {
     let tree = log.widest_call_tree()?;
     write_stacks(log, &tree, 0, out)?;
-    Ok(Vec::from_iter(tree.caveat()))
+    Ok(Vec::from_iter(tree.caveat().into_iter().chain(tree.tail_caveat())))
 }
 
 /// Writes the stacks. One whose total is under `least` goes into its caller's self time.

@@ -73,7 +73,9 @@ pub fn parquet(log: &Log, out: &mut dyn Write) -> Result<Vec<Caveat>> {
     let mut bytes = 0;
     log.walk(|thread, step| {
         let Step::Call(call) = step else { return Ok(()) };
-        let arguments = timeline::json_object(timeline::arguments(log, call.frame));
+        let arguments = timeline::json_object(
+            timeline::arguments(log, call.frame).chain(timeline::result(call.frame)),
+        );
         let arguments = (!arguments.is_empty()).then(|| Box::from(timeline::json(arguments)));
         bytes += size_of::<Row>() + arguments.as_deref().map_or(0, str::len);
         rows.push(Row {
@@ -85,7 +87,7 @@ pub fn parquet(log: &Log, out: &mut dyn Write) -> Result<Vec<Caveat>> {
             duration: call.duration(),
             self_time: call.self_time,
             ending: call.ending,
-            exact: call.is_exact(),
+            exact: call.is_exact() && !call.frame.includes_tail_call(),
             counted: call.frame.is_counted(),
             task: call.frame.poll().map(|poll| poll.task),
             arguments,

@@ -40,7 +40,7 @@ pub fn pprof(log: &Log, out: &mut dyn Write) -> Result<Vec<Caveat>> {
         profile.write()?;
     }
     profile.out.into_inner().map_err(io::Error::from)?.finish()?;
-    Ok(Vec::from_iter(tree.caveat()))
+    Ok(Vec::from_iter(tree.caveat().into_iter().chain(tree.tail_caveat())))
 }
 
 fn id(function: FunctionIndex) -> u64 {

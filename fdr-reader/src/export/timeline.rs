@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::log::Log;
-use crate::model::{Argument, Call, Ending, Event, Frame, Outcome, Thread};
+use crate::model::{Argument, Call, Ending, Event, Frame, Outcome, Thread, Value};
 
 /// Linux gives no process or thread an id this high.
 const FIRST_SPARE_ID: u32 = 1 << 22;
@@ -79,11 +79,11 @@ fn named(name: &str, noun: &str, own: u32, given: u32) -> String {
 pub(super) fn arguments<'a>(
     log: &'a Log,
     frame: &Frame,
-) -> impl Iterator<Item = (Cow<'a, str>, Argument)> {
+) -> impl Iterator<Item = (Cow<'a, str>, Value)> {
     let mut names = log.function(frame.function()).arguments();
-    frame.arguments().iter().enumerate().map(move |(index, value)| {
+    frame.values().enumerate().map(move |(index, value)| {
         let name = names.next().map_or_else(|| format!("arg{index}").into(), Cow::from);
-        (name, *value)
+        (name, value)
     })
 }
 
@@ -91,27 +91,40 @@ pub(super) fn arguments<'a>(
 pub(super) fn notes<'a>(
     log: &'a Log,
     frame: &Frame,
-) -> impl Iterator<Item = (Cow<'a, str>, Argument)> {
+) -> impl Iterator<Item = (Cow<'a, str>, Value)> {
     let own = [
         frame.poll().map(|poll| ("fdr_task", Argument::Unsigned(poll.task))),
         frame.is_inferred().then_some(("fdr_inferred", Argument::Bool(true))),
         frame.is_resumed().then_some(("fdr_resumed", Argument::Bool(true))),
     ];
-    arguments(log, frame).chain(own.into_iter().flatten().map(|(name, value)| (name.into(), value)))
+    arguments(log, frame)
+        .chain(own.into_iter().flatten().map(|(name, value)| (name.into(), Value::Plain(value))))
+}
+
+/// The result of a call that is over, under the name `return`.
+pub(super) fn result(frame: &Frame) -> Option<(Cow<'static, str>, Value)> {
+    Some(("return".into(), frame.result()?.clone()))
+}
+
+/// A value without quotes.
+pub(super) fn as_text(value: &Value) -> String {
+    match value {
+        Value::Plain(Argument::Char(character)) => character.to_string(),
+        other => other.text().unwrap_or_else(|| other.to_string()),
+    }
 }
 
 /// The arguments as a JSON object.
 pub(super) fn json_object<'a>(
-    values: impl Iterator<Item = (Cow<'a, str>, Argument)>,
+    values: impl Iterator<Item = (Cow<'a, str>, Value)>,
 ) -> serde_json::Map<String, serde_json::Value> {
     // Most readers of JSON keep numbers as doubles, which would round the larger ones.
     const EXACT: u64 = 1 << 53;
     let json = |value| match value {
-        Argument::Unsigned(value) if value <= EXACT => value.into(),
-        Argument::Signed(value) if value.unsigned_abs() <= EXACT => value.into(),
-        Argument::Bool(value) => value.into(),
-        Argument::Char(value) => value.to_string().into(),
-        large => large.to_string().into(),
+        Value::Plain(Argument::Unsigned(value)) if value <= EXACT => value.into(),
+        Value::Plain(Argument::Signed(value)) if value.unsigned_abs() <= EXACT => value.into(),
+        Value::Plain(Argument::Bool(value)) => value.into(),
+        other => as_text(&other).into(),
     };
     values.map(|(name, value)| (name.into_owned(), json(value))).collect()
 }
@@ -159,7 +172,8 @@ pub(super) fn epoch(log: &Log) -> u64 {
 
 /// What to note on the pop that follows `call`, if the call did not plainly return.
 pub(super) fn odd_ending(call: &Call<'_>) -> Option<&'static str> {
-    let plain = matches!(call.ending, Ending::Returned | Ending::TailCall);
+    let plain = matches!(call.ending, Ending::Returned | Ending::TailCall)
+        && !call.frame.includes_tail_call();
     // A call that ended while it was suspended has no pop.
     (!plain && !call.is_suspended).then(|| call.ending.name())
 }

@@ -109,6 +109,7 @@ fn exitless(mut trial: Tracker, context: Context<'_>, records: &[u64], len: usiz
 pub struct Folder {
     context: RecordingContext,
     switches: Vec<Switch>,
+    forgotten_until: Option<u64>,
     takes_back: bool,
     is_stream: bool,
     /// By their numbers.
@@ -130,6 +131,7 @@ impl Folder {
         Folder {
             context,
             switches: Vec::new(),
+            forgotten_until: None,
             takes_back: header.min_duration != 0,
             is_stream: header.mode() == Some(Mode::Stream),
             threads: BTreeMap::new(),
@@ -149,14 +151,34 @@ impl Folder {
             };
         }
         if self.switches.len() > known {
+            let forgotten_until = self.forget_old_switches(known);
             self.context.boundaries = Boundaries::new(&[0..=NEVER], &self.switches);
-            self.context.switches = Arc::new(Switches::new(&self.switches, true));
+            self.context.switches = Arc::new(Switches::new(&self.switches, true, forgotten_until));
             for thread in self.threads.values_mut() {
                 if let Some(tracker) = &mut thread.tracker {
                     tracker.renew(self.context.thread(thread.pid, &[]));
                 }
             }
         }
+    }
+
+    /// A budget switches for as long as the program runs. Gives the time until which switches are forgotten.
+    fn forget_old_switches(&mut self, known: usize) -> Option<u64> {
+        const MOST_SWITCHES: usize = 1024;
+        if known > MOST_SWITCHES {
+            let (count, time) = (known / 2, self.switches[known / 2 - 1].time.0);
+            for thread in self.threads.values_mut() {
+                let context = self.context.thread(thread.pid, &[]);
+                thread.with(&mut self.sums, |tracker, visitor| {
+                    if let Some(tracker) = tracker {
+                        tracker.forget_switches(context, (count, time), visitor);
+                    }
+                });
+            }
+            self.switches.drain(..count);
+            self.forgotten_until = Some(time);
+        }
+        self.forgotten_until
     }
 
     fn add_object(&mut self, body: &[u8]) -> Option<()> {

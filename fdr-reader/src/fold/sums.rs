@@ -86,7 +86,7 @@ pub(super) fn payload(mut run: Run, parts: [&Sums; 2]) -> Vec<u8> {
         nodes.extend(branches.all[1..].iter().map(|branch| RunNode {
             parent: (if branch.parent == TOP { 0 } else { earlier + branch.parent }).into(),
             function: branch.function.0.into(),
-            calls: [branch.calls.into(), branch.inferred.into()],
+            calls: [branch.calls, branch.inferred, branch.jumped].map(Into::into),
             own: branch.own.into(),
             own_split: branch.split.0.map(Into::into),
         }));

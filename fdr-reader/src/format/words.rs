@@ -47,6 +47,12 @@ pub(crate) fn is_exit(word: u64) -> bool {
     word & 1 == 1
 }
 
+/// Whether a call record is the exit of a tail call.
+#[inline]
+pub(crate) fn is_tail(word: u64) -> bool {
+    word & 3 == fdr_core::record::CallKind::Tail as u64
+}
+
 /// The function id and the stack offset of a call record, as a number. An exit usually repeats its
 /// entry's.
 #[inline]

@@ -13,7 +13,8 @@ use super::function::FunctionIndex;
 pub enum Ending {
     /// It returned.
     Returned,
-    /// It jumped to another function, which is then its sibling.
+    /// It jumped to another function, which is then its sibling. If that is not recorded, see
+    /// [`Frame::includes_tail_call`].
     TailCall,
     /// A panic left it, and its exit was recorded.
     Panicked,

@@ -2,10 +2,11 @@
 
 use fdr_core::Nanos;
 use fdr_core::metadata::Trailer;
-use fdr_core::record::ArgumentType;
+
 use fdr_core::watched;
 
 use super::function::FunctionIndex;
+use super::value::{Argument, Value};
 
 /// A call on a thread's stack.
 #[derive(Clone, Debug)]
@@ -25,6 +26,8 @@ pub struct Frame {
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Detail {
     arguments: Vec<Argument>,
+    values: Vec<Value>,
+    result: Option<Value>,
     poll: Option<Poll>,
     earlier: Option<Earlier>,
     /// The time of its entry, where a window has moved its start.
@@ -103,6 +106,10 @@ impl Frame {
     pub(crate) const PRESUMED: u32 = 32;
     /// Its thread was forked inside it.
     pub(crate) const INHERITED: u32 = 64;
+    /// It has ended in a tail call, and its time runs on to the thread's next event.
+    pub(crate) const JUMPED: u32 = 128;
+    /// One of its callees has, and may have taken some of its own time.
+    pub(crate) const HAS_JUMPED_CALLEE: u32 = 256;
 
     #[inline]
     pub(crate) fn new(function: FunctionIndex, flags: u32, sp: u64, since: u64) -> Self {
@@ -151,6 +158,16 @@ impl Frame {
         let arguments = trailer.arguments().map(|(kind, bits)| Argument::new(kind, bits));
         if arguments.len() > 0 {
             self.detail.get_or_insert_default().arguments = arguments.collect();
+        }
+        if let Some(record) = trailer.values {
+            self.detail.get_or_insert_default().values = Value::all_in(record).collect();
+        }
+    }
+
+    /// Takes in what followed its exit record.
+    pub(crate) fn annotate_exit(&mut self, trailer: &Trailer<'_>) {
+        if let Some(record) = trailer.values {
+            self.detail.get_or_insert_default().result = Value::all_in(record).next();
         }
     }
 
@@ -201,6 +218,24 @@ impl Frame {
         self.detail.as_ref().map_or(&[], |detail| &detail.arguments)
     }
 
+    /// The same, with those of every kind that `--args` records.
+    pub fn values(&self) -> impl Iterator<Item = Value> {
+        let values = self.detail.as_ref().map_or(&[][..], |detail| &detail.values);
+        self.arguments().iter().copied().map(Value::Plain).chain(values.iter().cloned())
+    }
+
+    /// What the call has returned, if it is over and `--args` has recorded that.
+    pub fn result(&self) -> Option<&Value> {
+        self.detail.as_ref()?.result.as_ref()
+    }
+
+    /// Whether the call is over, and has ended in a tail call of code that is not recorded. Its time then runs on to
+    /// the thread's next event, and is an upper bound: its caller may have had the last of that.
+    #[inline]
+    pub fn includes_tail_call(&self) -> bool {
+        self.has(Self::JUMPED)
+    }
+
     /// Which task this polls, if the function is async.
     #[inline]
     pub fn poll(&self) -> Option<Poll> {
@@ -222,53 +257,4 @@ pub struct Poll {
     pub task: u64,
     /// Whether the task began with this poll.
     pub first: bool,
-}
-
-/// A recorded argument.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Argument {
-    /// An unsigned integer or an address.
-    Unsigned(u64),
-    /// A signed integer.
-    Signed(i64),
-    /// A truth value.
-    Bool(bool),
-    /// A character.
-    Char(char),
-}
-
-impl Argument {
-    fn new(kind: ArgumentType, bits: u64) -> Self {
-        match kind {
-            ArgumentType::Unsigned => Self::Unsigned(bits),
-            ArgumentType::Signed => Self::Signed(bits.cast_signed()),
-            ArgumentType::Bool => Self::Bool(bits != 0),
-            ArgumentType::Char => match u32::try_from(bits).ok().and_then(char::from_u32) {
-                Some(character) => Self::Char(character),
-                None => Self::Unsigned(bits),
-            },
-        }
-    }
-
-    /// The type and the 64 bits that stand for it in a log.
-    pub fn encoded(self) -> (ArgumentType, u64) {
-        match self {
-            Self::Unsigned(value) => (ArgumentType::Unsigned, value),
-            Self::Signed(value) => (ArgumentType::Signed, value.cast_unsigned()),
-            Self::Bool(value) => (ArgumentType::Bool, value.into()),
-            Self::Char(value) => (ArgumentType::Char, value.into()),
-        }
-    }
-}
-
-impl std::fmt::Display for Argument {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        match self {
-            Self::Unsigned(value) => value.fmt(f),
-            Self::Signed(value) => value.fmt(f),
-            Self::Bool(value) => value.fmt(f),
-            Self::Char(value) => write!(f, "{value:?}"),
-        }
-    }
 }

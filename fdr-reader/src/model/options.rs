@@ -18,8 +18,15 @@ pub type Progress = Arc<dyn Fn(u64, u64) + Send + Sync>;
 #[derive(Clone, Default)]
 #[non_exhaustive]
 pub struct Options {
-    /// Keeps the functions that match any of these. Trees and walks keep what they call, too.
+    /// Keeps the functions that match any of these. Trees and walks keep what they call, too. A glob that matches
+    /// no whole name may leave out the first namespaces.
     pub functions: Vec<Glob>,
+    /// Takes out the calls of the functions that match any of these. Their time goes to their callers.
+    pub hidden: Vec<Glob>,
+    /// Does so with the standard library and dependencies.
+    pub own_code: bool,
+    /// Leaves shorter calls and waits out of walks, and so of timelines.
+    pub min_duration: Nanos,
     /// Keeps the threads whose id or name matches any of these.
     pub threads: Vec<Glob>,
     /// Keeps the processes whose id or program's file name matches any of these.
@@ -39,8 +46,8 @@ pub struct Options {
 }
 
 impl Options {
-    pub(crate) fn keeps_function(&self, name: &str) -> bool {
-        any_match(&self.functions, &[name])
+    pub(crate) fn hides_functions(&self) -> bool {
+        self.own_code || !self.hidden.is_empty()
     }
 
     pub(crate) fn keeps_thread(&self, thread: &Thread) -> bool {

@@ -49,6 +49,10 @@ pub struct Recording {
     /// What became of its processes, as far as a supervisor has seen.
     pub process_ends: Vec<ProcessEnd>,
     pub(crate) watched: Watched,
+    /// Callers, each with a callee that the budget has turned off at some time. Sorted.
+    pub(crate) shed_calls: Vec<(FunctionIndex, FunctionIndex)>,
+    /// The functions that were off when one of its logs was written. Sorted.
+    pub(crate) marked_off: Vec<FunctionIndex>,
     /// As the log has them: a frame's name is its symbol, or empty.
     pub(crate) stacks: Vec<UnwoundStack>,
     /// The writer had room for every Switch block.
@@ -197,6 +201,8 @@ pub enum TriggerCause {
     Entry,
     /// A thread panicked.
     Panic,
+    /// A call was still open well past its limit.
+    Hang,
 }
 
 impl TriggerCause {
@@ -206,6 +212,7 @@ impl TriggerCause {
             Self::Slow => "slow",
             Self::Entry => "entry",
             Self::Panic => "panic",
+            Self::Hang => "hang",
         }
     }
 }

@@ -147,7 +147,7 @@ impl Caveats<'_> {
             let functions = count(off as u64, "function");
             let message = format!(
                 "tracing was off at some time for {functions}, or had not yet begun: \
-                 such counts are lower bounds, and the time goes to the callers"
+                 such counts are lower bounds, and the time goes to the callers; `fdr info --off` lists those that are off"
             );
             self.say(CaveatKind::Filtered, message);
         }
@@ -168,12 +168,14 @@ impl Caveats<'_> {
             );
             self.say(CaveatKind::Filtered, message);
         }
-        for glob in &contents.options.functions {
-            if !contents.functions.iter().any(|function| glob.matches(function.name())) {
-                let message =
-                    format!("no function matches `{glob}`; `fdr coverage` lists them all");
-                self.say(CaveatKind::Filtered, message);
-            }
+        if contents.options.hides_functions() {
+            let message =
+                "hidden functions are left out, and their time counts as that of their callers";
+            self.say(CaveatKind::Filtered, message);
+        }
+        if contents.options.min_duration > Nanos(0) {
+            let limit = duration(contents.options.min_duration);
+            self.say(CaveatKind::Filtered, format!("calls and waits under {limit} are left out"));
         }
     }
 }

@@ -72,6 +72,7 @@ impl Contents {
     /// Whether no filter or window keeps a query from looking at the whole run.
     pub fn is_about_whole_run(&self) -> bool {
         !self.options.narrows_records()
+            && !self.options.hides_functions()
             && self.index.files.logs.iter().all(|log| log.header.window_start.get() == 0)
     }
 

@@ -15,12 +15,6 @@ use crate::symbols;
 /// Reads the logs in `files` as one. Also gives what a reader of any query must know.
 pub(crate) fn read(files: Files, options: &Options) -> Result<(Contents, Vec<Caveat>)> {
     let (mut contents, of_tables) = build_index(files, options)?;
-    symbols::name_stripped(&mut contents.functions, options);
-    if !options.functions.is_empty() {
-        for function in &mut contents.functions {
-            function.selected = options.keeps_function(function.name());
-        }
-    }
     if contents.recordings().iter().any(|recording| !recording.has_counters) {
         count_records(&contents.index, &mut contents.functions)?;
     }
@@ -46,6 +40,13 @@ fn build_index(mut files: Files, options: &Options) -> Result<(Contents, Vec<Cav
         let mut caveats = Vec::new();
         let mut recordings =
             recording::assemble(&files, start, options, &mut catalog, &mut caveats)?;
+        symbols::name_stripped(&mut catalog.functions, options);
+        let hidden = symbols::select(&mut catalog.functions, options, &mut caveats);
+        for id in recordings.contexts.iter_mut().flat_map(|context| &mut context.ids) {
+            if id.is_shown() && hidden[id.function().get()] {
+                id.hide();
+            }
+        }
         let mut pass = FirstPass::run(&files, &recordings, &Exitless::default(), options)?;
         if !pass.damaged.is_empty() {
             // A wrong length may have hidden sound blocks; a careful scan finds them.
@@ -62,6 +63,10 @@ fn build_index(mut files: Files, options: &Options) -> Result<(Contents, Vec<Cav
                 let recording = &mut recordings.all[index];
                 catalog.invent(recording.id, &mut recordings.contexts[index].ids, id);
                 recording.has_counters = false;
+            }
+            for function in &mut catalog.functions[hidden.len()..] {
+                function.selected = options.functions.is_empty()
+                    || options.functions.iter().any(|glob| glob.matches(function.name()));
             }
             let message = "some functions are missing from the log's table; they show as #ID";
             caveats.push(Caveat::new(CaveatKind::Damaged, message));

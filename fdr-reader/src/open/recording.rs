@@ -108,6 +108,8 @@ fn assemble_one(
         switches: tables.switches,
         triggers: tables.triggers,
         stacks: tables.stacks,
+        shed_calls: tables.shed_calls,
+        marked_off: tables.marked_off,
         process_ends,
         watched,
         has_all_switches: logs.iter().all(|log| switch_bytes(log) < SWITCH_BYTES),
@@ -119,7 +121,11 @@ fn assemble_one(
         ids: tables.ids,
         clock,
         boundaries: Boundaries::new(&narrowed(&windows, options), &recording.switches),
-        switches: Arc::new(Switches::new(&recording.switches, recording.has_all_switches)),
+        switches: Arc::new(Switches::new(
+            &recording.switches,
+            recording.has_all_switches,
+            tables.switches_forgotten_until,
+        )),
     };
     Ok((recording, context))
 }

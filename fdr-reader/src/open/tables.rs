@@ -39,6 +39,11 @@ pub(super) struct Tables {
     pub switches: Vec<Switch>,
     pub triggers: Vec<Trigger>,
     pub stacks: Vec<UnwoundStack>,
+    /// Sorted, each once, as is the next.
+    pub shed_calls: Vec<(FunctionIndex, FunctionIndex)>,
+    pub marked_off: Vec<FunctionIndex>,
+    /// Until this time, Switch blocks may be missing.
+    pub switches_forgotten_until: Option<u64>,
 }
 
 /// Takes in a block's body. Gives `None` if it is malformed.
@@ -60,6 +65,7 @@ pub(super) fn read(
         (BlockKind::NOTICE, Parser::notice),
         (BlockKind::TRIGGER, Parser::trigger),
         (BlockKind::STACK, Parser::stack),
+        (BlockKind::BUDGET, Parser::budget),
     ];
     let mut parser = Parser { tables: Tables::default(), clock, catalog, caveats };
     for (kind, parse) in kinds {
@@ -80,6 +86,10 @@ pub(super) fn read(
     tables.triggers.dedup();
     tables.stacks.sort();
     tables.stacks.dedup();
+    tables.shed_calls.sort_unstable();
+    tables.shed_calls.dedup();
+    tables.marked_off.sort_unstable();
+    tables.marked_off.dedup();
     Ok(tables)
 }
 
@@ -151,6 +161,9 @@ impl Parser<'_> {
             if has(table::Function::INEXACT) {
                 id.set_inexact();
             }
+            if has(table::Function::OFF) && id.is_shown() {
+                self.tables.marked_off.push(id.function());
+            }
             if let Some(reason) = Reason::from_flags(entry.flags.get())
                 && id.is_shown()
             {
@@ -186,6 +199,19 @@ impl Parser<'_> {
             },
             functions,
         });
+        Some(())
+    }
+
+    fn budget(&mut self, body: &[u8]) -> Option<()> {
+        let (raw, calls) = table::Budget::ref_from_prefix(body).ok()?;
+        if raw.forgotten_until != 0 {
+            let until = Some(self.clock.at(raw.forgotten_until.get()));
+            self.tables.switches_forgotten_until = self.tables.switches_forgotten_until.max(until);
+        }
+        for call in calls.as_chunks().0.iter().map(|call| u64::from_le_bytes(*call)) {
+            let call = self.function((call >> 32) as u32).zip(self.function(call as u32));
+            self.tables.shed_calls.extend(call);
+        }
         Some(())
     }
 
@@ -233,6 +259,7 @@ impl Parser<'_> {
             cause: match raw.cause.get() {
                 table::Trigger::SLOW => TriggerCause::Slow,
                 table::Trigger::ENTRY => TriggerCause::Entry,
+                table::Trigger::HANG => TriggerCause::Hang,
                 _ => TriggerCause::Panic,
             },
         });

@@ -18,6 +18,8 @@ pub(crate) struct Branch {
     guesses: [u32; 2],
     pub calls: u64,
     pub inferred: u64,
+    /// The calls that include the time after a tail call.
+    pub jumped: u64,
     pub own: u64,
     /// The waits within `own`.
     pub split: Split,
@@ -31,6 +33,7 @@ impl Branch {
             guesses: [TOP; 2],
             calls: 0,
             inferred: 0,
+            jumped: 0,
             own: 0,
             split: Split::default(),
         }
@@ -135,6 +138,7 @@ impl Branches {
         let to = &mut self.all[index as usize];
         to.calls = to.calls.saturating_add(from.calls);
         to.inferred = to.inferred.saturating_add(from.inferred);
+        to.jumped = to.jumped.saturating_add(from.jumped);
         to.own = to.own.saturating_add(from.own);
         to.split += from.split;
         index
@@ -191,7 +195,10 @@ impl Visitor for Branches {
     }
 
     #[inline]
-    fn pop(&mut self, _: &[Frame], slice: Slice) {
+    fn pop(&mut self, stack: &[Frame], slice: Slice) {
+        if stack.last().is_some_and(Frame::includes_tail_call) {
+            self.all[self.current as usize].jumped += 1;
+        }
         self.ascend(slice.self_time.0);
     }
 

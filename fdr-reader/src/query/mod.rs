@@ -11,6 +11,7 @@ mod filter;
 pub(crate) mod histogram;
 pub(crate) mod merge;
 pub(crate) mod neighbours;
+pub(crate) mod off;
 pub(crate) mod outline;
 pub(crate) mod profile;
 pub(crate) mod run;

@@ -3,7 +3,7 @@
 use fdr_core::Nanos;
 
 use crate::model::{
-    Argument, Call, Ending, Event, Frame, FunctionIndex, Poll, Schedule, Slice, Split,
+    Argument, Call, Ending, Event, Frame, FunctionIndex, Poll, Schedule, Slice, Split, Value,
 };
 
 /// One line of an outline. Lines are in depth-first order.
@@ -45,6 +45,14 @@ pub enum Item {
         is_resumed: bool,
         /// Its recorded arguments.
         arguments: Vec<Argument>,
+        /// The same, with those of every kind that `--args` records.
+        values: Vec<Value>,
+        /// What it returned, if `--args` has recorded that.
+        result: Option<Value>,
+        /// Whether it [includes a tail call](Frame::includes_tail_call), so that its times are upper bounds.
+        includes_tail_call: bool,
+        /// Whether one of its callees does, so that its self time is a lower bound.
+        has_callee_with_tail: bool,
         /// Its task, if it is a poll.
         poll: Option<Poll>,
     },
@@ -113,6 +121,10 @@ impl Outliner {
             is_remembered: remembered.is_some(),
             is_resumed: frame.is_resumed(),
             arguments: frame.arguments().to_vec(),
+            values: frame.values().collect(),
+            result: frame.result().cloned(),
+            includes_tail_call: frame.includes_tail_call(),
+            has_callee_with_tail: frame.has(Frame::HAS_JUMPED_CALLEE),
             poll: frame.poll(),
         };
         let start = remembered.map_or(slice.start, Nanos);

@@ -57,6 +57,10 @@ pub struct FunctionProfile {
     pub unwound_calls: u64,
     /// Frames that lack their exit because the function was off, or may have been.
     pub switched_off_calls: u64,
+    /// Calls that [include a tail call](crate::Frame::includes_tail_call). If there are any, its times are upper bounds.
+    pub calls_with_tail: u64,
+    /// Such calls among its callees. If there are any, its self time is a lower bound.
+    pub callees_with_tail: u64,
     /// For an async function, its calls that ended.
     pub tasks: Option<Tasks>,
 }
@@ -87,6 +91,7 @@ pub(super) struct Sums {
 #[derive(Default)]
 struct Row {
     calls: [u64; 5],
+    jumps: [u64; 2],
     total: u64,
     own: u64,
     extremes: Option<[u64; 2]>,
@@ -105,7 +110,9 @@ impl Sums {
         buckets: impl Iterator<Item = (u16, u64)>,
     ) {
         let row = self.rows.entry(function).or_default();
-        for (sum, calls) in row.calls.iter_mut().zip(sums.calls) {
+        for (sum, calls) in
+            row.calls.iter_mut().zip(sums.calls).chain(row.jumps.iter_mut().zip(sums.jumps))
+        {
             *sum = sum.saturating_add(calls.get());
         }
         let (total, own) = (sums.total.get(), sums.own.get());
@@ -148,6 +155,8 @@ impl Sums {
             open_calls,
             unwound_calls,
             switched_off_calls,
+            calls_with_tail: row.jumps[0],
+            callees_with_tail: row.jumps[1],
             tasks: self.tasks.remove(&function.index).or(function.is_async.then(Tasks::default)),
         }
     }

@@ -65,7 +65,7 @@ impl Folded<'_> {
                 return None;
             }
             let mut branch = Branch::new(parent, function);
-            [branch.calls, branch.inferred] = node.calls.map(Into::into);
+            [branch.calls, branch.inferred, branch.jumped] = node.calls.map(Into::into);
             branch.own = node.own.get();
             branch.split = match self.run.has_waits.get() {
                 0 => Split::all_unknown(branch.own),

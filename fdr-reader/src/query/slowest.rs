@@ -28,6 +28,8 @@ pub struct SlowCall {
     pub ending: Ending,
     /// Whether its entry is not in the log, so that it took longer still.
     pub is_inferred: bool,
+    /// Whether it [includes a tail call](Frame::includes_tail_call), so that it may have taken less.
+    pub includes_tail_call: bool,
     /// Its nearest callers, at most [`SlowCall::MAX_CALLERS`], outermost first.
     pub callers: Vec<FunctionIndex>,
     /// How many callers it has.
@@ -113,6 +115,7 @@ impl Visitor for Finder<'_> {
                 faults: None,
                 ending: call.ending,
                 is_inferred: frame.lacks_start(),
+                includes_tail_call: frame.includes_tail_call(),
                 callers: nearest.iter().map(Frame::function).collect(),
                 depth,
                 task: None,
@@ -145,6 +148,7 @@ impl Visitor for Finder<'_> {
                 Outcome::Panicked => Ending::Panicked,
             },
             is_inferred: false,
+            includes_tail_call: false,
             callers: Vec::new(),
             depth: 0,
             split: Split::all_unknown(duration.0),

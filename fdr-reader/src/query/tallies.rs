@@ -51,6 +51,8 @@ struct Tally {
     open: u64,
     unwound: u64,
     switched_off: u64,
+    /// Its calls that include the time after a tail call, and its callees' calls that do.
+    jumps: [u64; 2],
     histogram: Histogram,
     split: Split,
     own_split: Split,
@@ -107,6 +109,7 @@ impl Tallies {
                     function: function.into(),
                     buckets: buckets.into(),
                     calls: calls.map(Into::into),
+                    jumps: tally.jumps.map(Into::into),
                     total: tally.total.into(),
                     own: tally.own.into(),
                     extremes: [(!tally.not_min).into(), tally.max.into()],
@@ -137,6 +140,7 @@ impl Tally {
             *self;
         recorded | total | own | not_min | inferred | open | unwound | switched_off != 0
             || self.split != Split::default()
+            || self.jumps != [0; 2]
     }
 
     #[inline(always)]
@@ -215,6 +219,12 @@ impl Visitor for Tallies {
     #[inline]
     fn call(&mut self, call: &Call<'_>) {
         let frame = call.frame;
+        if frame.includes_tail_call() {
+            self.tallies[frame.function.get()].jumps[0] += 1;
+            if let Some(caller) = call.callers.last() {
+                self.tallies[caller.function.get()].jumps[1] += 1;
+            }
+        }
         let tally = &mut self.tallies[frame.function.get()];
         tally.recorded += u64::from(frame.is_counted());
         tally.inferred += u64::from(frame.is_inferred());

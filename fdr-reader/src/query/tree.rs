@@ -41,6 +41,8 @@ pub struct Node {
     pub calls: u64,
     /// The frames with this stack whose entry is not.
     pub inferred_calls: u64,
+    /// The calls that [include a tail call](crate::Frame::includes_tail_call), and so make its times upper bounds.
+    pub calls_with_tail: u64,
     /// Its time, callees included.
     pub total: Nanos,
     /// Its time outside the nodes under it.
@@ -59,6 +61,16 @@ impl CallTree {
     pub fn total(&self) -> Nanos {
         let roots = self.nodes.iter().filter(|node| node.depth == 0);
         Nanos(roots.map(|node| node.total.0).fold(0, u64::saturating_add))
+    }
+
+    /// A sentence for the user of a format that cannot mark a time, if any is an upper bound.
+    pub(crate) fn tail_caveat(&self) -> Option<Caveat> {
+        let calls = self.nodes.iter().map(|node| node.calls_with_tail).fold(0, u64::saturating_add);
+        let message = format!(
+            "{} ended in a tail call of unrecorded code, and may have some time of their callers; `fdr report` marks them",
+            text::count(calls, "call")
+        );
+        (calls > 0).then(|| Caveat::new(CaveatKind::Filtered, message))
     }
 
     /// A sentence for the user, if calls were folded or time is left out.
@@ -119,6 +131,7 @@ pub(super) fn finish(builder: Branches, time: Time, has_waits: bool) -> CallTree
             depth,
             calls: branch.calls,
             inferred_calls: branch.inferred,
+            calls_with_tail: branch.jumped,
             total: Nanos(totals[index]),
             self_time: Nanos(own[index]),
             split: splits[index],

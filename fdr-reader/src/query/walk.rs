@@ -4,7 +4,7 @@ use fdr_core::Nanos;
 
 use super::filter::FunctionFilter;
 use crate::error::Result;
-use crate::model::{Call, Event, Frame, Slice, Task, Thread};
+use crate::model::{Call, Ending, Event, Frame, Slice, Task, Thread};
 use crate::open::Contents;
 use crate::stack::Visitor;
 
@@ -49,6 +49,9 @@ struct Walker<'a, F> {
     thread: &'a Thread,
     visit: F,
     result: Result<()>,
+    min_duration: Nanos,
+    /// How many frames of the stack have been given. A push waits until its call is known to be long enough.
+    given: usize,
 }
 
 impl<F: FnMut(&Thread, Step<'_>) -> Result<()>> Walker<'_, F> {
@@ -58,31 +61,58 @@ impl<F: FnMut(&Thread, Step<'_>) -> Result<()>> Walker<'_, F> {
             self.result = (self.visit)(self.thread, step);
         }
     }
+
+    /// Gives the pushes of `frame` and of its callers that are still waiting.
+    #[inline]
+    fn give_pushes(&mut self, frame: &Frame, callers: &[Frame]) {
+        for depth in self.given..=callers.len() {
+            let frame = callers.get(depth).unwrap_or(frame);
+            self.give(Step::Push { frame, callers: &callers[..depth], time: Nanos(frame.since) });
+        }
+        self.given = self.given.max(callers.len() + 1);
+    }
 }
 
 impl<F: FnMut(&Thread, Step<'_>) -> Result<()>> Visitor for Walker<'_, F> {
     fn push(&mut self, stack: &[Frame]) {
-        if let [callers @ .., frame] = stack {
-            self.give(Step::Push { frame, callers, time: Nanos(frame.since) });
+        if let [callers @ .., frame] = stack
+            && (self.min_duration == Nanos(0) || frame.is_inferred())
+        {
+            self.give_pushes(frame, callers);
         }
     }
 
     fn pop(&mut self, stack: &[Frame], slice: Slice) {
-        if let [callers @ .., frame] = stack {
+        if let [callers @ .., frame] = stack
+            && (self.given > callers.len() || slice.total >= self.min_duration)
+        {
+            self.give_pushes(frame, callers);
             self.give(Step::Pop { frame, callers, slice });
+            self.given = callers.len();
         }
     }
 
     fn call(&mut self, call: &Call<'_>) {
-        self.give(Step::Call(*call));
+        let is_kept = call.duration() >= self.min_duration || call.ending == Ending::Open;
+        if !call.is_suspended && is_kept {
+            self.give_pushes(call.frame, call.callers);
+        }
+        if is_kept || !call.is_suspended && self.given > call.callers.len() {
+            self.give(Step::Call(*call));
+        }
     }
 
     fn event(&mut self, event: &Event<'_>) {
+        if let [callers @ .., frame] = event.callers {
+            self.give_pushes(frame, callers);
+        }
         self.give(Step::Event(*event));
     }
 
     fn task(&mut self, task: &Task) {
-        self.give(Step::Task(*task));
+        if task.end.0 - task.start.0 >= self.min_duration.0 {
+            self.give(Step::Task(*task));
+        }
     }
 }
 
@@ -92,7 +122,16 @@ pub(crate) fn walk(
 ) -> Result<()> {
     contents.need_times()?;
     let Some(thread) = contents.threads().first() else { return Ok(()) };
-    let mut filter = FunctionFilter::new(contents, Walker { thread, visit, result: Ok(()) });
+    let mut filter = FunctionFilter::new(
+        contents,
+        Walker {
+            thread,
+            visit,
+            result: Ok(()),
+            min_duration: contents.options.min_duration,
+            given: 0,
+        },
+    );
     contents.index.replay_in_order(
         &mut filter,
         |filter, thread| filter.visitor.thread = thread,

@@ -99,6 +99,11 @@ impl BoundaryCursor {
         *self = Self::at(boundaries, self.next);
     }
 
+    /// Allows for boundaries that it has passed, and that are about to be taken out. [`renew`](Self::renew) follows.
+    pub fn forget(&mut self, count: usize) {
+        self.next = self.next.saturating_sub(count);
+    }
+
     /// The time of the next boundary, or [`NEVER`].
     #[inline]
     pub fn next_time(&self) -> u64 {

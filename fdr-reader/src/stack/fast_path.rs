@@ -8,6 +8,7 @@ use fdr_core::nesting::{self, NEAR};
 use super::bases::Bases;
 use super::ids::IdInfo;
 use super::stacks::Stacks;
+use super::tail_call;
 use super::visitor::Visitor;
 use crate::format::words;
 use crate::model::Frame;
@@ -67,6 +68,11 @@ impl FastPath {
                 if top.tag != tag || depth == 0 {
                     break;
                 }
+                if words::is_tail(word)
+                    && !is_plain_tail_call(ids, time, clock.at(u64::from_le(next)), next)
+                {
+                    break;
+                }
                 let total = time - top.since;
                 visitor.fast_exit(top.id.function(), total, total - top.children);
                 depth -= 1;
@@ -95,4 +101,11 @@ impl FastPath {
         );
         rest
     }
+}
+
+/// Whether the record `next`, at `next_time`, ends a tail call at its jump.
+#[inline]
+fn is_plain_tail_call(ids: &[IdInfo], jump: u64, next_time: u64, next: u64) -> bool {
+    let is_shown = ids.get(words::function_id(u64::from_le(next))).is_some_and(|id| id.is_shown());
+    is_shown && !tail_call::takes_time(jump, next_time)
 }

@@ -58,6 +58,19 @@ impl Frames {
         &self.frames[self.frames.len() - 1]
     }
 
+    pub fn top_mut(&mut self) -> &mut Frame {
+        let top = self.frames.len() - 1;
+        &mut self.frames[top]
+    }
+
+    /// Says that the top frame's time runs on after its tail call.
+    pub fn note_jump(&mut self) {
+        if let [.., caller, top] = &mut self.frames[..] {
+            caller.flags |= Frame::HAS_JUMPED_CALLEE;
+            top.flags |= Frame::JUMPED;
+        }
+    }
+
     /// The index that the next frame gets.
     #[inline]
     pub fn end(&self) -> usize {

@@ -26,6 +26,10 @@ impl IdInfo {
         self.0 |= Self::KNOWN;
     }
 
+    pub fn hide(&mut self) {
+        self.0 &= !Self::SHOWN;
+    }
+
     pub fn set_inexact(&mut self) {
         self.0 |= Self::INEXACT;
     }

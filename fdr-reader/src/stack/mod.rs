@@ -17,6 +17,7 @@ mod stacks;
 mod summary;
 mod suspended;
 mod switches;
+mod tail_call;
 mod tracker;
 mod visitor;
 mod waits;

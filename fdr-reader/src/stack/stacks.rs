@@ -110,6 +110,15 @@ impl Stacks {
         self.now = entry.time;
     }
 
+    /// Whether an exit is that of the top frame.
+    #[inline]
+    pub fn is_of_top(&self, exit: CallEvent) -> bool {
+        let top = self.frames.top();
+        top.function == exit.id.function()
+            && exit.id.rule().pairs(top.sp, exit.sp)
+            && !top.has(Frame::ANCESTOR)
+    }
+
     /// Takes an exit that is not before `now`.
     #[inline(always)]
     pub fn exit(&mut self, exit: CallEvent, ending: Ending, visitor: &mut impl Visitor) {

@@ -10,6 +10,7 @@ use fdr_core::record::{CallKind, Meta, Word};
 use super::bases::Bases;
 use super::context::Context;
 use super::ids::{CallEvent, IdInfo};
+use super::tail_call;
 use super::tracker::Tracker;
 use super::visitor::Visitor;
 use crate::clock::{LOW_TICKS, NEVER};
@@ -39,6 +40,8 @@ struct Kept {
     kind: u8,
     /// It is an entry that goes too if its exit comes next.
     is_droppable: bool,
+    /// A call that was dropped has taken the time after its tail call.
+    has_jumped: bool,
 }
 
 impl Kept {
@@ -96,7 +99,11 @@ impl Summary {
             if kept.dropped > 0 && !tracker.can_skip_under(kept.ceiling) {
                 return Some(kept.words_after as usize);
             }
-            tracker.skip(if self.has_calls_in_callers { 0 } else { kept.dropped }, kept.until);
+            tracker.skip(
+                if self.has_calls_in_callers { 0 } else { kept.dropped },
+                kept.until,
+                kept.has_jumped,
+            );
         }
         None
     }
@@ -202,7 +209,8 @@ impl Summarizer {
             Some(Standalone::Event { ticks, .. }) => {
                 position.now = position.now.max(position.bases.time(context.clock, ticks.0));
                 summary.events += 1;
-                if !DROP {
+                // A tail call ends at this event.
+                if !DROP || words::is_tail(self.kept[position.top].kind.into()) {
                     position.top += 1;
                     self.kept[position.top] = Kept::no_call(position.now);
                 }
@@ -292,16 +300,29 @@ impl Position {
             let mut is_droppable = false;
             if kind == ENTRY {
                 is_droppable = DROP && id.rule().nests(last.ceiling, sp, NEAR);
-                if is_droppable && span > 0 {
+                // The end of a tail call depends on the next record.
+                let is_tail = |index: usize| words::is_tail(u64::from_le(records[index]));
+                if is_droppable
+                    && span > 0
+                    && (index + span < records.len() || !is_tail(index + span - 1))
+                {
                     let began = now;
                     index += span;
                     now = now.max(bases.epoch.at(u64::from_le(records[index - 1])));
+                    if is_tail(index - 1) && sp != 0 {
+                        let next = bases.epoch.at(u64::from_le(records[index]));
+                        if tail_call::takes_time(now, next) {
+                            now = next;
+                            kept[top].has_jumped = true;
+                        }
+                    }
                     let mut dropped = now - began;
                     // A loop calls one function again and again, each time as plainly as the first.
                     while let Some(clock) = narrow
                         && let [next, ..] = records[index..]
                         && (u64::from_le(next) ^ word) & !LOW_TICKS == 0
                         && let span @ 1.. = spans[index] as usize
+                        && !is_tail(index + span)
                         && let began = clock.at(u64::from_le(next))
                         && (now..NEVER / 2).contains(&began)
                     {
@@ -315,6 +336,7 @@ impl Position {
             } else if last.kind != ENTRY
                 || last.event.id != id
                 || !id.rule().pairs(last.event.sp, sp)
+                || words::is_tail(word) && sp != 0
             {
                 ceiling = NO_CEILING;
             } else if last.is_droppable {
@@ -335,6 +357,7 @@ impl Position {
                 words_after: (records.len() - index + beyond) as u32,
                 kind,
                 is_droppable,
+                has_jumped: false,
             };
         }
         self.now = now;

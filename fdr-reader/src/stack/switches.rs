@@ -34,11 +34,13 @@ pub(crate) struct Switches {
     first_off: FxHashMap<FunctionIndex, u64>,
     /// After this time, the writer may have left blocks out.
     incomplete_after: Option<u64>,
+    /// Until this time, blocks may have been used again.
+    forgotten_until: Option<u64>,
 }
 
 impl Switches {
     /// From `switches` in order of time. Unless they are `complete`, later ones may be missing.
-    pub fn new(switches: &[Switch], complete: bool) -> Self {
+    pub fn new(switches: &[Switch], complete: bool, forgotten_until: Option<u64>) -> Self {
         let mut changes = Vec::new();
         let mut first_off = FxHashMap::default();
         for &Switch { time, pid, on, ref functions, .. } in switches {
@@ -52,7 +54,34 @@ impl Switches {
         }
         changes.sort_unstable();
         let last = switches.last().map_or(0, |switch| switch.time.0);
-        Switches { changes, first_off, incomplete_after: (!complete).then_some(last) }
+        Switches {
+            changes,
+            first_off,
+            incomplete_after: (!complete).then_some(last),
+            forgotten_until,
+        }
+    }
+
+    fn has_forgotten(&self, time: u64) -> bool {
+        self.forgotten_until.is_some_and(|until| time <= until)
+    }
+
+    /// Whether some process may have had a function off between two times. Nothing if no block names it.
+    pub fn was_off(&self, function: FunctionIndex, start: u64, end: u64) -> Option<bool> {
+        let first = self.changes.partition_point(|change| change.function < function);
+        let own = &self.changes
+            [first..self.changes.partition_point(|change| change.function <= function)];
+        let was_off = |changes: &[Change]| {
+            let (before, after) =
+                changes.split_at(changes.partition_point(|change| change.time <= start));
+            let at_start = before
+                .last()
+                .map_or_else(|| after.first().is_some_and(|next| next.on), |last| !last.on);
+            at_start || after.first().is_some_and(|next| next.time <= end)
+        };
+        let is_unknown =
+            self.has_forgotten(start) || self.incomplete_after.is_some_and(|last| end > last);
+        (!own.is_empty()).then(|| is_unknown || own.chunk_by(|a, b| a.pid == b.pid).any(was_off))
     }
 }
 
@@ -78,7 +107,9 @@ impl ProcessSwitches {
 
     /// Whether the blocks show that an exit for `entry` would have been recorded until `end`.
     fn show_on(&self, entry: Entry, end: u64) -> bool {
-        if self.all.incomplete_after.is_some_and(|last| end > last) {
+        if self.all.incomplete_after.is_some_and(|last| end > last)
+            || self.all.has_forgotten(entry.time)
+        {
             return false;
         }
         match self.last_before(entry) {
@@ -94,6 +125,8 @@ impl ProcessSwitches {
             return false;
         }
         self.all.incomplete_after.is_some()
+            || self.all.has_forgotten(frame.entry().time)
+                && self.all.first_off.contains_key(&frame.function)
             || self.last_before(frame.entry()).is_some_and(|change| !change.on)
     }
 

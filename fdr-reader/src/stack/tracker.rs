@@ -2,7 +2,7 @@
 
 use fdr_core::Nanos;
 use fdr_core::metadata::{Standalone, Trailer};
-use fdr_core::record::{CallKind, Meta, TaskEnd};
+use fdr_core::record::{Meta, TaskEnd};
 
 use super::bases::Bases;
 use super::boundary::{BoundaryCursor, BoundaryKind};
@@ -11,6 +11,7 @@ use super::fast_path::FastPath;
 use super::ids::CallEvent;
 use super::stacks::Stacks;
 use super::switches::ProcessSwitches;
+use super::tail_call;
 use super::visitor::Visitor;
 use crate::format::words;
 use crate::model::{Caller, Ending, Entry, Event, Frame, FunctionIndex, Outcome, Task};
@@ -22,6 +23,8 @@ use crate::model::{Caller, Ending, Entry, Event, Frame, FunctionIndex, Outcome, 
 pub(crate) struct Tracker {
     stacks: Stacks,
     boundaries: BoundaryCursor,
+    /// A tail call that was the last event. Its exit waits for the next.
+    tail_call: Option<CallEvent>,
 }
 
 impl Tracker {
@@ -39,13 +42,30 @@ impl Tracker {
         if context.boundaries.in_window(start) {
             stacks.open_window(visitor);
         }
-        Tracker { stacks, boundaries: BoundaryCursor::after(context.boundaries, start) }
+        Tracker {
+            stacks,
+            boundaries: BoundaryCursor::after(context.boundaries, start),
+            tail_call: None,
+        }
     }
 
     /// Takes up a context that has more switches, all of them later than the earlier ones.
     pub fn renew(&mut self, context: Context<'_>) {
         self.boundaries.renew(context.boundaries);
         self.stacks.renew(ProcessSwitches::new(context.switches, context.pid));
+    }
+
+    /// Applies the first `count` switches, which are all until `time`, for a context that will lack them.
+    pub fn forget_switches(
+        &mut self,
+        context: Context<'_>,
+        (count, time): (usize, u64),
+        visitor: &mut impl Visitor,
+    ) {
+        if self.boundaries.next_time() <= time {
+            self.pass_boundaries(context, time, visitor);
+        }
+        self.boundaries.forget(count);
     }
 
     /// Puts `ancestors` under the frames of a tracker that was started without them.
@@ -112,7 +132,7 @@ impl Tracker {
     ) {
         let mut fast_path = FastPath::new();
         loop {
-            if V::TAKES_FAST_PATH && starts_with_two_calls(rest) {
+            if V::TAKES_FAST_PATH && self.tail_call.is_none() && starts_with_two_calls(rest) {
                 let until = self
                     .boundaries
                     .next_time()
@@ -150,14 +170,16 @@ impl Tracker {
         after: &[u64],
         visitor: &mut impl Visitor,
     ) {
-        if event.time >= self.boundaries.next_time() {
+        if event.time >= self.boundaries.next_time() || self.tail_call.is_some() {
             self.pass_boundaries(context, event.time, visitor);
         }
         event.time = event.time.max(self.now());
-        if words::is_exit(kind) {
-            let is_tail = kind & 3 == CallKind::Tail as u64;
-            let mut ending = if is_tail { Ending::TailCall } else { Ending::Returned };
-            if words::starts_with_meta(after) && has_panicked(after) {
+        if words::is_tail(kind) && event.sp != 0 && self.stacks.is_of_top(event) {
+            self.stacks.advance(event.time);
+            self.tail_call = Some(event);
+        } else if words::is_exit(kind) {
+            let mut ending = if words::is_tail(kind) { Ending::TailCall } else { Ending::Returned };
+            if words::starts_with_meta(after) && self.take_trailer(event, after).is_unwound {
                 ending = Ending::Panicked;
             }
             self.stacks.exit(event, ending, visitor);
@@ -167,6 +189,16 @@ impl Tracker {
                 self.end_if_exitless(context.exitless, event, visitor);
             }
         }
+    }
+
+    /// Reads what follows an exit, and gives its frame the result.
+    #[cold]
+    fn take_trailer<'a>(&mut self, exit: CallEvent, after: &'a [u64]) -> Trailer<'a> {
+        let trailer = Trailer::read(bytemuck::cast_slice(after));
+        if self.stacks.is_of_top(exit) {
+            self.stacks.frames.top_mut().annotate_exit(&trailer);
+        }
+        trailer
     }
 
     /// Ends the call that `event` has just begun, if it is one of `exitless`.
@@ -188,8 +220,11 @@ impl Tracker {
         self.stacks.can_skip_under(ceiling)
     }
 
-    /// Stands for such calls, `length` in all and over by `until`.
-    pub(super) fn skip(&mut self, length: u64, until: u64) {
+    /// Stands for such calls, `length` in all and over by `until`, of which some may include a tail call.
+    pub(super) fn skip(&mut self, length: u64, until: u64, has_jumped: bool) {
+        if has_jumped {
+            self.stacks.frames.top_mut().flags |= Frame::HAS_JUMPED_CALLEE;
+        }
         self.stacks.skip(length, until);
     }
 
@@ -230,14 +265,26 @@ impl Tracker {
         }
     }
 
-    /// Applies the boundaries that come before an event at `time`.
-    #[cold]
+    /// Applies what comes before an event at `time`: the boundaries, and the end of a tail call.
+    #[inline(never)]
     pub(super) fn pass_boundaries(
         &mut self,
         context: Context<'_>,
         time: u64,
         visitor: &mut impl Visitor,
     ) {
+        if let Some(mut exit) = self.tail_call.take() {
+            if tail_call::takes_time(exit.time, time) {
+                self.pass_boundaries(context, time, visitor);
+                exit.time = time;
+                // A switch may have ended it.
+                if !self.stacks.is_of_top(exit) {
+                    return;
+                }
+                self.stacks.frames.note_jump();
+            }
+            self.stacks.exit(exit, Ending::TailCall, visitor);
+        }
         while let Some(boundary) = self.boundaries.pass(context.boundaries, time) {
             match &boundary.kind {
                 BoundaryKind::Open => {
@@ -264,7 +311,12 @@ impl Tracker {
 
     /// After the last record, tells the visitor of the open frames that may have returned.
     pub fn report_exitless(&self, thread_ended: bool, visitor: &mut impl Visitor) {
-        self.stacks.report_exitless(thread_ended, visitor);
+        let Some(exit) = self.tail_call else {
+            return self.stacks.report_exitless(thread_ended, visitor);
+        };
+        let mut stacks = self.stacks.clone();
+        stacks.exit(exit, Ending::TailCall, &mut ());
+        stacks.report_exitless(thread_ended, visitor);
     }
 
     /// Ends what is still open after the last record, at `end` or when the window closes.
@@ -285,11 +337,6 @@ impl Tracker {
 fn starts_with_two_calls(records: &[u64]) -> bool {
     let [first, second, ..] = *records else { return false };
     !words::is_meta(u64::from_le(first)) && !words::is_meta(u64::from_le(second))
-}
-
-#[cold]
-fn has_panicked(after: &[u64]) -> bool {
-    Trailer::read(bytemuck::cast_slice(after)).is_unwound
 }
 
 /// The task of a TaskEnd record, unless its function is hidden or it ended outside the windows.

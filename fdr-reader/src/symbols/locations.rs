@@ -1,13 +1,15 @@
 //! Each function's source file and line: from the log for a macro function, and otherwise from DWARF.
 
+use fdr_core::dwarf;
+use rustc_hash::FxHashMap;
+
 use super::binaries::{by_object, matching_files};
-use super::dwarf::{self, Found};
 use crate::model::{Caveat, CaveatKind, Function, FunctionIndex, Location, Options};
 
 /// Where each function is in its source file, as far as that is known.
 #[derive(Debug, Default)]
 pub struct Locations {
-    found: Found,
+    found: FxHashMap<FunctionIndex, Location>,
     caveats: Vec<Caveat>,
 }
 
@@ -43,10 +45,15 @@ impl Locations {
         let object = functions[0].object();
         let files = matching_files(object, options);
         let has_file = !files.is_empty();
-        for file in files {
-            let found = dwarf::locate(&file, functions);
-            if !found.is_empty() {
-                self.found.extend(found);
+        let addresses: Vec<_> = functions.iter().map(|function| function.address).collect();
+        for file in &files {
+            let Ok(file) = object::File::parse(file) else { continue };
+            let lines = dwarf::first_lines(&file, &addresses);
+            if lines.iter().any(Option::is_some) {
+                for (function, line) in functions.iter().zip(lines) {
+                    self.found
+                        .extend(line.map(|(file, line)| (function.index, Location { file, line })));
+                }
                 return;
             }
         }

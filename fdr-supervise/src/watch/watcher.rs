@@ -1,6 +1,6 @@
 //! One *pass* of the watcher after another: find what is new in the ring, fold it, and bring the log up to date.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::io;
 use std::process::ExitStatus;
 use std::sync::atomic::Ordering::Relaxed;
@@ -12,7 +12,7 @@ use fdr_core::header::Mode;
 use fdr_core::watched::ProcessLife;
 use fdr_core::{Nanos, Ticks};
 use fdr_reader::fold::{Buffer, Folder};
-use fdr_writer::interface::live_log::{Config, Log};
+use fdr_writer::interface::live_log::{Config, Log, switches};
 use zerocopy::IntoBytes;
 
 use super::blocks::{Blocks, Pace};
@@ -57,8 +57,8 @@ pub struct Watcher {
     scan: Scan,
     folds: bool,
     folder: Folder,
-    /// The offsets of the tables that the folder has.
-    tables: HashSet<usize>,
+    /// The offsets of the tables that the folder has, each with its first word.
+    tables: HashMap<usize, u64>,
     blocks: Blocks,
     lives_pace: Pace,
     sums_pace: Pace,
@@ -119,7 +119,7 @@ impl Watcher {
             scan: Scan::new(log),
             folds: !config.no_fold,
             folder: Folder::new(&log.header()),
-            tables: HashSet::new(),
+            tables: HashMap::new(),
             blocks: Blocks::new(log),
             lives_pace: Pace::every(Duration::from_millis(20)),
             sums_pace: Pace::every(Duration::from_millis(250)),
@@ -207,25 +207,29 @@ impl Watcher {
     }
 
     /// The Object blocks that the folder has not had, and then the Switch blocks in order of time.
-fn new_tables(&mut self) -> Vec<(BlockKind, Vec<u8>)> {
-let mut new = Vec::new();
-for block in self.log.tables().all() {
-// A Switch block that is used again gets another time.
-let first = block.body.first().map(|word| word.load(Relaxed));
-if ![BlockKind::OBJECT, BlockKind::SWITCH].contains(&block.kind) || self.tables.get(&block.offset) == first.as_ref() {
-continue;
-}
-let words: Vec<u64> = block.body.iter().map(|word| word.load(Relaxed)).collect();
-if let Some(&first) = words.first() && switches::is_whole(block, &words) {
-self.tables.insert(block.offset, first);
-new.push((block.kind, first, words));
-}
-}
-new.sort_by_key(|&(kind, first, _)| (kind.0, first));
-new.into_iter().map(|(kind, _, words)| (kind, words.as_bytes().to_vec())).collect()
-}
+    fn new_tables(&mut self) -> Vec<(BlockKind, Vec<u8>)> {
+        let mut new = Vec::new();
+        for block in self.log.tables().all() {
+            // A Switch block that is used again gets another time.
+            let first = block.body.first().map(|word| word.load(Relaxed));
+            if ![BlockKind::OBJECT, BlockKind::SWITCH].contains(&block.kind)
+                || self.tables.get(&block.offset) == first.as_ref()
+            {
+                continue;
+            }
+            let words: Vec<u64> = block.body.iter().map(|word| word.load(Relaxed)).collect();
+            if let Some(&first) = words.first()
+                && switches::is_whole(block, &words)
+            {
+                self.tables.insert(block.offset, first);
+                new.push((block.kind, first, words));
+            }
+        }
+        new.sort_by_key(|&(kind, first, _)| (kind.0, first));
+        new.into_iter().map(|(kind, _, words)| (kind, words.as_bytes().to_vec())).collect()
+    }
 
-fn fold(&mut self, due: &[Due], copies: &mut Copies, skims: bool, is_last: bool) {
+    fn fold(&mut self, due: &[Due], copies: &mut Copies, skims: bool, is_last: bool) {
         copies.words.clear();
         copies.slots.clear();
         for one in due {
@@ -236,8 +240,8 @@ fn fold(&mut self, due: &[Due], copies: &mut Copies, skims: bool, is_last: bool)
             copies.add(self.log, slot);
         }
         let tables = self.new_tables();
-self.folder.add_tables(tables.into_iter());
-self.catch_up(due);
+        self.folder.add_tables(tables.into_iter());
+        self.catch_up(due);
         let buffers = copies.buffers();
         for buffer in due.iter().filter_map(|one| buffers.get(&key_of(&one.start))) {
             let parent = parent_of(buffer).and_then(|parent| buffers.get(&parent));

@@ -146,17 +146,17 @@ impl Options {
     }
 
     /// Leaves the functions of the standard library and of dependencies off.
-pub fn own_code(self) -> Self {
-self.set("own-code", true)
-}
+    pub fn own_code(self, only_own: bool) -> Self {
+        self.set("own-code", only_own)
+    }
 
-/// Records the arguments and the result of the functions that match this glob and have sleds or detours.
-/// This puts the program's data in the log.
-pub fn args(self, glob: &str) -> Self {
-self.set("args", glob)
-}
+    /// Records the arguments and the result of the functions that match this glob and have sleds or detours.
+    /// This puts the program's data in the log.
+    pub fn args(self, glob: &str) -> Self {
+        self.set("args", glob)
+    }
 
-/// Keeps the budget from turning off functions that match this glob.
+    /// Keeps the budget from turning off functions that match this glob.
     pub fn keep(self, glob: &str) -> Self {
         self.set("keep", glob)
     }
@@ -253,10 +253,12 @@ mod tests {
             .libc(true)
             .only("a")
             .skip("b")
+            .own_code(true)
             .paused(true)
             .budget_percent(2.5)
             .keep("c")
             .min_duration(time)
+            .args("g")
             .slow("d", time)
             .on_entry("e")
             .on_panic(true)

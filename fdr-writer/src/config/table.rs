@@ -155,13 +155,13 @@ pub const OPTIONS: &[Declaration] = &[
         ..CHOOSING
     },
     Declaration {
-name: "own-code",
-takes: Takes::Nothing,
-help: "Leave the functions of the standard library and of dependencies off",
-set: |config, value| put(&mut config.own_code, flag(value)?),
-..CHOOSING
-},
-Declaration {
+        name: "own-code",
+        takes: Takes::Nothing,
+        help: "Leave the functions of the standard library and of dependencies off",
+        set: |config, value| put(&mut config.own_code, flag(value)?),
+        ..CHOOSING
+    },
+    Declaration {
         name: "paused",
         takes: Takes::Nothing,
         help: "Start with every function off, until `fdr enable`",
@@ -192,13 +192,13 @@ Declaration {
         ..CHOOSING
     },
     Declaration {
-name: "args",
-takes: Takes::Many("GLOB"),
-help: "Record the arguments and the result of functions that match; this puts the program's data in the log",
-set: |config, value| add(&mut config.args, Glob::new(value)),
-..CHOOSING
-},
-Declaration {
+        name: "args",
+        takes: Takes::Many("GLOB"),
+        help: "Record the arguments and the result of functions that match; this puts the program's data in the log",
+        set: |config, value| add(&mut config.args, Glob::new(value)),
+        ..CHOOSING
+    },
+    Declaration {
         name: "slow",
         takes: Takes::Many("GLOB>DURATION"),
         help: "Save a snapshot of each call that takes longer or hangs, such as 'handle>25ms'",

@@ -53,10 +53,10 @@ pub struct Config {
     pub patch: Patching,
     pub only: Vec<Glob>,
     pub skip: Vec<Glob>,
-pub own_code: bool,
+    pub own_code: bool,
     pub paused: bool,
     pub min_duration: Nanos,
-pub args: Vec<Glob>,
+    pub args: Vec<Glob>,
     /// A fraction, not a percentage.
     pub budget: Option<f64>,
     pub keep: Vec<Glob>,
@@ -84,7 +84,9 @@ impl Config {
     /// Each glob, with the name of its option.
     pub fn globs(&self) -> Vec<(&'static str, &Glob)> {
         let mut globs = Vec::new();
-        for (option, own) in [("only", &self.only), ("skip", &self.skip), ("keep", &self.keep), ("args", &self.args)] {
+        for (option, own) in
+            [("only", &self.only), ("skip", &self.skip), ("keep", &self.keep), ("args", &self.args)]
+        {
             globs.extend(own.iter().map(|glob| (option, glob)));
         }
         globs.extend(self.slow.iter().map(|(glob, _)| ("slow", glob)));
@@ -94,11 +96,11 @@ impl Config {
     }
 
     /// Whether an option chooses functions by their source files.
-pub fn needs_files(&self) -> bool {
-self.own_code || self.globs().iter().any(|(_, glob)| glob.is_on_files())
-}
+    pub fn needs_files(&self) -> bool {
+        self.own_code || self.globs().iter().any(|(_, glob)| glob.is_on_files())
+    }
 
-/// Why the options make no sense together, if they do not.
+    /// Why the options make no sense together, if they do not.
     pub fn conflict(&self) -> Option<&'static str> {
         let is_timed = self.has_triggers() || self.budget.is_some() || self.min_duration > Nanos(0);
         if self.mode == Mode::Count && is_timed {
@@ -107,8 +109,10 @@ self.own_code || self.globs().iter().any(|(_, glob)| glob.is_on_files())
                  min-duration; use ring mode",
             )
         } else if self.mode == Mode::Count && !self.args.is_empty() {
-Some("count mode keeps no single calls, so it cannot record their arguments; use ring mode")
-} else if self.has_triggers() && self.snapshots.is_none() {
+            Some(
+                "count mode keeps no single calls, so it cannot record their arguments; use ring mode",
+            )
+        } else if self.has_triggers() && self.snapshots.is_none() {
             Some("a trigger needs a directory for its snapshots; add the option snapshots")
         } else if self.clear && self.every.is_none() {
             Some("the option clear applies to periodic dumps; add the option every")

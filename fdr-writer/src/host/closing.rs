@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use super::handles::OpenHandle;
 use crate::error::Error;
-use crate::log::{Log, unmatched};
 use crate::log::functions::Demangle;
+use crate::log::{Log, unmatched};
 use crate::output::{Output, ending};
 use crate::session::Session;
 use crate::sys::{self, wait};

@@ -40,7 +40,8 @@ impl Job {
         let take = |server| (server == 0 || Owner(server).is_gone(me)).then_some(me.0);
         // Pairs with the store in `finish`, and with this exchange in the process that has served before.
         if log.control().server.fetch_update(AcqRel, Acquire, take).is_ok() {
-            self.service = Some(Service::new(log, config, &self.destination, sys::pid(), self.demangle));
+            self.service =
+                Some(Service::new(log, config, &self.destination, sys::pid(), self.demangle));
         }
     }
 
@@ -103,7 +104,12 @@ impl ServiceThread {
             service: None,
             is_stopped: Arc::clone(&is_stopped),
         };
-        Ok(ServiceThread { session, destination, is_stopped, worker: Worker::start(c"fdr", job, run)? })
+        Ok(ServiceThread {
+            session,
+            destination,
+            is_stopped,
+            worker: Worker::start(c"fdr", job, run)?,
+        })
     }
 
     /// In a forked child, which does not have the thread.

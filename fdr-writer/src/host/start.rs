@@ -129,23 +129,32 @@ fn open(host: &mut Locked, config: Config, opener: Opener) -> Result<Handle, Err
 }
 
 /// Where the service of a session puts its files, if that needs a thread of this process.
-fn destination(session: &Session, output: Option<&dyn Output>) -> Result<Option<Destination>, Error> {
-// It was set before this process had the log.
-if !Service::is_needed(&session.config) || session.log.control().supervised.load(Relaxed) != 0 {
-return Ok(None);
-}
-Destination::new(&session.log, &session.config, output, &Naming::this_process()).map(Some)
+fn destination(
+    session: &Session,
+    output: Option<&dyn Output>,
+) -> Result<Option<Destination>, Error> {
+    // It was set before this process had the log.
+    if !Service::is_needed(&session.config) || session.log.control().supervised.load(Relaxed) != 0 {
+        return Ok(None);
+    }
+    Destination::new(&session.log, &session.config, output, &Naming::this_process()).map(Some)
 }
 
-fn start_service(session: &'static Session, to: Destination, demangle: Demangle) -> Option<ServiceThread> {
-let started = ServiceThread::start(session, to, demangle).cannot("start a thread");
-if let Err(error) = &started {
+fn start_service(
+    session: &'static Session,
+    to: Destination,
+    demangle: Demangle,
+) -> Option<ServiceThread> {
+    let started = ServiceThread::start(session, to, demangle).cannot("start a thread");
+    if let Err(error) = &started {
         session
             .log
             .notices()
             .add(format_args!("{error}, so no snapshot or periodic dump is saved"));
         session.log.notices().print();
-if session.is_alone() { session.log.mailbox().close(); }
+        if session.is_alone() {
+            session.log.mailbox().close();
+        }
     }
     started.ok()
 }
@@ -163,10 +172,10 @@ pub(super) fn begin(
     let mut ownership =
         Ownership { opener, is_per_process, creator: None, service: None, reserve: None };
     if !joined {
-ownership.creator = Some(sys::pid());
-}
-let destination = destination(session, output.as_deref()).inspect_err(|_| session.retire())?;
-if opener != Opener::Supervisor && host.objects.scan.is_none() {
+        ownership.creator = Some(sys::pid());
+    }
+    let destination = destination(session, output.as_deref()).inspect_err(|_| session.retire())?;
+    if opener != Opener::Supervisor && host.objects.scan.is_none() {
         ownership.reserve = Mapping::private(RESERVE).ok();
     }
     thread_exit::install();
@@ -189,11 +198,11 @@ if opener != Opener::Supervisor && host.objects.scan.is_none() {
     }
     // After the patching, which is simpler in a process that has one thread.
     let demangle = host.sources.demangle;
-if destination.is_none() && !joined && opener == Opener::Environment {
-// No thread will look later.
-unmatched::warn_early(&session.log, &session.config, demangle);
-}
-ownership.service = destination.and_then(|to| start_service(session, to, demangle));
+    if destination.is_none() && !joined && opener == Opener::Environment {
+        // No thread will look later.
+        unmatched::warn_early(&session.log, &session.config, demangle);
+    }
+    ownership.service = destination.and_then(|to| start_service(session, to, demangle));
     let (output, ownership) = (output.map(Arc::from), Some(ownership));
     host.handles.open.push(OpenHandle { handle, session, output, is_flushed: false, ownership });
     Ok(handle)
@@ -203,17 +212,21 @@ ownership.service = destination.and_then(|to| start_service(session, to, demangl
 pub fn in_child(host: &mut Locked) {
     unloading::forget();
     let mut destination = None;
-for open in &mut host.handles.open { if let Some(service) = open.ownership.as_mut().and_then(|own| own.service.take()) { destination = Some(service.abandon()); }
+    for open in &mut host.handles.open {
+        if let Some(service) = open.ownership.as_mut().and_then(|own| own.service.take()) {
+            destination = Some(service.abandon());
+        }
         open.session.members.wipe();
     }
     let demangle = host.sources.demangle;
-let Ok(running) = host.handles.get(Handle::RUNNING) else { return }; let (handle, session) = (running.handle, running.session);
+    let Ok(running) = host.handles.get(Handle::RUNNING) else { return };
+    let (handle, session) = (running.handle, running.session);
     let Some(Ownership { opener, is_per_process: true, .. }) = running.ownership else {
         session.process();
-if let (Some(ownership), Some(to)) = (&mut running.ownership, destination) {
-ownership.service = start_service(session, to, demangle);
-}
-return;
+        if let (Some(ownership), Some(to)) = (&mut running.ownership, destination) {
+            ownership.service = start_service(session, to, demangle);
+        }
+        return;
     };
     host.handles.open.retain(|open| !std::ptr::eq(open.session, session));
     current::finalize(session);

@@ -55,6 +55,10 @@ impl<'a> BudgetNotes<'a> {
     pub fn harmless_filters(self) -> u32 {
         let control = self.0.control();
         // `fdr attach` has read the filters, and has told libfdr.
-        if control.is_attached.load(Relaxed) != 0 { u32::MAX } else { control.harmless_filters.load(Relaxed) }
+        if control.is_attached.load(Relaxed) != 0 {
+            u32::MAX
+        } else {
+            control.harmless_filters.load(Relaxed)
+        }
     }
 }

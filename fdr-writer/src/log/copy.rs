@@ -16,8 +16,8 @@ use zerocopy::{FromBytes, IntoBytes};
 
 use super::counters::Counts;
 use super::live::Log;
-use super::{rewritten, switches};
 use super::slots::{SAVED, event_time};
+use super::{rewritten, switches};
 
 /// A shorter stream is copied when its log is closed, which leaves no hole in the file.
 const COPIED_STREAM: u64 = 256 << 20;
@@ -124,10 +124,10 @@ fn write_tables(log: &Log, counts: &Counts, since: Ticks, out: &mut dyn Write) -
     for table in log.tables().all() {
         if treatment(table.kind) == Treatment::Keep && !rewritten::is_rewritten(table.kind) {
             let sealed = table.sealed()?;
-let body = &sealed[size_of::<BlockHeader>() / 8..];
-if table.kind != BlockKind::SWITCH || switches::is_whole(table, body) {
-out.write_all(sealed.as_bytes())?;
-}
+            let body = &sealed[size_of::<BlockHeader>() / 8..];
+            if table.kind != BlockKind::SWITCH || switches::is_whole(table, body) {
+                out.write_all(sealed.as_bytes())?;
+            }
         }
     }
     rewritten::write(log.tables(), since, out)?;

@@ -29,11 +29,16 @@ const FUNCTION_WORDS: usize = size_of::<Function>() / 8;
 pub type Demangle = fn(&str) -> Cow<'_, str>;
 
 /// A function without a symbol goes by its object and its address, as in the reader.
-pub fn readable_name(symbol: &[u8], address: u64, object: impl FnOnce() -> PathBuf, demangle: Demangle) -> String {
-if symbol.is_empty() {
-return format!("{}+{address:#x}", object().file_name().unwrap_or_default().display());
-}
-demangle(&String::from_utf8_lossy(symbol)).into_owned()
+pub fn readable_name(
+    symbol: &[u8],
+    address: u64,
+    object: impl FnOnce() -> PathBuf,
+    demangle: Demangle,
+) -> String {
+    if symbol.is_empty() {
+        return format!("{}+{address:#x}", object().file_name().unwrap_or_default().display());
+    }
+    demangle(&String::from_utf8_lossy(symbol)).into_owned()
 }
 
 /// A file that holds instrumented functions.
@@ -83,10 +88,10 @@ pub struct FunctionInfo<'a> {
 }
 
 impl FunctionInfo<'_> {
-/// Whether it is never recorded.
-pub fn is_hidden(&self) -> bool {
-self.flags & Function::HIDDEN != 0
-}
+    /// Whether it is never recorded.
+    pub fn is_hidden(&self) -> bool {
+        self.flags & Function::HIDDEN != 0
+    }
 }
 
 /// One object's functions in the table.
@@ -134,17 +139,22 @@ impl<'a> Functions<'a> {
     /// A function's [readable name](readable_name).
     pub fn name(&self, index: usize, demangle: Demangle) -> String {
         let function: Function = shared::load(&self.entries[index]);
-        readable_name(&self.block.span(function.name), function.address.get(), || self.path(), demangle)
-}
+        readable_name(
+            &self.block.span(function.name),
+            function.address.get(),
+            || self.path(),
+            demangle,
+        )
+    }
 
-/// A function's source file, if the table has it.
-pub fn file(&self, index: usize) -> Option<String> {
-let function: Function = shared::load(&self.entries[index]);
-let file = self.block.span(function.file);
-(!file.is_empty()).then(|| String::from_utf8_lossy(&file).into_owned())
-}
+    /// A function's source file, if the table has it.
+    pub fn file(&self, index: usize) -> Option<String> {
+        let function: Function = shared::load(&self.entries[index]);
+        let file = self.block.span(function.file);
+        (!file.is_empty()).then(|| String::from_utf8_lossy(&file).into_owned())
+    }
 
-/// The path of their object.
+    /// The path of their object.
     pub(super) fn path(&self) -> PathBuf {
         let object: Object = self.block.front();
         OsStr::from_bytes(&self.block.span(object.path)).into()
@@ -185,17 +195,19 @@ let file = self.block.span(function.file);
     }
 
     /// Says whether a function is off now. One that is has a count that is a lower bound. Signal-safe.
-pub fn mark_off(&self, index: usize, is_off: bool) {
-let Some(word) = self.flags_word(index) else { return };
-// Readers only need it to be there by the time that they look.
-match (self.flags(index) & Function::OFF != 0, is_off) {
-(false, true) => _ = word.fetch_or(u64::from(Function::OFF | Function::INEXACT) << 32, Relaxed),
-(true, false) => _ = word.fetch_and(!(u64::from(Function::OFF) << 32), Relaxed),
-_ => {}
-}
-}
+    pub fn mark_off(&self, index: usize, is_off: bool) {
+        let Some(word) = self.flags_word(index) else { return };
+        // Readers only need it to be there by the time that they look.
+        match (self.flags(index) & Function::OFF != 0, is_off) {
+            (false, true) => {
+                _ = word.fetch_or(u64::from(Function::OFF | Function::INEXACT) << 32, Relaxed)
+            }
+            (true, false) => _ = word.fetch_and(!(u64::from(Function::OFF) << 32), Relaxed),
+            _ => {}
+        }
+    }
 
-/// Says so of every function. Signal-safe.
+    /// Says so of every function. Signal-safe.
     pub fn mark_all_inexact(&self) {
         for index in 0..self.count() {
             self.mark_inexact(index);
@@ -206,12 +218,14 @@ _ => {}
     pub fn matching(self, glob: &Glob, demangle: Demangle) -> impl Iterator<Item = usize> {
         let is_all = glob.to_string() == "*";
         let object = self.path();
-let selects = move |index| {
-let (name, file) = (self.name(index, demangle), self.file(index));
-glob.selects(&Candidate { name: &name, file: file.as_deref(), object: &object })
-};
-(0..self.count()).filter(move |&index| self.flags(index) & Function::HIDDEN == 0 && (is_all || selects(index)))
-}
+        let selects = move |index| {
+            let (name, file) = (self.name(index, demangle), self.file(index));
+            glob.selects(&Candidate { name: &name, file: file.as_deref(), object: &object })
+        };
+        (0..self.count()).filter(move |&index| {
+            self.flags(index) & Function::HIDDEN == 0 && (is_all || selects(index))
+        })
+    }
 }
 
 /// The body of an Object block.
@@ -268,17 +282,19 @@ impl<'a> FunctionTable<'a> {
     }
 
     /// A function's flags.
-pub(super) fn flags(self, function: FunctionId) -> u32 {
-self.objects().find_map(|object| Some(object.flags(object.index(function)?))).unwrap_or(0)
-}
+    pub(super) fn flags(self, function: FunctionId) -> u32 {
+        self.objects().find_map(|object| Some(object.flags(object.index(function)?))).unwrap_or(0)
+    }
 
-/// Whether a function's entries have the stack pointer of its call.
-pub(super) fn has_exact_stack(self, function: FunctionId) -> bool {
-let own = self.objects().find(|object| object.index(function).is_some());
-own.is_some_and(|own| [Object::SLEDS, Object::DETOURS].contains(&own.block.front::<Object>().kind.get()))
-}
+    /// Whether a function's entries have the stack pointer of its call.
+    pub(super) fn has_exact_stack(self, function: FunctionId) -> bool {
+        let own = self.objects().find(|object| object.index(function).is_some());
+        own.is_some_and(|own| {
+            [Object::SLEDS, Object::DETOURS].contains(&own.block.front::<Object>().kind.get())
+        })
+    }
 
-/// The functions of a file that this or another process has added.
+    /// The functions of a file that this or another process has added.
     pub fn find(self, file: &ObjectFile, count: usize) -> Option<Functions<'a>> {
         self.objects().find(|object| object.count() == count && object.describes(file))
     }

@@ -93,7 +93,9 @@ impl Hangs<'_> {
         let now = self.0.clock.now();
         let mut triggers = Vec::new();
         for seat in Seats(self.0).table().used() {
-            let (Some(owner), Some(call)) = (seat.owner().map(Owner), self.shown(seat)) else { continue };
+            let (Some(owner), Some(call)) = (seat.owner().map(Owner), self.shown(seat)) else {
+                continue;
+            };
             let thread = seat.thread.load(Relaxed);
             if now.since(call.start) < call.patience || !is_new(thread, call.start) {
                 continue;

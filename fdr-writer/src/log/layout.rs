@@ -82,7 +82,7 @@ unsafe impl Shared for Control {}
 const _: () = {
     assert!(offset_of!(Control, mailbox) == 768 && offset_of!(Control, baseline) == 41_736);
     assert!(size_of::<Seat>() == 64);
-assert!(size_of::<Header>() + size_of::<Control>() <= CONTROL_END);
+    assert!(size_of::<Header>() + size_of::<Control>() <= CONTROL_END);
 };
 
 /// Offsets count from the start of the tables.

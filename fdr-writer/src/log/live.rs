@@ -7,10 +7,10 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use fdr_core::header::MAGIC;
 
+use super::budget::BudgetNotes;
 use super::counters::Counters;
 use super::create;
 use super::functions::FunctionTable;
-use super::budget::BudgetNotes;
 use super::hangs::Hangs;
 use super::mailbox::Mailbox;
 use super::mapped::Mapped;
@@ -101,7 +101,7 @@ impl Log {
         Hangs(self)
     }
 
-pub fn mailbox(&self) -> Mailbox<'_> {
+    pub fn mailbox(&self) -> Mailbox<'_> {
         Mailbox(self)
     }
 

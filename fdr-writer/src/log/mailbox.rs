@@ -34,26 +34,33 @@ impl<'a> Mailbox<'a> {
         }
         // Pairs with the store of EMPTY in `take`, whose reads are done by then.
         let claim = |cell: &&MailboxCell| {
-            cell.state.load(Relaxed) == EMPTY && cell.state.compare_exchange(EMPTY, FILLING, Acquire, Relaxed).is_ok() };
-// A flood of others leaves room for the urgent ones.
-let cells = &self.shared().cells;
-cells.iter().take(if is_urgent { cells.len() } else { cells.len() / 4 }).find(claim)
+            cell.state.load(Relaxed) == EMPTY
+                && cell.state.compare_exchange(EMPTY, FILLING, Acquire, Relaxed).is_ok()
+        };
+        // A flood of others leaves room for the urgent ones.
+        let cells = &self.shared().cells;
+        cells.iter().take(if is_urgent { cells.len() } else { cells.len() / 4 }).find(claim)
     }
 
     /// Asks for a snapshot, or counts the trigger as skipped. Signal-safe.
     pub fn post(self, trigger: &Trigger) {
         let length = trigger.end.get().saturating_sub(trigger.start.get());
-// A stale value only changes when the service looks.
-let is_urgent = length >= self.0.control().urgent_ticks.load(Relaxed) || trigger.cause == Trigger::PANIC;
-let Some(cell) = self.claim(is_urgent) else { return self.count_skipped(1) };
+        // A stale value only changes when the service looks.
+        let is_urgent = length >= self.0.control().urgent_ticks.load(Relaxed)
+            || trigger.cause == Trigger::PANIC;
+        let Some(cell) = self.claim(is_urgent) else { return self.count_skipped(1) };
         shared::store_bytes(&cell.trigger, trigger.as_bytes());
         // Pairs with the load in `take`.
-        cell.state.store(FULL, Release); if is_urgent { self.wake(); } }
+        cell.state.store(FULL, Release);
+        if is_urgent {
+            self.wake();
+        }
+    }
 
-/// Says that shorter calls can wait until the service looks by itself.
-pub fn set_urgent(self, length: Ticks) {
-self.0.control().urgent_ticks.store(length.0, Relaxed);
-}
+    /// Says that shorter calls can wait until the service looks by itself.
+    pub fn set_urgent(self, length: Ticks) {
+        self.0.control().urgent_ticks.store(length.0, Relaxed);
+    }
 
     /// Counts triggers that get no snapshot.
     pub fn count_skipped(self, triggers: usize) {

@@ -35,12 +35,12 @@ impl Notices<'_> {
     }
 
     /// Keeps those that there are from being printed.
-pub(super) fn take_as_printed(self) {
-let count = Tables(self.0).of_kind(BlockKind::NOTICE).count();
-self.0.control().notices_printed.fetch_max(count as u32, Relaxed);
-}
+    pub(super) fn take_as_printed(self) {
+        let count = Tables(self.0).of_kind(BlockKind::NOTICE).count();
+        self.0.control().notices_printed.fetch_max(count as u32, Relaxed);
+    }
 
-/// Prints those that no process has printed yet.
+    /// Prints those that no process has printed yet.
     pub fn print(self) {
         let control = self.0.control();
         let printed = &control.notices_printed;

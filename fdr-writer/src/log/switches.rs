@@ -134,7 +134,8 @@ impl<'a> Switches<'a> {
         let ticks = if self.0.mode == Mode::Count { 0 } else { self.0.clock.now().0 };
         let mut left = ids.clone().count();
         while left > 0 {
-            let is_reusable = cause == Switch::BUDGET && self.used_bytes().load(Relaxed) > REUSED_FROM / 2;
+            let is_reusable =
+                cause == Switch::BUDGET && self.used_bytes().load(Relaxed) > REUSED_FROM / 2;
             let room = if is_reusable { REUSED_IDS } else { left };
             let reused = if is_reusable { self.take_oldest() } else { None };
             let Some(block) = reused.or_else(|| self.claim(room)) else { return };
@@ -169,14 +170,17 @@ impl<'a> Switches<'a> {
         if self.0.mode != Mode::Ring || self.used_bytes().load(Relaxed) < REUSED_FROM {
             return None;
         }
-        let has_room = |block: &Block<'_>| size_of_val(block.body) == size_of::<Switch>() + 4 * REUSED_IDS;
+        let has_room =
+            |block: &Block<'_>| size_of_val(block.body) == size_of::<Switch>() + 4 * REUSED_IDS;
         let all = Tables(self.0).of_kind(BlockKind::SWITCH).filter(has_room);
         let (block, oldest) = all
             .map(|block| (block, block.front::<Switch>()))
             .filter(|(_, switch)| switch.cause == Switch::BUDGET)
             .min_by_key(|(_, switch)| switch.ticks.get())?;
         let ticks = oldest.ticks.get();
-        if ticks >= self.0.control().recycled_until.load(Relaxed) || !BudgetNotes(self.0).forget_switch(Ticks(ticks)) {
+        if ticks >= self.0.control().recycled_until.load(Relaxed)
+            || !BudgetNotes(self.0).forget_switch(Ticks(ticks))
+        {
             return None;
         }
         // It only decides among processes.

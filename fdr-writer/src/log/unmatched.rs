@@ -69,7 +69,8 @@ fn widened(glob: &Glob) -> String {
 
 fn cure(log: &Log, glob: &Glob, demangle: Demangle) -> String {
     if glob.is_on_files() {
-        return "file: needs a program that was built with -g, and `fdr coverage` lists its files".into();
+        return "file: needs a program that was built with -g, and `fdr coverage` lists its files"
+            .into();
     }
     if !glob.is_on_names() {
         return "`fdr info` lists the objects".into();
@@ -89,9 +90,12 @@ fn nearest_names(log: &Log, glob: &Glob, demangle: Demangle) -> Vec<String> {
     // By how unlike they are.
     let mut nearest = BTreeSet::new();
     for object in log.functions().objects() {
-        for index in (0..object.count()).filter(|&index| object.flags(index) & Function::HIDDEN == 0) {
+        for index in
+            (0..object.count()).filter(|&index| object.flags(index) & Function::HIDDEN == 0)
+        {
             let path = plain_path(&object.name(index, demangle)).into_owned();
-            let likeness = (100.0 * strsim::normalized_damerau_levenshtein(&wanted, &last_word(&path))) as u32;
+            let likeness =
+                (100.0 * strsim::normalized_damerau_levenshtein(&wanted, &last_word(&path))) as u32;
             let is_inside = wide.matches(&path);
             if is_inside || likeness >= LEAST_LIKENESS {
                 nearest.insert((!is_inside, 100 - likeness, path.len(), path));

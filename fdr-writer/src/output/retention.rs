@@ -63,7 +63,8 @@ mod tests {
     fn staying(calls: &[(u32, u64)], room: Room) -> Vec<u64> {
         let mut held = Vec::new();
         for &(function, length) in calls {
-            let trigger = Trigger { function: function.into(), end: length.into(), ..Trigger::default() };
+            let trigger =
+                Trigger { function: function.into(), end: length.into(), ..Trigger::default() };
             held.push(Held { trigger, bytes: 10 });
             for index in surplus(&held, room) {
                 held.remove(index);

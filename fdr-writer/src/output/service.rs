@@ -86,7 +86,13 @@ impl Service {
     }
 
     /// `pid` goes into the names of its files.
-    pub fn new(log: &Log, config: &Config, to: &Destination, pid: u32, demangle: Demangle) -> Service {
+    pub fn new(
+        log: &Log,
+        config: &Config,
+        to: &Destination,
+        pid: u32,
+        demangle: Demangle,
+    ) -> Service {
         let stem = format!("{}-{pid}", to.name.display());
         Service {
             config: config.clone(),

@@ -75,7 +75,8 @@ impl TriggeredSnapshots {
     pub fn new(log: &Log, config: &Config, directory: PathBuf, stem: String) -> Self {
         let files = if config.snapshots.is_some() { config.max_snapshots } else { 0 };
         // The exchange by which a service takes over orders these.
-        let [inherited_files, bytes] = log.control().snapshots.each_ref().map(|word| word.load(Relaxed));
+        let [inherited_files, bytes] =
+            log.control().snapshots.each_ref().map(|word| word.load(Relaxed));
         TriggeredSnapshots {
             directory,
             stem,
@@ -101,11 +102,11 @@ impl TriggeredSnapshots {
     /// without a wake-up.
     pub fn save_all(&mut self, log: &Log, is_last: bool) -> bool {
         let mut triggers = log.mailbox().take();
-if self.room().files == 0 {
-log.mailbox().count_skipped(triggers.len());
-return false;
-}
-if !is_last {
+        if self.room().files == 0 {
+            log.mailbox().count_skipped(triggers.len());
+            return false;
+        }
+        if !is_last {
             triggers.extend(self.new_hangs(log));
         }
         self.raise_allowance(!triggers.is_empty());
@@ -122,7 +123,8 @@ if !is_last {
             self.save(log, trigger);
         }
         let bars = self.files.iter().map(|file| bar(&file.held.trigger).max(1));
-        let urgent = if self.allowance == 0 && !is_last { bars.min().unwrap_or(u64::MAX) } else { 0 };
+        let urgent =
+            if self.allowance == 0 && !is_last { bars.min().unwrap_or(u64::MAX) } else { 0 };
         log.mailbox().set_urgent(Ticks(urgent));
         urgent > 0
     }
@@ -156,7 +158,7 @@ if !is_last {
         let mut bars: Vec<_> = triggers.filter(|own| kind(own) == kind(trigger)).map(bar).collect();
         bars.sort_unstable();
         let kinds: BTreeSet<_> = self.files.iter().map(|file| kind(&file.held.trigger)).collect();
-let has_room_for_a_kind = (kinds.len() as u64) < self.limit.files / 2;
+        let has_room_for_a_kind = (kinds.len() as u64) < self.limit.files / 2;
         bars.get(bars.len() / 2).map_or(has_room_for_a_kind, |&bar| severity(trigger) > bar)
     }
 
@@ -175,7 +177,8 @@ let has_room_for_a_kind = (kinds.len() as u64) < self.limit.files / 2;
     fn keep(&mut self, log: &Log, new: File) {
         let call = |trigger: &Trigger| (trigger.thread, trigger.start, trigger.function);
         let is_its_hang = |file: &File| {
-            file.held.trigger.cause == Trigger::HANG && call(&file.held.trigger) == call(&new.held.trigger)
+            file.held.trigger.cause == Trigger::HANG
+                && call(&file.held.trigger) == call(&new.held.trigger)
         };
         if let Some(index) = self.files.iter().position(is_its_hang) {
             self.delete(index);
@@ -189,7 +192,10 @@ let has_room_for_a_kind = (kinds.len() as u64) < self.limit.files / 2;
         }
         let [files, bytes] = &log.control().snapshots;
         files.store(self.inherited.files + self.files.len() as u64, Relaxed);
-        bytes.store(self.inherited.bytes + self.files.iter().map(|file| file.held.bytes).sum::<u64>(), Relaxed);
+        bytes.store(
+            self.inherited.bytes + self.files.iter().map(|file| file.held.bytes).sum::<u64>(),
+            Relaxed,
+        );
     }
 
     fn delete(&mut self, index: usize) {

@@ -26,9 +26,9 @@ use crate::log::switches::{Action, Stamp};
 pub enum Setting {
     On,
     /// Off, by a filter or the program.
-Off,
-/// Off, until the budget gives it back.
-Shed,
+    Off,
+    /// Off, until the budget gives it back.
+    Shed,
     /// Off, but its entry looks for a switch from outside.
     Paused,
     /// Paused, and too hot to look.
@@ -66,7 +66,7 @@ impl FunctionState {
         self.setting = match (stamp.action(), self.setting) {
             (_, Setting::Hidden) => Setting::Hidden,
             (Some(Action::Pause), Setting::On) => Setting::Paused,
-(Some(Action::Pause), Setting::Shed) => Setting::Disarmed,
+            (Some(Action::Pause), Setting::Shed) => Setting::Disarmed,
             (Some(Action::Enable), _) => Setting::On,
             (Some(Action::Resume), Setting::Paused | Setting::Disarmed) => Setting::On,
             (_, setting) => setting,
@@ -82,8 +82,8 @@ pub struct Target<'a> {
     pub log: &'static Log,
     pub config: &'a Config,
     pub triggers: &'a Triggers,
-pub(super) signatures: &'a Signatures,
-pub(super) budget: Option<&'a Budget>,
+    pub(super) signatures: &'a Signatures,
+    pub(super) budget: Option<&'a Budget>,
 }
 
 pub struct Binding {
@@ -111,13 +111,15 @@ fn first_state(
         limit = limit.into_iter().chain(source.slow(index)).min();
     }
     let limit = limit.map(|limit| log.clock.rate.to_ticks(limit));
-    let trigger = triggers.number(limit, selects(&config.on_entry), has_values).unwrap_or_else(|| {
-        log.notices().add("a process can have 127 different triggers; further ones are ignored");
-        0
-    });
+    let trigger =
+        triggers.number(limit, selects(&config.on_entry), has_values).unwrap_or_else(|| {
+            log.notices()
+                .add("a process can have 127 different triggers; further ones are ignored");
+            0
+        });
 
     let is_skipped = selects(&config.skip) || config.own_code && function.is_foreign();
-let is_selected = (config.only.is_empty() || selects(&config.only)) && !is_skipped;
+    let is_selected = (config.only.is_empty() || selects(&config.only)) && !is_skipped;
     let setting = if !is_selected && trigger == 0 {
         Setting::Off
     } else if config.paused {
@@ -133,22 +135,31 @@ impl Binding {
     /// Puts the source's functions into the log, and gives them their first settings.
     pub fn new(source: &dyn Source, target: Target<'_>, demangle: Demangle) -> io::Result<Binding> {
         let log = target.log;
-        let (functions, signatures) = describing::find_or_add(source, log, target.config, demangle)?;
+        let (functions, signatures) =
+            describing::find_or_add(source, log, target.config, demangle)?;
         if let Some(notice) = source.notice() {
             log.notices().add(notice);
         }
         log.counters().shared(functions.id(functions.count().saturating_sub(1)));
 
         let needs_names = !target.config.globs().is_empty() || target.config.own_code;
-let mut states = Vec::with_capacity(functions.count());
-for index in 0..functions.count() {
-let (name, file) = if needs_names { (functions.name(index, demangle), functions.file(index)) } else { Default::default() };
-let function = Candidate { name: &name, file: file.as_deref(), object: &source.file().path };
-let mut state = first_state(source, (index, &function), signatures.contains_key(&index), target);
-if let Some(budget) = target.budget && state.trigger != 0 {
-budget.watch(functions.id(index));
-}
-if functions.flags(index) & Function::HIDDEN != 0 {
+        let mut states = Vec::with_capacity(functions.count());
+        for index in 0..functions.count() {
+            let (name, file) = if needs_names {
+                (functions.name(index, demangle), functions.file(index))
+            } else {
+                Default::default()
+            };
+            let function =
+                Candidate { name: &name, file: file.as_deref(), object: &source.file().path };
+            let mut state =
+                first_state(source, (index, &function), signatures.contains_key(&index), target);
+            if let Some(budget) = target.budget
+                && state.trigger != 0
+            {
+                budget.watch(functions.id(index));
+            }
+            if functions.flags(index) & Function::HIDDEN != 0 {
                 state.setting = Setting::Hidden;
             } else if source.leaves_alone(index) {
                 // Another process, which could patch it, may have described it.
@@ -158,8 +169,10 @@ if functions.flags(index) & Function::HIDDEN != 0 {
             state.follow(Stamp::of(&functions, index));
             states.push(state);
         }
-        target.signatures.add(signatures.into_iter().map(|(index, one)| (functions.id(index), one)));
-Ok(Binding { log, functions, words: vec![0; states.len()], states, is_stale: true })
+        target
+            .signatures
+            .add(signatures.into_iter().map(|(index, one)| (functions.id(index), one)));
+        Ok(Binding { log, functions, words: vec![0; states.len()], states, is_stale: true })
     }
 
     /// The id of the function at an index.
@@ -227,49 +240,54 @@ Ok(Binding { log, functions, words: vec![0; states.len()], states, is_stale: tru
     /// Gives the source the words of the present settings. A failure is also in the log's notices.
     /// Signal-safe, but for the first call.
     pub fn apply(&mut self, source: &mut dyn Source) -> io::Result<()> {
-self.give_words(source).inspect_err(|error| self.notice_failure(source, error.kind()))
-}
+        self.give_words(source).inspect_err(|error| self.notice_failure(source, error.kind()))
+    }
 
-fn give_words(&mut self, source: &mut dyn Source) -> io::Result<()> {
+    fn give_words(&mut self, source: &mut dyn Source) -> io::Result<()> {
         if !std::mem::take(&mut self.is_stale) {
             return Ok(());
         }
         for (index, (state, word)) in self.states.iter().zip(&mut self.words).enumerate() {
             *word = state.word(self.functions.id(index));
             self.functions.mark_off(index, !matches!(state.setting, Setting::On | Setting::Hidden));
-}
-source.apply(&self.words, self.log.mode)
-}
+        }
+        source.apply(&self.words, self.log.mode)
+    }
 
-/// Like [`apply`](Self::apply), but functions that stay off for want of a pause are shed again, and given to
-/// `stays_off`. Signal-safe.
-pub fn apply_gently(&mut self, source: &mut dyn Source, cause: u8, stays_off: &mut dyn FnMut(FunctionId)) {
-self.note_switches(cause);
-match self.give_words(source) {
-Ok(()) => {}
-Err(error) if error.kind() == io::ErrorKind::ResourceBusy => {
-for (index, state) in self.states.iter_mut().enumerate() {
-if state.setting == Setting::On && source.needs_pause(index) {
-state.setting = Setting::Shed;
-stays_off(self.functions.id(index));
-}
-}
-self.is_stale = true;
-self.note_switches(cause);
-// A failure is in the log's notices.
-let _ = self.apply(source);
-}
-Err(error) => self.notice_failure(source, error.kind()),
-}
-}
+    /// Like [`apply`](Self::apply), but functions that stay off for want of a pause are shed again, and given to
+    /// `stays_off`. Signal-safe.
+    pub fn apply_gently(
+        &mut self,
+        source: &mut dyn Source,
+        cause: u8,
+        stays_off: &mut dyn FnMut(FunctionId),
+    ) {
+        self.note_switches(cause);
+        match self.give_words(source) {
+            Ok(()) => {}
+            Err(error) if error.kind() == io::ErrorKind::ResourceBusy => {
+                for (index, state) in self.states.iter_mut().enumerate() {
+                    if state.setting == Setting::On && source.needs_pause(index) {
+                        state.setting = Setting::Shed;
+                        stays_off(self.functions.id(index));
+                    }
+                }
+                self.is_stale = true;
+                self.note_switches(cause);
+                // A failure is in the log's notices.
+                let _ = self.apply(source);
+            }
+            Err(error) => self.notice_failure(source, error.kind()),
+        }
+    }
 
-/// Whether it is one of these functions, and turning it on takes a pause. Signal-safe.
-pub fn needs_pause(&self, source: &dyn Source, function: FunctionId) -> bool {
-self.functions.index(function).is_some_and(|index| source.needs_pause(index))
-}
+    /// Whether it is one of these functions, and turning it on takes a pause. Signal-safe.
+    pub fn needs_pause(&self, source: &dyn Source, function: FunctionId) -> bool {
+        self.functions.index(function).is_some_and(|index| source.needs_pause(index))
+    }
 
     fn notice_failure(&self, source: &dyn Source, why: io::ErrorKind) {
-self.functions.mark_all_inexact();
+        self.functions.mark_all_inexact();
         let (path, notices) = (source.file().path.display(), self.log.notices());
         if why == io::ErrorKind::ResourceBusy {
             notices.add(format_args!(

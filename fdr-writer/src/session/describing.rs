@@ -54,8 +54,9 @@ fn add(
         let candidate = Candidate { name: &name, file: str::from_utf8(function.file).ok(), object };
         config.args.iter().any(|glob| glob.selects(&candidate))
     };
-    let chosen = (0..described.len())
-        .filter(|&index| !config.args.is_empty() && !described[index].is_hidden() && has_values(&described[index]));
+    let chosen = (0..described.len()).filter(|&index| {
+        !config.args.is_empty() && !described[index].is_hidden() && has_values(&described[index])
+    });
     let signatures = signatures(source, log, chosen.collect());
     for (&index, signature) in &signatures {
         described[index].arguments = signature.names.as_bytes();

@@ -4,15 +4,15 @@
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
-use fdr_core::{FunctionId, Ticks};
 use fdr_core::record::{CallKind, MetaKind};
 use fdr_core::table::Trigger as Fired;
+use fdr_core::{FunctionId, Ticks};
 use zerocopy::IntoBytes;
 
-use super::{append, budgeting};
-use super::triggers::OpenCalls;
 use super::state::Session;
 use super::thread::Thread;
+use super::triggers::OpenCalls;
+use super::{append, budgeting};
 use crate::abi::Call;
 use crate::append::site_word;
 use crate::log::hangs::OpenCall;
@@ -38,24 +38,28 @@ pub fn at_call(
         fire(session, thread, Fired::ENTRY, word, now, now);
     }
     let (Some(limit), Some(member)) = (trigger.limit(), thread.member_of(session)) else { return };
-let (rate, open) = (session.log.clock.rate, &member.open_calls);
-if kind == CallKind::Entry {
-if let Some(counts) = open.enter(word, call.stack, now) && session.measures_calls && !is_poll {
-counts.begin(&open.last_queued, rate.to_nanos(now), rate.to_nanos(limit));
-}
-return show_next_hang(session, thread, open, call.stack, now);
-}
-let left = open.leave(word, call.stack);
-show_next_hang(session, thread, open, call.stack, now);
-// A task times itself.
-if let (Some((start, counts)), false) = (left, is_poll) {
-if session.measures_calls && now.since(start) > limit
-&& let Some(usage) = counts.end(start, rate.to_nanos(now.since(start)))
-{
-let head = (MetaKind::USAGE, (word & site_word::ID).into());
-append::metadata(thread, session, call.stack, head, usage.as_bytes());
-}
-at_end(session, thread, word, start, now);
+    let (rate, open) = (session.log.clock.rate, &member.open_calls);
+    if kind == CallKind::Entry {
+        if let Some(counts) = open.enter(word, call.stack, now)
+            && session.measures_calls
+            && !is_poll
+        {
+            counts.begin(&open.last_queued, rate.to_nanos(now), rate.to_nanos(limit));
+        }
+        return show_next_hang(session, thread, open, call.stack, now);
+    }
+    let left = open.leave(word, call.stack);
+    show_next_hang(session, thread, open, call.stack, now);
+    // A task times itself.
+    if let (Some((start, counts)), false) = (left, is_poll) {
+        if session.measures_calls
+            && now.since(start) > limit
+            && let Some(usage) = counts.end(start, rate.to_nanos(now.since(start)))
+        {
+            let head = (MetaKind::USAGE, (word & site_word::ID).into());
+            append::metadata(thread, session, call.stack, head, usage.as_bytes());
+        }
+        at_end(session, thread, word, start, now);
         // Only keeps the notice from being looked up at each call.
         static NOTICED: AtomicBool = AtomicBool::new(false);
         if kind == CallKind::Tail && !NOTICED.swap(true, Relaxed) {
@@ -65,26 +69,36 @@ at_end(session, thread, word, start, now);
 }
 
 /// Shows the service the open call that will next be a hang, or else the one that has last become one.
-fn show_next_hang(session: &'static Session, thread: &Thread, open: &OpenCalls, stack: u64, now: Ticks) {
-let Some(seat) = thread.seat_in(session) else { return };
-let patient_calls = open.at_or_above(stack).map(|(word, stack, start)| {
-let limit = session.triggers.of(word).limit().unwrap_or_default();
-let patience = Ticks(limit.0 + limit.0.max(session.least_grace.0));
-OpenCall { function: FunctionId(word & site_word::ID), stack, start, patience }
-});
-let next = patient_calls.min_by_key(|call| {
-let due = call.start.0.saturating_add(call.patience.0);
-(due <= now.0, due.abs_diff(now.0))
-});
-session.log.hangs().show(seat, next);
+fn show_next_hang(
+    session: &'static Session,
+    thread: &Thread,
+    open: &OpenCalls,
+    stack: u64,
+    now: Ticks,
+) {
+    let Some(seat) = thread.seat_in(session) else { return };
+    let patient_calls = open.at_or_above(stack).map(|(word, stack, start)| {
+        let limit = session.triggers.of(word).limit().unwrap_or_default();
+        let patience = Ticks(limit.0 + limit.0.max(session.least_grace.0));
+        OpenCall { function: FunctionId(word & site_word::ID), stack, start, patience }
+    });
+    let next = patient_calls.min_by_key(|call| {
+        let due = call.start.0.saturating_add(call.patience.0);
+        (due <= now.0, due.abs_diff(now.0))
+    });
+    session.log.hangs().show(seat, next);
 }
 
 /// Fires if a call that has ended took longer than its function may.
 pub fn at_end(session: &Session, thread: &Thread, word: u32, start: Ticks, end: Ticks) {
     if session.triggers.of(word).limit().is_some_and(|limit| end.since(start) > limit) {
         fire(session, thread, Fired::SLOW, word, start, end);
-// SAFETY: it is the calling thread's buffer.
-unsafe { budgeting::blame(session, end.since(start), || (thread.buffer.get(), thread.buffer_place())) };
+        // SAFETY: it is the calling thread's buffer.
+        unsafe {
+            budgeting::blame(session, end.since(start), || {
+                (thread.buffer.get(), thread.buffer_place())
+            })
+        };
     }
 }
 

@@ -137,7 +137,7 @@ fn counters(
 
 /// Counts and records an entry or an exit. Gives its ticks, or zero.
 pub extern "C" fn call(call: &Call<'_>) -> u64 {
-record(call, None)
+    record(call, None)
 }
 
 fn record(call: &Call<'_>, registers: Option<Registers>) -> u64 {
@@ -212,9 +212,11 @@ fn record(call: &Call<'_>, registers: Option<Registers>) -> u64 {
             counters.map(|counts| unsafe { &*counts.as_ptr().wrapping_sub(1) });
     }
     let ticks = match registers {
-Some(registers) if has_trigger && session.triggers.of(word).has_values() => append_with_values(thread, session, &record, registers),
-_ => append::call(thread, session, &record),
-};
+        Some(registers) if has_trigger && session.triggers.of(word).has_values() => {
+            append_with_values(thread, session, &record, registers)
+        }
+        _ => append::call(thread, session, &record),
+    };
     if has_trigger {
         firing::at_call(session, thread, &Call { word, ..*call }, kind, ticks);
     }
@@ -223,17 +225,22 @@ _ => append::call(thread, session, &record),
 
 /// Apart, so that only these calls take the stack for their values.
 #[inline(never)]
-fn append_with_values(thread: &Thread, session: &'static Session, record: &CallRecord<'_>, registers: Registers) -> Ticks {
-let values = match (session.signatures.of(record.function), record.kind) {
-(Some(signature), CallKind::Entry) => &signature.arguments[..],
-(Some(signature), CallKind::Exit) => signature.result.as_slice(),
-_ => &[],
-};
-let moment = Moment { registers, stack: record.stack, pid: session.process().pid() };
-let mut room = Room::new();
-// SAFETY: only the functions of sleds and detours have signatures.
-let extra = unsafe { room.fill(values, moment) };
-append::call(thread, session, &CallRecord { extra, ..*record })
+fn append_with_values(
+    thread: &Thread,
+    session: &'static Session,
+    record: &CallRecord<'_>,
+    registers: Registers,
+) -> Ticks {
+    let values = match (session.signatures.of(record.function), record.kind) {
+        (Some(signature), CallKind::Entry) => &signature.arguments[..],
+        (Some(signature), CallKind::Exit) => signature.result.as_slice(),
+        _ => &[],
+    };
+    let moment = Moment { registers, stack: record.stack, pid: session.process().pid() };
+    let mut room = Room::new();
+    // SAFETY: only the functions of sleds and detours have signatures.
+    let extra = unsafe { room.fill(values, moment) };
+    append::call(thread, session, &CallRecord { extra, ..*record })
 }
 
 /// A visit to the running session with the thread joined to it, unless the session keeps only counts or

@@ -105,7 +105,10 @@ impl Sources {
     /// A function's source, if turning the function on takes a pause. Signal-safe.
     pub(super) fn needing_pause(&self, function: FunctionId) -> Option<&dyn Source> {
         let needs_pause = |entry: &&Entry| {
-            entry.binding.as_ref().is_some_and(|binding| binding.needs_pause(&*entry.source, function))
+            entry
+                .binding
+                .as_ref()
+                .is_some_and(|binding| binding.needs_pause(&*entry.source, function))
         };
         self.entries.iter().find(needs_pause).map(|entry| &*entry.source)
     }

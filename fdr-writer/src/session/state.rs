@@ -59,12 +59,12 @@ pub struct Session {
     pub(super) thread_flags: u32,
     pub(super) min_ticks: u32,
     pub(super) triggers: Triggers,
-/// [`LEAST_GRACE`], in ticks.
-pub(super) least_grace: Ticks,
+    /// [`LEAST_GRACE`], in ticks.
+    pub(super) least_grace: Ticks,
     /// Whether the kernel's counts are taken for each call that has a limit.
     pub(super) measures_calls: bool,
     pub(super) budget: Option<Budget>,
-pub(super) signatures: Signatures,
+    pub(super) signatures: Signatures,
     pub(super) paused_sample: PausedSample,
     try_switching: TrySwitching,
     forks_before: u64,
@@ -99,8 +99,11 @@ impl Session {
         try_switching: TrySwitching,
     ) -> io::Result<&'static Session> {
         let is_folded = log.control().supervised.load(Relaxed) != 0 && !config.no_fold;
-let budget = config.budget.map(|fraction| Budget::new(fraction, log.clock, is_folded)).transpose()?;
-let session = Session {
+        let budget = config
+            .budget
+            .map(|fraction| Budget::new(fraction, log.clock, is_folded))
+            .transpose()?;
+        let session = Session {
             members: Members::new()?,
             serial,
             created_in: sys::pid(),
@@ -109,12 +112,12 @@ let session = Session {
             thread_flags: thread_flags(&log),
             min_ticks: u32::try_from(log.header().min_duration.get()).unwrap_or(u32::MAX),
             triggers: Triggers::new(),
-least_grace: log.clock.rate.to_ticks(LEAST_GRACE),
+            least_grace: log.clock.rate.to_ticks(LEAST_GRACE),
             // It was set before this process had the log.
             measures_calls: log.control().measures_calls.load(Relaxed) != 0,
             budget,
-signatures: Signatures::default(),
-paused_sample: PausedSample::default(),
+            signatures: Signatures::default(),
+            paused_sample: PausedSample::default(),
             try_switching,
             forks_before: FORKS.load(Relaxed),
             covered_buffer: AtomicUsize::new(0),
@@ -135,7 +138,13 @@ paused_sample: PausedSample::default(),
 
     /// What sources are bound to.
     pub fn target(&'static self) -> Target<'static> {
-        Target { log: &self.log, config: &self.config, triggers: &self.triggers, signatures: &self.signatures, budget: self.budget.as_ref() }
+        Target {
+            log: &self.log,
+            config: &self.config,
+            triggers: &self.triggers,
+            signatures: &self.signatures,
+            budget: self.budget.as_ref(),
+        }
     }
 
     /// Whether the caller has the stack for a critical section. A handler on a small stack of its own was

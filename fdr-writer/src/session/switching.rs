@@ -4,8 +4,8 @@
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
-use fdr_core::table::Switch;
 use fdr_core::FunctionId;
+use fdr_core::table::Switch;
 
 use super::binding::Setting;
 use super::budgeting;
@@ -29,7 +29,7 @@ pub fn follow_outside(
     // Both pair with `Switches::ask`: a call for attention after this swap is seen next time.
     if let Some(flag) = attention {
         flag.swap(0, SeqCst);
-budgeting::review_if_due(session);
+        budgeting::review_if_due(session);
     }
     let switches = session.log.control().switches.load(SeqCst);
     if switches == SWITCHES_SEEN.load(Relaxed) {

@@ -26,10 +26,11 @@ impl Trigger {
     }
 
     pub fn has_values(self) -> bool {
-self.0 & VALUES != 0
-}
+        self.0 & VALUES != 0
+    }
 
-pub fn limit(self) -> Option<Ticks> { let ticks = self.0 & TICKS;
+    pub fn limit(self) -> Option<Ticks> {
+        let ticks = self.0 & TICKS;
         (ticks != 0).then_some(Ticks(ticks))
     }
 }
@@ -46,7 +47,9 @@ impl Triggers {
     /// The number for a site word: zero if there is no trigger, and none if the table is full.
     pub fn number(&self, limit: Option<Ticks>, on_entry: bool, has_values: bool) -> Option<u8> {
         let mut trigger = limit.map_or(0, |limit| limit.0.clamp(1, TICKS));
-if has_values { trigger |= VALUES; }
+        if has_values {
+            trigger |= VALUES;
+        }
         if on_entry {
             trigger |= ON_ENTRY;
         }
@@ -101,12 +104,21 @@ impl OpenCalls {
     }
 
     /// The site word, the stack pointer and the start of each that is no deeper than `stack`.
-pub fn at_or_above(&self, stack: u64) -> impl Iterator<Item = (u32, u64, Ticks)> {
-let open = self.calls.iter().filter(move |call| call.word.load(Relaxed) != 0 && call.stack.load(Relaxed) >= stack);
-open.map(|call| (call.word.load(Relaxed) as u32, call.stack.load(Relaxed), Ticks(call.start.load(Relaxed))))
-}
+    pub fn at_or_above(&self, stack: u64) -> impl Iterator<Item = (u32, u64, Ticks)> {
+        let open = self
+            .calls
+            .iter()
+            .filter(move |call| call.word.load(Relaxed) != 0 && call.stack.load(Relaxed) >= stack);
+        open.map(|call| {
+            (
+                call.word.load(Relaxed) as u32,
+                call.stack.load(Relaxed),
+                Ticks(call.start.load(Relaxed)),
+            )
+        })
+    }
 
-/// Gives the place for the call's counts, if it is tracked.
+    /// Gives the place for the call's counts, if it is tracked.
     pub fn enter(&self, word: u32, stack: u64, start: Ticks) -> Option<&Counts> {
         // A call in this very frame, or in a deeper one, was left by unwinding.
         let free = || self.with_word(0).next();

@@ -33,9 +33,9 @@ impl Moment {
     /// The registers must be those of a sled or a detour.
     unsafe fn word(self, place: Place) -> Option<u64> {
         match place {
-// SAFETY: the caller's promise.
-Place::Argument(index) => unsafe { self.registers.argument(index) },
-// SAFETY: likewise.
+            // SAFETY: the caller's promise.
+            Place::Argument(index) => unsafe { self.registers.argument(index) },
+            // SAFETY: likewise.
             Place::Result(index) => unsafe { self.registers.result(index) },
             Place::Stack(words) => self.load(self.stack.wrapping_add(8 * u64::from(words))),
         }
@@ -100,7 +100,8 @@ unsafe fn copy_text(pid: u32, address: u64, len: Option<u64>, to: *mut u8) -> (T
         if read == 0 && wanted > 0 {
             return (Tag::POINTER, address);
         }
-        let end = len.or_else(|| (0..read).find(|&at| to.add(at).read_volatile() == 0).map(|at| at as u64));
+        let end = len
+            .or_else(|| (0..read).find(|&at| to.add(at).read_volatile() == 0).map(|at| at as u64));
         let kept = end.unwrap_or(u64::MAX).min(read.min(MAX_TEXT) as u64) as usize;
         for at in kept..kept.next_multiple_of(8) {
             to.add(at).write_volatile(0);

@@ -1,6 +1,7 @@
 //! `fdr info`: what a log holds and lacks.
 
 mod binary;
+mod off;
 
 use std::collections::BTreeSet;
 use std::io::{self, Write};
@@ -33,6 +34,9 @@ pub struct Args {
     /// Show only N threads, switches and triggers; 0 shows all [default: 40 on a terminal, else all]
     #[arg(long, value_name = "N")]
     top: Option<usize>,
+    /// List the functions that are off, and who turned each off
+    #[arg(long)]
+    off: bool,
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
@@ -45,6 +49,10 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     }
     let log = args.logs.open(&Functions::default(), &Scope::default())?;
     let top = ui::top(args.top, args.format == Format::Table, None);
+    if args.off {
+        ui::output::write(None, |out| Ok(off::print(&log, args.format, out)?))?;
+        return Ok(ExitCode::SUCCESS);
+    }
     let recordings = log.recordings().iter().enumerate();
     let threads_of = |index| {
         let start = log.threads().partition_point(|thread| thread.recording < index);
@@ -140,6 +148,7 @@ fn fields(log: &Log, recording: &Recording, threads: &[Thread], top: usize) -> V
         "threads": Value::from_iter(threads.iter().take(top).map(thread_fields)),
         "switches": Value::from_iter(switches),
         "triggers": Value::from_iter(triggers),
+    "off": Value::from_iter(log.off_functions(recording).iter().map(|one| log.label(one.function))),
         "has_waits": recording.has_waits(),
         "process_ends": Value::from_iter(recording.process_ends.iter().take(top).map(waits::ending_fields)),
     })
@@ -169,6 +178,9 @@ fn describe(
     list("program", programs.iter().map(|path| path.display().to_string()).collect())?;
     list("object", recording.objects.iter().map(|object| object_line(object)).collect())?;
     list("switch", recording.switches.iter().map(|one| switch_line(log, one)).collect())?;
+    let off = log.off_functions(recording).len() as u64;
+    let off_line = format!("{}; --off lists them", count(off, "function"));
+    list("off", Vec::from_iter((off > 0).then_some(off_line)))?;
     list("trigger", recording.triggers.iter().map(|one| trigger_line(log, one)).collect())?;
     let ends =
         recording.process_ends.iter().map(|end| format!("{} {}", end.pid, waits::ending(end)));
@@ -220,9 +232,9 @@ fn object_line(object: &Object) -> String {
 
 fn switch_line(log: &Log, switch: &Switch) -> String {
     let named = switch.functions.iter().take(NAMED_FUNCTIONS);
-    let mut names: Vec<_> = named.map(|&function| log.label(function)).collect();
+    let mut names: Vec<_> = named.map(|&function| ui::names::within(log, function, 0)).collect();
     if switch.functions.len() > NAMED_FUNCTIONS {
-        names.push("...");
+        names.push("...".into());
     }
     let at = time(switch.time);
     let functions = count(switch.functions.len() as u64, "function");
@@ -232,7 +244,8 @@ fn switch_line(log: &Log, switch: &Switch) -> String {
 }
 
 fn trigger_line(log: &Log, trigger: &Trigger) -> String {
-    let name = trigger.function.map_or(String::new(), |one| format!(" {}", log.label(one)));
+    let name =
+        trigger.function.map_or(String::new(), |one| format!(" {}", ui::names::short(log, one)));
     let length = duration(Nanos(trigger.end.0 - trigger.start.0));
     let cause = trigger.cause.name();
     format!("{}: {cause}{name} after {length} in process {}", time(trigger.end), trigger.pid)

@@ -7,7 +7,7 @@ use fdr_reader::{Caveat, Edge, Log, Neighbours, Result};
 use serde_json::{Value, json};
 
 use super::summary::summary;
-use crate::ui::{self, Format, table};
+use crate::ui::{self, Format, names, table};
 
 const COLUMNS: &str = "function,relation,name,label,recorded_calls,total_ns";
 
@@ -58,19 +58,22 @@ fn sides(one: &Neighbours) -> [(&'static str, &[Edge]); 2] {
 }
 
 fn print_one(log: &Log, one: &Neighbours, top: usize, out: &mut dyn Write) -> std::io::Result<()> {
-    let name = fdr_reader::text::printable(log.label(one.function));
+    let name = names::short(log, one.function);
+    let name = fdr_reader::text::printable(&name);
     writeln!(out, "{name}: {} in all, {} self\n", duration(one.total), duration(one.self_time))?;
     for (relation, edges) in sides(one).into_iter().filter(|(_, edges)| !edges.is_empty()) {
         let rows = edges.iter().take(top).map(|edge| {
-            let name = edge.function.map_or("(no traced caller)", |other| log.label(other));
-            [
+            let note = if edge.function.is_none() { "(no traced caller)" } else { "" };
+            let cells = [
                 number(edge.calls),
                 duration(edge.total),
                 share(edge.total.0, one.total.0),
-                name.into(),
-            ]
+                note.into(),
+            ];
+
+            (cells, table::Name { function: edge.function, ..table::Name::default() })
         });
-        table::aligned(out, ["calls", "total", "share", relation], rows)?;
+        table::named(out, log, ["calls", "total", "share", relation], rows)?;
         ui::rest(out, edges.len(), top)?;
         writeln!(out)?;
     }

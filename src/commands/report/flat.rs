@@ -120,6 +120,8 @@ fn fields(log: &Log, row: &FunctionProfile) -> Value {
         "open_calls": row.open_calls,
         "unwound_calls": row.unwound_calls,
         "switched_off_calls": row.switched_off_calls,
+    "calls_with_tail": row.calls_with_tail,
+    "callees_with_tail": row.callees_with_tail,
         "object": function.object().path.to_string_lossy(),
         "async": row.tasks.is_some(),
     });
@@ -151,34 +153,37 @@ fn print_table(
     let shown = &profile.functions[..profile.functions.len().min(top)];
     let partial = shown.iter().any(|row| row.recorded_calls != log.function(row.function).calls());
     let rows = shown.iter().map(|row| {
+        let has_tail = row.calls_with_tail > 0;
         let timed = |cell: String| if log.has_times() { cell } else { String::new() };
         let known = |cell| {
             if row.total.0 + row.recorded_calls > 0 { ui::of_run(log, cell) } else { "-".into() }
         };
         // Single calls have only their wall time.
         let single = |pick: fn(Durations) -> Nanos, is_bound| match log.time() {
-            Time::Wall => timed(
-                row.durations
-                    .map_or("-".into(), |all| ui::of_run(log, ui::time(pick(all), is_bound))),
-            ),
+            Time::Wall => timed(row.durations.map_or("-".into(), |all| {
+                ui::of_run(log, ui::time(pick(all), is_bound || has_tail))
+            })),
             _ => String::new(),
         };
         let [blocked, preempted] =
             waits::cells(log, Some(row.split)).map(|cell| ui::of_run(log, cell));
-        [
+        let total = ui::bounded(waits::weighed(log, row.total, row.split), has_tail, false);
+        let own = |cell| ui::bounded(cell, has_tail, row.callees_with_tail > 0);
+        let cells = [
             calls(log, row),
             if partial { timed(number(row.recorded_calls)) } else { String::new() },
-            timed(known(waits::weighed(log, row.total, row.split))),
-            timed(known(waits::weighed(log, row.self_time, row.self_split))),
-            timed(known(share(row.self_time.0, profile.total.0))),
+            timed(known(total)),
+            timed(known(own(waits::weighed(log, row.self_time, row.self_split)))),
+            timed(known(own(share(row.self_time.0, profile.total.0)))),
             blocked,
             preempted,
             single(|all| all.p50, row.lacks_short_calls),
             single(|all| all.p90, row.lacks_short_calls),
             single(|all| all.p99, row.lacks_short_calls),
             single(|all| all.max, false),
-            format!("{}{}", log.label(row.function), remarks(row)),
-        ]
+            remarks(row),
+        ];
+        (cells, row.function.into())
     });
     let headings = [
         "calls",
@@ -194,7 +199,7 @@ fn print_table(
         "max",
         "function",
     ];
-    table::aligned(out, headings, rows)?;
+    table::named(out, log, headings, rows)?;
     ui::rest(out, profile.functions.len(), top)?;
 
     if log.has_times() {
@@ -218,15 +223,18 @@ fn print_tasks(log: &Log, shown: &[FunctionProfile], out: &mut dyn Write) -> io:
     let mut rows = Vec::new();
     for row in shown {
         if let Some(tasks) = row.tasks {
-            rows.push([
-                calls(log, row),
-                number(tasks.ended),
-                number(tasks.dropped),
-                duration(tasks.wall),
-                duration(tasks.busy),
-                number(tasks.polls),
-                log.label(row.function).into(),
-            ]);
+            rows.push((
+                [
+                    calls(log, row),
+                    number(tasks.ended),
+                    number(tasks.dropped),
+                    duration(tasks.wall),
+                    duration(tasks.busy),
+                    number(tasks.polls),
+                    String::new(),
+                ],
+                row.function.into(),
+            ));
         }
     }
     if rows.is_empty() {
@@ -234,7 +242,7 @@ fn print_tasks(log: &Log, shown: &[FunctionProfile], out: &mut dyn Write) -> io:
     }
     writeln!(out)?;
     let headings = ["calls", "ended", "dropped", "wall", "busy", "polls", "async function"];
-    table::aligned(out, headings, rows)
+    table::named(out, log, headings, rows)
 }
 
 fn calls(log: &Log, row: &FunctionProfile) -> String {
@@ -242,13 +250,14 @@ fn calls(log: &Log, row: &FunctionProfile) -> String {
     ui::calls(function.calls(), function.is_exact())
 }
 
-/// Counts the frames whose time is a lower bound.
+/// Counts the frames whose time is a bound.
 fn remarks(row: &FunctionProfile) -> String {
     let kinds = [
         (row.inferred_calls, "inferred"),
         (row.open_calls, "open"),
         (row.unwound_calls, "unwound"),
         (row.switched_off_calls, "switched off"),
+        (row.calls_with_tail, "with a tail call"),
     ];
     let present = kinds.iter().filter(|(count, _)| *count > 0);
     present.map(|(count, what)| format!(" [{} {what}]", number(*count))).collect()

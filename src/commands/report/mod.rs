@@ -8,6 +8,8 @@ mod tree;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
+use fdr_reader::Nanos;
+
 use crate::ui::input::{Functions, Logs, Scope, Weight};
 use crate::ui::{self, Format, unpatched};
 
@@ -57,7 +59,7 @@ pub fn run(mut args: Args) -> anyhow::Result<ExitCode> {
     let path = args.output.as_deref();
     args.logs.protect(path)?;
     args.functions.function.extend(args.callers.clone());
-    let log = args.logs.open_weighing(&args.functions, &args.scope, args.weight)?;
+    let log = args.logs.open_weighing(&args.functions, &args.scope, args.weight, Nanos(0))?;
     let top = ui::top(args.top, args.format == Format::Table, path);
     let more = ui::output::write(path, |out| {
         let more = match &args.callers {

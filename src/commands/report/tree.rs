@@ -1,5 +1,6 @@
 //! The report with a row for each distinct stack.
 
+use std::collections::HashSet;
 use std::io::Write;
 
 use fdr_reader::text::{number, share};
@@ -7,7 +8,7 @@ use fdr_reader::{Caveat, Log, Node, Result};
 use serde_json::json;
 
 use super::summary::summary;
-use crate::ui::{self, Format, table, waits};
+use crate::ui::{self, Format, names, table, waits};
 
 const COLUMNS: &str = "id,parent,depth,name,label,recorded_calls,inferred_calls,total_ns,self_ns,\
     blocked_ns,preempted_ns";
@@ -24,6 +25,7 @@ pub fn print(
     let mut shown: Vec<(usize, &Node)> = tree.nodes.iter().enumerate().collect();
     shown.retain(|(_, node)| depth.is_none_or(|levels| node.depth < levels));
     let all = shown.len();
+    let span = log.widest_span();
     // A caller's total is never below its callee's and it comes first, so the heaviest form a tree.
     shown.sort_by_key(|(_, node)| std::cmp::Reverse(node.total));
     shown.truncate(top);
@@ -36,6 +38,8 @@ pub fn print(
             "inferred_calls": node.inferred_calls,
             "total_ns": node.total.0,
             "self_ns": node.self_time.0,
+        "calls_with_tail": node.calls_with_tail,
+        "may_hide": names::hidden_field(log, node.function, span.clone()),
         });
         let figures = ui::joined(figures, waits::fields(log, Some(node.split)));
         ui::joined(ui::joined(position, ui::function_fields(log, node.function)), figures)
@@ -46,27 +50,41 @@ pub fn print(
         Format::Table if all == 0 => writeln!(out, "No calls: {}.", ui::why_empty(log))?,
         Format::Table => {
             let whole = tree.total().0;
-            let rows = shown.iter().map(|(_, node)| {
-                let remark = if node.inferred_calls > 0 { " [inferred]" } else { "" };
-                let name =
-                    format!("{}{}{remark}", ui::indent(node.depth), log.label(node.function));
-                let total = waits::weighed(log, node.total, node.split);
-                let own = waits::weighed(log, node.self_time, node.split);
+            let with_tail = tree.nodes.iter().filter(|node| node.calls_with_tail > 0);
+            let lenders: HashSet<_> = with_tail.filter_map(|node| node.parent).collect();
+            let rows = shown.iter().map(|(id, node)| {
+                let has_tail = node.calls_with_tail > 0;
+                let mut remarks =
+                    String::from(if node.inferred_calls > 0 { " [inferred]" } else { "" });
+                if has_tail {
+                    remarks += " [with a tail call]";
+                }
+                remarks += &names::hiding_mark(log, node.function, span.clone());
+                let total =
+                    ui::bounded(waits::weighed(log, node.total, node.split), has_tail, false);
+                let own = ui::bounded(
+                    waits::weighed(log, node.self_time, node.split),
+                    has_tail,
+                    lenders.contains(id),
+                );
                 let [blocked, preempted] = waits::cells(log, Some(node.split));
                 let figures = [
                     number(node.calls),
                     total,
-                    share(node.total.0, whole),
+                    ui::bounded(share(node.total.0, whole), has_tail, false),
                     own,
                     blocked,
                     preempted,
                 ];
                 let [calls, total, share, own, blocked, preempted] =
                     figures.map(|cell| ui::of_run(log, cell));
-                [calls, total, share, own, blocked, preempted, name]
+                let name =
+                    table::Name { margin: ui::indent(node.depth), function: Some(node.function) };
+                ([calls, total, share, own, blocked, preempted, remarks], name)
             });
-            table::aligned(
+            table::named(
                 out,
+                log,
                 ["calls", "total", "total%", "self", "blocked", "preempted", "function"],
                 rows,
             )?;

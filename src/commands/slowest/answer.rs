@@ -18,13 +18,14 @@ const NAMED_THREADS: usize = 4;
 fn place(log: &Log, stack: &[FunctionIndex]) -> Option<String> {
     let (&innermost, callers) = stack.split_last()?;
     let hidden = callers.len().saturating_sub(NAMED_CALLERS);
-    let mut names: Vec<_> = callers[hidden..].iter().map(|&caller| log.label(caller)).collect();
+    let mut names: Vec<_> =
+        callers[hidden..].iter().map(|&caller| ui::names::within(log, caller, 0)).collect();
     if hidden > 0 {
-        names.insert(0, "...");
+        names.insert(0, "...".into());
     }
     let under =
         if names.is_empty() { String::new() } else { format!(" under {}", names.join(" > ")) };
-    Some(format!("{}{under}", log.label(innermost)))
+    Some(format!("{}{under}", ui::names::short(log, innermost)))
 }
 
 fn cause_line(log: &Log, call: &SlowCall, cause: &Cause) -> Option<String> {

@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 
 use crate::ui::input::{Functions, Logs, Scope};
 use crate::ui::table::{self, JsonRows};
-use crate::ui::{self, Format, outline, waits};
+use crate::ui::{self, Format, names, outline, waits};
 
 /// Show the slowest calls of a function, each with why it was slow and all that it called
 #[derive(clap::Args)]
@@ -112,14 +112,38 @@ fn fields(log: &Log, call: &SlowCall) -> Value {
         "duration_ns": call.duration.0,
         "ending": if was_dropped(call) { "dropped" } else { call.ending.name() },
         "inferred": call.is_inferred,
+    "includes_tail_call": call.includes_tail_call,
         "busy_ns": call.task.map(|task| task.busy.0),
         "polls": call.task.map(|task| task.polls),
         "depth": call.depth,
         "callers": Value::from_iter(call.callers.iter().map(|&caller| log.label(caller))),
     });
     let figures = ui::joined(figures, waits::known_fields(Some(call.split)));
+    let figures = ui::joined(figures, ui::location_fields(log, call.function));
     let thread = ui::thread_fields(&log.threads()[call.thread]);
     ui::joined(ui::joined(ui::function_fields(log, call.function), thread), figures)
+}
+
+/// As many of the nearest callers as fit in a line. Frames may be missing where it says `[off?]`.
+fn callers_line(log: &Log, call: &SlowCall) -> String {
+    const MARGIN: usize = "   under ... > ".len();
+    let mut room = names::columns().saturating_sub(MARGIN);
+    let mut named = Vec::new();
+    for &caller in call.callers.iter().rev() {
+        let may_hide = !log.off_callees(caller, call.start..=call.start).is_empty();
+        let name =
+            format!("{}{}", names::within(log, caller, 0), if may_hide { " > [off?]" } else { "" });
+        match room.checked_sub(name.chars().count() + " > ".len()) {
+            None if !named.is_empty() && !names::are_full() => break,
+            left => room = left.unwrap_or(0),
+        }
+        named.push(name);
+    }
+    if call.depth > named.len() {
+        named.push("...".into());
+    }
+    named.reverse();
+    named.join(" > ")
 }
 
 fn print(
@@ -131,10 +155,16 @@ fn print(
     out: &mut dyn Write,
 ) -> io::Result<()> {
     let exact = call.task.is_some() || call.ending.is_exact() && !call.is_inferred;
-    let took = format!("{}{}", if exact { "" } else { "at least " }, duration(call.duration));
+    let bound = match (exact, call.includes_tail_call) {
+        (true, false) => "",
+        (true, true) => "at most ",
+        (false, false) => "at least ",
+        (false, true) => "about ",
+    };
+    let took = format!("{bound}{}", duration(call.duration));
     let ended = if was_dropped(call) { Some("dropped") } else { outline::remark(call.ending) };
     let ended = ended.map_or(String::new(), |how| format!(" [{how}]"));
-    let name = printable(log.label(call.function));
+    let name = printable(&names::short(log, call.function)).into_owned();
     let thread = outline::heading(&log.threads()[call.thread]);
     writeln!(out, "{rank}. {name} took {took}{ended} from {} on {thread}", time(call.start))?;
     answer::print(log, call, explanation, out)?;
@@ -142,11 +172,7 @@ fn print(
         writeln!(out, "   busy for {} in {}", duration(task.busy), count(task.polls, "poll"))?;
     }
     if !call.callers.is_empty() {
-        let mut callers: Vec<_> = call.callers.iter().map(|&one| log.label(one)).collect();
-        if call.depth > callers.len() {
-            callers.insert(0, "...");
-        }
-        writeln!(out, "   under {}", printable(&callers.join(" > ")))?;
+        writeln!(out, "   under {}", printable(&callers_line(log, call)))?;
     }
     if !lines.is_empty() {
         outline::print(log, lines, out)?;

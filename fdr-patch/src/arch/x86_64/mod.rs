@@ -14,6 +14,8 @@ mod target;
 
 // These write and run in a process.
 #[cfg(libfdr)]
+pub mod convention;
+#[cfg(libfdr)]
 pub mod detour_site;
 #[cfg(libfdr)]
 mod event;

@@ -40,6 +40,18 @@ pub fn would_be_cut_short(number: c_long, arguments: &[u64; 6]) -> bool {
     }
 }
 
+/// Whether such a call would start its timeout over when it is made again. `has_timeout` tells of a descriptor.
+pub fn would_wait_anew(number: c_long, arguments: &[u64; 6], has_timeout: fn(u64) -> bool) -> bool {
+    match number {
+        libc::SYS_epoll_wait | libc::SYS_epoll_pwait => arguments[3] as i32 > 0,
+        libc::SYS_epoll_pwait2 | libc::SYS_semtimedop => arguments[3] != 0,
+        libc::SYS_rt_sigtimedwait => arguments[2] != 0,
+        libc::SYS_io_getevents | libc::SYS_io_uring_enter => true,
+        libc::SYS_semop => false,
+        _ => RESTARTABLE.contains(&number) && has_timeout(arguments[0]),
+    }
+}
+
 /// What `PTRACE_GETREGS` gives.
 #[repr(transparent)]
 #[derive(Clone, Copy)]

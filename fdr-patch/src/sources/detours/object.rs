@@ -116,6 +116,10 @@ impl Sites for Detours {
         }
     }
 
+    fn needs_pause(&self, index: usize) -> bool {
+        self.patcher.needs_pause_to_turn_on(index)
+    }
+
     fn patch(&mut self, first: usize, words: &[u32], mode: Mode) -> io::Result<()> {
         let is_unused = self.arrival.take().is_some_and(Announcement::is_under_way);
         self.patcher.grant((first, words), mode, is_unused, || is_loaded(self.fingerprint))

@@ -154,6 +154,15 @@ impl Patcher {
         })
     }
 
+    /// The same for the function at an index, if it were to be recorded.
+    pub fn needs_pause_to_turn_on(&self, index: usize) -> bool {
+        let (Some(function), Some(given)) = (self.plan.functions.get(index), self.given.get(index))
+        else {
+            return false;
+        };
+        self.needs_pause(Change { function, given, wish: Wish { entry: 1, exits: 1 } })
+    }
+
     /// The bytes of the object that a change may write.
     fn written(&self, change: Change<'_>) -> impl Iterator<Item = Range<usize>> {
         let sites = self

@@ -63,9 +63,11 @@ impl<'a> Track<'a> {
                     _ => self.beyond -= 1,
                 }
             }
-            Step::Call(call) if call.frame.arguments().is_empty() => {}
+            Step::Call(call)
+                if call.frame.values().next().is_none() && call.frame.result().is_none() => {}
             Step::Call(call) => {
-                let arguments = timeline::arguments(self.log, call.frame);
+                let arguments =
+                    timeline::arguments(self.log, call.frame).chain(timeline::result(call.frame));
                 let all: Vec<_> =
                     arguments.map(|(name, value)| format!("{name}={value}")).collect();
                 let name = self.frame(call.frame.function()) as usize;

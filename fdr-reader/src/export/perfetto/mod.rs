@@ -20,7 +20,7 @@ use super::depth_limit::DepthLimit;
 use super::timeline::{self, Identity};
 use crate::error::Result;
 use crate::log::Log;
-use crate::model::{Argument, Caveat, FunctionIndex, Outcome, Task, Thread};
+use crate::model::{self, Argument, Caveat, FunctionIndex, Outcome, Task, Thread};
 use crate::query::walk::Step;
 
 /// The most async tracks that are kept for reuse.
@@ -58,8 +58,11 @@ pub fn perfetto(log: &Log, out: &mut dyn Write) -> Result<Vec<Caveat>> {
                 trace.event(time, event)?;
             }
             Step::Call(call) => ending = timeline::odd_ending(&call),
-            Step::Pop { slice, .. } => {
+            Step::Pop { frame, slice, .. } => {
                 let mut event = of_type(TrackEvent::SLICE_END);
+                if let Some((name, result)) = timeline::result(frame) {
+                    trace.annotate(&mut event, &name, value(result));
+                }
                 if let Some(how) = ending.take() {
                     trace.annotate(&mut event, "fdr_ending", Value::String(how.into()));
                 }
@@ -86,7 +89,10 @@ fn of_type(r#type: u32) -> TrackEvent {
     TrackEvent { r#type, ..TrackEvent::default() }
 }
 
-fn value(argument: Argument) -> Value {
+fn value(value: model::Value) -> Value {
+    let model::Value::Plain(argument) = value else {
+        return Value::String(timeline::as_text(&value));
+    };
     match argument {
         // The trace processor keeps integers signed, and would show these as negative.
         Argument::Unsigned(value) if value > i64::MAX as u64 => Value::String(value.to_string()),

@@ -7,6 +7,8 @@ use std::sync::Once;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicIsize, AtomicU8, AtomicUsize};
 
+use super::registers::Registers;
+
 /// The `xsave` components of the vector and mask registers.
 pub const SAVE_MASK: u32 = 0xe6;
 /// The size of the area of `fxsave`, with the header of `xsave`.

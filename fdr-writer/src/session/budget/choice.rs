@@ -42,7 +42,8 @@ impl Standing {
     fn dearness(&self) -> u64 {
         let mean_ticks = self.ticks / u64::from(self.events.max(1));
         let mut worth = mean_ticks.isqrt() + 1;
-        for (flag, factor) in [(Self::HAS_CALLEES, 2), (Self::NEAR_WATCHED, 4), (Self::SUSPECT, 16)] {
+        for (flag, factor) in [(Self::HAS_CALLEES, 2), (Self::NEAR_WATCHED, 4), (Self::SUSPECT, 16)]
+        {
             if self.has(flag) {
                 worth *= factor;
             }
@@ -99,14 +100,19 @@ impl Ledger {
             staying += in_turn.map(|standing| u64::from(standing.events)).sum::<u64>();
             for &id in &*active {
                 let standing = standings.at(id);
-                if staying > allowed * aim / 100 && is_in_turn(standing) && standing.calls >= LEAST_CALLS {
+                if staying > allowed * aim / 100
+                    && is_in_turn(standing)
+                    && standing.calls >= LEAST_CALLS
+                {
                     staying -= u64::from(standing.events);
                     if standing.has(Standing::SHED) || self.shed.push(id) {
                         standing.flags |= Standing::SHED;
                     }
                     strike(standing, allowed, now);
                     shed(standing);
-                } } }
+                }
+            }
+        }
         // A suspect that has had its chance needs another slow call.
         for &id in &*active {
             let standing = standings.at(id);
@@ -114,7 +120,8 @@ impl Ledger {
                 standing.flags &= !Standing::SUSPECT;
             }
         }
-        self.clear_window(); }
+        self.clear_window();
+    }
 
     /// Makes suspects of the shed functions that one of `culprits` calls, directly or through others.
     pub fn suspect_callees(&mut self, culprits: &[u32]) {
@@ -174,8 +181,10 @@ impl Ledger {
 }
 
 fn strike(standing: &mut Standing, allowed: u64, now: u64) {
-    let is_on_probation = standing.switched_at != 0 && now.saturating_sub(standing.switched_at) < PROBATION;
+    let is_on_probation =
+        standing.switched_at != 0 && now.saturating_sub(standing.switched_at) < PROBATION;
     standing.strikes = if is_on_probation { (standing.strikes + 1).min(MOST_STRIKES) } else { 0 };
     standing.switched_at = now;
-    standing.heat = u32::try_from(u64::from(standing.events) * 1000 / allowed.max(1)).unwrap_or(u32::MAX);
+    standing.heat =
+        u32::try_from(u64::from(standing.events) * 1000 / allowed.max(1)).unwrap_or(u32::MAX);
 }

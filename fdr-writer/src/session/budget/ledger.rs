@@ -78,7 +78,7 @@ impl List {
         for index in (0..self.ids().len()).rev() {
             if !keeps(self.ids[index]) {
                 self.len = self.ids().len() - 1;
-self.ids.swap(index, self.len);
+                self.ids.swap(index, self.len);
             }
         }
     }

@@ -197,10 +197,10 @@ impl Budget {
             let mut count = 0;
             ledger.give_back(now, workload.changed_at, |standing| {
                 let is_suspect = standing.has(Standing::SUSPECT);
-                let is_taken =
-                    (has_fund || is_suspect) && switchboard.give_back(FunctionId(standing.function));
+                let is_taken = (has_fund || is_suspect)
+                    && switchboard.give_back(FunctionId(standing.function));
                 count += usize::from(is_taken);
-                
+
                 is_taken
             });
             if count > 0 {

@@ -149,7 +149,8 @@ impl Scanner {
             }
             if counts && (standing.events > 0 || ledger.active.push(call.function.0)) {
                 standing.events = standing.events.saturating_add(1);
-                standing.calls = standing.calls.saturating_add((call.kind == CallKind::Entry).into());
+                standing.calls =
+                    standing.calls.saturating_add((call.kind == CallKind::Entry).into());
                 standing.ticks = standing.ticks.saturating_add(length.0.min(self.long));
             }
             scanned.mix.add(call.function);
@@ -159,9 +160,16 @@ impl Scanner {
     }
 
     #[inline]
-    fn enter(&self, call: &Call, is_watched: bool, open: &mut OpenCalls, ledger: &mut Ledger) -> Seen {
+    fn enter(
+        &self,
+        call: &Call,
+        is_watched: bool,
+        open: &mut OpenCalls,
+        ledger: &mut Ledger,
+    ) -> Seen {
         let is_gone = |frame: &Frame| {
-            frame.stack < call.stack || frame.stack == call.stack && frame.function == call.function.0
+            frame.stack < call.stack
+                || frame.stack == call.stack && frame.function == call.function.0
         };
         while open.frames().last().is_some_and(is_gone) {
             open.depth -= 1;

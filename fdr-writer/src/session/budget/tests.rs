@@ -81,7 +81,11 @@ impl Program {
     }
 
     fn with_buffer<T>(&self, work: impl FnOnce(Buffer<'_>) -> T) -> T {
-        work(Buffer { records: Records::new(self.words.as_bytes()), pid: 1, place: [1, self.sequence] })
+        work(Buffer {
+            records: Records::new(self.words.as_bytes()),
+            pid: 1,
+            place: [1, self.sequence],
+        })
     }
 
     fn review(&mut self) {
@@ -100,7 +104,9 @@ impl Program {
             }
             let (events, spent) = (self.words.len() as u64 / 2, self.now - began);
             self.cpu_time += spent;
-            if self.with_buffer(|buffer| self.budget.charge(buffer, events, Nanos(spent + 17 * events))) {
+            if self.with_buffer(|buffer| {
+                self.budget.charge(buffer, events, Nanos(spent + 17 * events))
+            }) {
                 self.budget.shed(1, Nanos(self.now), &mut self.board);
             }
             self.words.clear();

@@ -75,8 +75,8 @@ impl Workload {
         }
         self.present.load = cpu_time.saturating_sub(self.began_cpu).saturating_mul(1000) / length;
         let (earlier, present) = (&self.earlier, &self.present);
-        let has_other_load =
-            earlier.load.abs_diff(present.load) > earlier.load.min(present.load).max(LEAST_LOAD_CHANGE);
+        let has_other_load = earlier.load.abs_diff(present.load)
+            > earlier.load.min(present.load).max(LEAST_LOAD_CHANGE);
         let has_other_mix =
             earlier.switches + present.switches == 0 && earlier.mix.differs_from(&present.mix);
         if has_other_load || has_other_mix {

@@ -1,0 +1,63 @@
+//! Function names as tables show them: short enough for the terminal, unless the user wants them whole.
+
+use std::borrow::Cow;
+use std::ops::RangeInclusive;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use fdr_reader::{FunctionIndex, Log, Nanos};
+use serde_json::Value;
+
+/// The width of a line that goes to no terminal.
+const DEFAULT_COLUMNS: usize = 160;
+
+/// The room for a name inside a sentence.
+const IN_SENTENCE: usize = 48;
+
+/// How many functions the mark for missing frames names.
+const NAMED_CALLEES: usize = 2;
+
+/// Set before anything is printed, on the thread that prints.
+static ARE_FULL: AtomicBool = AtomicBool::new(false);
+
+pub fn show_in_full() {
+    ARE_FULL.store(true, Relaxed);
+}
+
+pub fn are_full() -> bool {
+    ARE_FULL.load(Relaxed)
+}
+
+/// The width that lines should keep to.
+pub fn columns() -> usize {
+    let asked = std::env::var("COLUMNS").ok().and_then(|columns| columns.parse().ok());
+    let measured =
+        || terminal_size::terminal_size_of(std::io::stdout()).map(|(width, _)| width.0.into());
+    asked.or_else(measured).filter(|&columns| columns > 0).unwrap_or(DEFAULT_COLUMNS)
+}
+
+/// A function's name within `room` characters, if it can be told from the others in so few.
+pub fn within(log: &Log, function: FunctionIndex, room: usize) -> Cow<'_, str> {
+    if are_full() { log.label(function).into() } else { log.short_label(function, room) }
+}
+
+/// A function's name for a sentence.
+pub fn short(log: &Log, function: FunctionIndex) -> Cow<'_, str> {
+    within(log, function, IN_SENTENCE)
+}
+
+/// The mark on a call under which the frames of these functions may be missing, or nothing.
+pub fn hiding_mark(log: &Log, caller: FunctionIndex, during: RangeInclusive<Nanos>) -> String {
+    let callees = log.off_callees(caller, during);
+    let named: Vec<_> =
+        callees.iter().take(NAMED_CALLEES).map(|&callee| within(log, callee, 0)).collect();
+    match callees.len().checked_sub(NAMED_CALLEES) {
+        _ if callees.is_empty() => String::new(),
+        None | Some(0) => format!(" [may hide {}]", named.join(", ")),
+        Some(more) => format!(" [may hide {} and {more} more]", named.join(", ")),
+    }
+}
+
+/// All of those functions, for JSON.
+pub fn hidden_field(log: &Log, caller: FunctionIndex, during: RangeInclusive<Nanos>) -> Value {
+    log.off_callees(caller, during).into_iter().map(|callee| log.label(callee)).collect()
+}
