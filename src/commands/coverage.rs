@@ -170,15 +170,17 @@ fn print_table(
         let path = std::path::Path::new(path);
         path.strip_prefix(&here).unwrap_or(path).display().to_string()
     };
-    let functions = rows.iter().take(top).map(|(file, one)| {
+    let names = ui::names::shortened(
+        rows.iter().take(top).map(|(_, one)| log.function(one.function).name()),
+    );
+    let functions = rows.iter().zip(names).map(|((file, one), name)| {
         let calls = match one.status() {
             Status::Ran => ui::calls(one.calls, one.exact),
             other => other.name().into(),
         };
-        let name = log.function(one.function).name();
         match (&file.path, one.line) {
             (Some(path), Some(line)) => [calls, format!("{name}  {}:{line}", short(path))],
-            _ => [calls, name.into()],
+            _ => [calls, name],
         }
     });
     if !rows.is_empty() {

@@ -216,7 +216,8 @@ fn print_table(
     if rows.is_empty() {
         return writeln!(out, "No change.");
     }
-    let cells = rows.iter().take(top).map(|&(change, over)| {
+    let names = ui::names::shortened(rows.iter().take(top).map(|(change, _)| &*change.name));
+    let cells = rows.iter().zip(names).map(|(&(change, over), name)| {
         let calls = |side: Figures| ui::calls(side.calls, !side.is_inexact);
         let percent = |metric| match change.percent(metric) {
             None => "?".into(),
@@ -231,7 +232,7 @@ fn print_table(
         };
         let part = |part| if splits { difference(change, part) } else { String::new() };
         let Change { before, after, .. } = *change;
-        let name = format!("{}{}", change.name, if over { " [over threshold]" } else { "" });
+        let name = format!("{name}{}", if over { " [over threshold]" } else { "" });
         [
             calls(before),
             calls(after),

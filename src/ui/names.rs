@@ -1,9 +1,11 @@
 //! Function names as tables show them: short enough for the terminal, unless the user wants them whole.
 
 use std::borrow::Cow;
+use std::collections::{BTreeSet, HashMap};
 use std::ops::RangeInclusive;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
+use fdr_core::names::plain_path;
 use fdr_reader::{FunctionIndex, Log, Nanos};
 use serde_json::Value;
 
@@ -43,6 +45,25 @@ pub fn within(log: &Log, function: FunctionIndex, room: usize) -> Cow<'_, str> {
 /// A function's name for a sentence.
 pub fn short(log: &Log, function: FunctionIndex) -> Cow<'_, str> {
     within(log, function, IN_SENTENCE)
+}
+
+/// Names that are of no one log. A long one becomes its plain path, with a number if another's is the same.
+pub fn shortened<'a>(names: impl IntoIterator<Item = &'a str>) -> Vec<String> {
+    const READABLE: usize = 60;
+    let names: Vec<_> = names.into_iter().collect();
+    let mut by_path = HashMap::<_, BTreeSet<_>>::new();
+    for &name in &names {
+        by_path.entry(plain_path(name)).or_default().insert(name);
+    }
+    let shorten = |name: &'a str| {
+        let path = plain_path(name);
+        match &by_path[&path] {
+            _ if are_full() || name.len() <= READABLE => name.to_owned(),
+            alone if alone.len() == 1 => path.into_owned(),
+            namesakes => format!("{path} #{}", namesakes.range(..=name).count()),
+        }
+    };
+    names.iter().copied().map(shorten).collect()
 }
 
 /// The mark on a call under which the frames of these functions may be missing, or nothing.

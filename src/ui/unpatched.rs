@@ -64,9 +64,11 @@ pub fn print_shares(log: &Log, out: &mut dyn Write) -> io::Result<()> {
 pub fn print(log: &Log, limit: usize, out: &mut dyn Write) -> io::Result<()> {
     for (reason, functions) in by_reason(log) {
         writeln!(out, "\n{} not traced: {reason}", count(functions.len() as u64, "function"))?;
-        for function in functions.iter().take(limit) {
+        let names =
+            super::names::shortened(functions.iter().take(limit).map(|function| function.name()));
+        for (function, name) in functions.iter().zip(names) {
             let file = function.object().file_name();
-            writeln!(out, "  {}  ({})", printable(function.name()), printable(&file))?;
+            writeln!(out, "  {}  ({})", printable(&name), printable(&file))?;
         }
         if functions.len() > limit {
             let more = number((functions.len() - limit) as u64);

@@ -21,10 +21,11 @@ pub fn print(stack: &UnwoundStack, out: &mut dyn Write) -> io::Result<()> {
         writeln!(out, "  (the unwind ends here, so outer calls are unknown)")?;
     }
     let hidden = ENDS..stack.frames.len().saturating_sub(ENDS + 1);
-    for (depth, frame) in stack.frames.iter().enumerate() {
+    let names = super::names::shortened(stack.frames.iter().map(|frame| &*frame.name));
+    for (depth, name) in names.iter().enumerate() {
         let margin = indent(depth as _);
         if !hidden.contains(&depth) {
-            writeln!(out, "  {margin}{} [open at attach]", printable(&frame.name))?;
+            writeln!(out, "  {margin}{} [open at attach]", printable(name))?;
         } else if depth == hidden.start {
             writeln!(
                 out,

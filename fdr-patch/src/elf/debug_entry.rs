@@ -42,8 +42,9 @@ impl<'a, 'data> Entry<'a, 'data> {
         self.own.tag()
     }
 
-    pub fn is(&self, other: &Self) -> bool {
-        std::ptr::eq(self.unit.unit, other.unit.unit) && self.own.offset() == other.own.offset()
+    pub fn is(&self, other: &Entry<'_, '_>) -> bool {
+        self.unit.header.offset() == other.unit.header.offset()
+            && self.own.offset() == other.own.offset()
     }
 
     /// The entry that one of its own attributes refers to.

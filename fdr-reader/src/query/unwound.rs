@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use fdr_core::names::demangle;
+use fdr_core::names::{Candidate, Glob, demangle};
 use rustc_hash::FxHashMap;
 
 use crate::model::{Function, Options, Recording, UnwoundFrame, UnwoundStack};
@@ -41,10 +41,19 @@ pub(crate) fn stacks(
                     .frames
                     .iter()
                     .map(|frame| UnwoundFrame { name: name_of(frame), ..frame.clone() });
-                let frames = named.filter(|frame| options.keeps_function(&frame.name)).collect();
+                let frames = named.filter(|frame| is_kept(frame, options)).collect();
                 stacks.push(UnwoundStack { recording: index, frames, ..stack.clone() });
             }
         }
     }
     stacks
+}
+
+/// Such a frame has no source file.
+fn is_kept(frame: &UnwoundFrame, options: &Options) -> bool {
+    let function = Candidate { name: &frame.name, file: None, object: &frame.object };
+    let is_selected = |glob: &Glob| glob.selects(&function) || glob.matches_end(&frame.name);
+    let is_foreign = function.is_foreign() || function.is_in_system_library();
+    let is_hidden = options.own_code && is_foreign || options.hidden.iter().any(is_selected);
+    !is_hidden && (options.functions.is_empty() || options.functions.iter().any(is_selected))
 }

@@ -1,6 +1,6 @@
 //! One *pass* of the watcher after another: find what is new in the ring, fold it, and bring the log up to date.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::io;
 use std::process::ExitStatus;
 use std::sync::atomic::Ordering::Relaxed;
