@@ -109,7 +109,12 @@ impl TriggeredSnapshots {
         if !is_last {
             triggers.extend(self.new_hangs(log));
         }
-        self.raise_allowance(!triggers.is_empty());
+        let periods = (self.raised.elapsed().as_nanos() / PACE.as_nanos()) as u32;
+        self.raised += PACE * periods;
+        self.raise_allowance(periods.into());
+        if triggers.len() as u64 > self.allowance {
+            self.forget_missing();
+        }
         for trigger in triggers {
             if self.allowance > 0 || self.is_worth_saving(&trigger) {
                 self.save(log, trigger);
@@ -140,16 +145,19 @@ impl TriggeredSnapshots {
         })
     }
 
-    /// Time raises it, and so does the user by taking files away.
-    fn raise_allowance(&mut self, has_triggers: bool) {
-        let periods = (self.raised.elapsed().as_nanos() / PACE.as_nanos()) as u32;
-        self.raised += PACE * periods;
-        let count = self.files.len();
-        if has_triggers {
-            self.files.retain(File::is_unchanged);
-        }
-        let more = u64::from(periods) + (count - self.files.len()) as u64;
+    fn raise_allowance(&mut self, more: u64) {
         self.allowance = (self.allowance + more).min(self.limit.files);
+    }
+
+    /// Files that the user has taken away or changed make room for others.
+    fn forget_missing(&mut self) {
+        let count = self.files.len();
+        self.files.retain(File::is_unchanged);
+        self.raise_allowance((count - self.files.len()) as u64);
+    }
+
+    fn surplus(&self) -> Vec<usize> {
+        retention::surplus(&Vec::from_iter(self.files.iter().map(|file| file.held)), self.room())
     }
 
     /// Whether it is the first of its kind, or well worse than most that are kept of it.
@@ -184,8 +192,10 @@ impl TriggeredSnapshots {
             self.delete(index);
         }
         self.files.push(new);
-        let held: Vec<_> = self.files.iter().map(|file| file.held).collect();
-        for index in retention::surplus(&held, self.room()) {
+        if !self.surplus().is_empty() {
+            self.forget_missing();
+        }
+        for index in self.surplus() {
             self.delete(index);
             log.notices().add(AT_THE_LIMIT);
             log.mailbox().count_skipped(1);

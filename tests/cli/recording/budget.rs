@@ -52,3 +52,76 @@ fn the_example_server_shows_the_cause_of_every_slow_request() {
             >= 3
     );
 }
+
+/// `work` is hot until the budget has turned it off, and is then called seldom until it is counted again.
+const COOLS: &str = r#"
+KEEP void request(long calls) { repeat(work, calls); PIN; }
+
+static void *idle(void *unused) { for (;;) pause(); return unused; }
+int main(void) {
+  start(idle, 0);
+  request(3000000);
+  touch("cool");
+  while (access("go", F_OK)) request(1), usleep(1000);
+  request(1);
+}"#;
+
+#[test]
+fn a_function_that_has_cooled_comes_back() {
+    for (dir, flags) in [(app(COOLS), ""), (stock_app("gcc -O0", COOLS), "--patch")] {
+        let mut running =
+            Background::shell(&dir, &format!("fdr record --budget 2% {flags} -- ./app"));
+        until_exists(&dir, "cool");
+        until("it is on again", || {
+            let info = dir.fdr(&["info", "run.fdr", "--format", "json"]).ok().json();
+            let switches = info["recordings"][0]["switches"].as_array().unwrap();
+            let is_back = |switch: &Value| switch["on"] == true && switch["functions"][0] == "work";
+            switches.iter().any(is_back).then_some(())
+        });
+        dir.write("go", "");
+        running.ended();
+        assert_eq!(dir.fdr(&["info", "run.fdr", "--off"]).ok().stdout, "No function is off.\n");
+        let tail = dir.fdr(&["tail", "run.fdr", "--calls", "3"]).ok().stdout;
+        assert!(tail.contains("work"), "{tail}");
+    }
+}
+
+#[test]
+fn the_place_of_missing_frames_is_marked_and_what_is_off_is_listed() {
+    let dir = app(
+        "KEEP void request(void) { repeat(work, 3000000); PIN; } KEEP void quiet(void) { other(0); PIN; } \
+         int main(void) { quiet(); request(); }",
+    );
+    // With no service and no other events, nothing gives it back.
+    dir.sh(&format!("{} ./app", preloaded("budget=2% skip=other"))).ok();
+    for command in
+        ["report run.fdr --tree", "slowest run.fdr main --calls 3", "tail run.fdr --calls 2"]
+    {
+        let shown = dir.sh(&format!("fdr {command}")).ok().stdout;
+        assert!(
+            shown.contains("request [may hide work]") && !shown.contains("quiet [may"),
+            "{shown}"
+        );
+    }
+    let off = dir.sh("fdr info run.fdr --off --format json").ok().json();
+    let mut rows: Vec<_> = off["off"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|row| format!("{} {}", row["name"], row["cause"]))
+        .collect();
+    rows.sort();
+    assert_eq!(rows, [r#""other" null"#, r#""work" "budget""#]);
+}
+
+#[test]
+fn after_a_slow_call_the_next_one_shows_what_was_off_under_it() {
+    let dir = app(r#"
+KEEP void lock(int is_slow) { if (is_slow) usleep(30000); PIN; }
+KEEP void store(long times, int is_slow) { while (times--) lock(is_slow); PIN; }
+KEEP void handle(long times, int is_slow) { store(times, is_slow); PIN; }
+int main(void) { store(1000000, 0); handle(1, 1); handle(1, 1); }"#);
+    dir.sh("fdr record --budget 2% --slow 'handle>20ms' --snapshots s -- ./app").ok();
+    let last = files(&dir, "s").pop().unwrap();
+    assert!(dir.report(&format!("s/{last}")).number("lock", "total_ns") >= 30_000_000);
+}

@@ -1,9 +1,11 @@
 //! Recording, as seen from outside: real programs, real kills, real faults.
 
 mod api;
+mod arguments;
 mod attach;
 mod budget;
 mod children;
+mod choosing;
 mod control;
 mod counts;
 mod detours;
@@ -19,7 +21,9 @@ mod races;
 mod sandbox;
 mod sleds;
 mod snapshots;
+mod tail_calls;
 mod trees;
+mod triggers;
 mod watching;
 
 use std::process::{Child, Command, Stdio};
