@@ -61,6 +61,7 @@ fn owner(qualified: &str, nesting: usize) -> String {
     let own_trait = own_trait.map(|path| path_within(path, nesting));
     match (crate_of(&own_type), own_trait) {
         (None, Some(own_trait)) => own_trait,
+        (None, None) if own_type.is_empty() => "core".into(),
         (None, None) => format!("core::{own_type}"),
         (Some(true), Some(own_trait)) if crate_of(&own_trait) == Some(false) => own_trait,
         _ => own_type,

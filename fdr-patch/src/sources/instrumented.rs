@@ -24,6 +24,11 @@ pub trait Sites: Send + 'static {
     /// Each function's address in the file.
     fn functions(&self) -> &[u64];
 
+    /// Where the functions at these addresses go on after their entry sites, if those were compiled in.
+    fn bodies(&self, functions: &[u64]) -> Vec<u64> {
+        functions.to_vec()
+    }
+
     /// Why a function cannot be patched safely, if it cannot.
     fn reason(&self, _index: usize) -> Option<Reason> {
         None
@@ -132,7 +137,8 @@ impl<S: Sites> Source for Instrumented<S> {
         }
         let addresses: Vec<_> =
             indices.iter().map(|&index| self.sites.functions()[index]).collect();
-        self.with_dwarf(|elf| analysis::signatures::of(elf, &addresses))
+        let bodies = self.sites.bodies(&addresses);
+        self.with_dwarf(|elf| analysis::signatures::of(elf, &addresses, &bodies))
     }
 
     fn needs_pause(&self, index: usize) -> bool {

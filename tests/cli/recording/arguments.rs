@@ -19,7 +19,7 @@ struct pair { long a, b; };
 struct big { long words[5]; };
 #define USE(x) __asm__ volatile("" : : "g"(x) : "memory")
 KEEP int handle(int id, double weight, const char *key, _Bool urgent, unsigned char small, void *at) {
-  USE(weight), USE(key), USE(urgent), USE(small), USE(at);
+  USE(weight); USE(key); USE(urgent); USE(small); USE(at);
   return -id;
 }
 KEEP const char *many(struct pair pair, long c, long d, long e, long f, short on_stack, const char *last) {

@@ -181,7 +181,7 @@ fn triggers_past_the_caps_are_counted() {
 }
 
 #[test]
-fn triggers_that_cannot_be_served_are_pointed_out() {
+fn a_tail_call_is_pointed_out_and_a_child_that_outlives_its_parent_is_served() {
     let dir = linked_app(
         r#"
         KEEP long handle(long x) { return work(x); }
@@ -196,9 +196,7 @@ fn triggers_that_cannot_be_served_are_pointed_out() {
     );
     dir.sh("FDR_OPTIONS='output=run.fdr slow=handle>1h on-entry=other snapshots=seen' ./app; fdr wait run.fdr").ok();
     let caveats = dir.report("run.fdr").0["caveats"].to_string();
-    assert!(
-        caveats.contains("tail call") && caveats.contains("1 triggers got no snapshot"),
-        "{caveats}"
-    );
+    assert!(caveats.contains("tail call"), "{caveats}");
+    assert_eq!(files(&dir, "seen").len(), 1);
     assert_eq!(files(&dir, "timed").len(), 20);
 }

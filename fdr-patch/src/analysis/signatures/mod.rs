@@ -15,8 +15,9 @@ use crate::arch::convention::{self, Taken};
 use crate::elf::debug_entry::{Entry, Units};
 use crate::elf::{Elf, symbols};
 
-/// The signature of the function at each address. Without DWARF, that is its registers.
-pub fn of(elf: &Elf<'_>, addresses: &[u64]) -> Vec<Signature> {
+/// The signature of the function at each address. Without DWARF, that is its registers. `bodies` has the address
+/// of each one's first instruction that is no sled, before which clang locates nothing.
+pub fn of(elf: &Elf<'_>, addresses: &[u64], bodies: &[u64]) -> Vec<Signature> {
     let symbols = symbols::names(elf, addresses);
     let mut wanted: Vec<_> = addresses.iter().copied().zip(0..).collect();
     wanted.sort_unstable();
@@ -39,7 +40,7 @@ pub fn of(elf: &Elf<'_>, addresses: &[u64]) -> Vec<Signature> {
                     && let Some(function) = units.entry(unit, own.offset())
                 {
                     let symbol = String::from_utf8_lossy(symbols[index]);
-                    found[index] = Some(signature(&function, code.begin, &symbol));
+                    found[index] = Some(signature(&function, bodies[index], &symbol));
                 }
             }
         }

@@ -1,5 +1,6 @@
 //! Reads the sleds of one loaded object, checks them, and decides whose they are.
 
+use std::collections::BTreeMap;
 use std::io;
 use std::ops::Range;
 
@@ -10,6 +11,7 @@ use fdr_core::table::Object;
 use object::{Object as _, ObjectSection};
 
 use super::patcher::{Patcher, Wish};
+use crate::arch::SLED_LEN;
 use crate::arch::site::{self, Site};
 use crate::arch::{SLED_ALIGNMENT, plan};
 use crate::elf::contents::Contents;
@@ -188,6 +190,13 @@ impl Sites for Sleds {
 
     fn functions(&self) -> &[u64] {
         &self.addresses
+    }
+
+    fn bodies(&self, functions: &[u64]) -> Vec<u64> {
+        let entries = self.map.iter().filter(|sled| sled.kind.is_entry());
+        let ends: BTreeMap<_, _> =
+            entries.map(|sled| (sled.function, sled.address + SLED_LEN as u64)).collect();
+        functions.iter().map(|function| *ends.get(function).unwrap_or(function)).collect()
     }
 
     fn reason(&self, index: usize) -> Option<Reason> {

@@ -37,48 +37,47 @@ pub enum Leave {
     IsOff,
 }
 
-impl Standing {
+
     /// What it costs for what it tells: highest for hot, short leaves.
-    fn dearness(&self) -> u64 {
-        let mean_ticks = self.ticks / u64::from(self.events.max(1));
+    fn dearness(standing: &Standing) -> u64 {
+        let mean_ticks = standing.ticks / u64::from(standing.events.max(1));
         let mut worth = mean_ticks.isqrt() + 1;
-        for (flag, factor) in [(Self::HAS_CALLEES, 2), (Self::NEAR_WATCHED, 4), (Self::SUSPECT, 16)]
+        for (flag, factor) in [(Standing::HAS_CALLEES, 2), (Standing::NEAR_WATCHED, 4), (Standing::SUSPECT, 16)]
         {
-            if self.has(flag) {
+            if standing.has(flag) {
                 worth *= factor;
             }
         }
-        (u64::from(self.events) << 24) / worth
+        (u64::from(standing.events) << 24) / worth
     }
 
-    fn is_due(&self, now: u64, changed_at: u64) -> bool {
-        let strikes = if self.has(Self::SUSPECT) {
-            match self.strikes.checked_sub(PARDONED_STRIKES) {
+    fn is_due(standing: &Standing, now: u64, changed_at: u64) -> bool {
+        let strikes = if standing.has(Standing::SUSPECT) {
+            match standing.strikes.checked_sub(PARDONED_STRIKES) {
                 Some(strikes) => strikes,
                 None => return true,
             }
-        } else if changed_at > self.switched_at {
-            self.strikes.saturating_sub(PARDONED_STRIKES)
+        } else if changed_at > standing.switched_at {
+            standing.strikes.saturating_sub(PARDONED_STRIKES)
         } else {
-            self.strikes
+            standing.strikes
         };
-        now.saturating_sub(self.switched_at) >= FIRST_WAIT << (2 * strikes.min(MOST_STRIKES))
+        now.saturating_sub(standing.switched_at) >= FIRST_WAIT << (2 * strikes.min(MOST_STRIKES))
     }
-}
 
-impl Ledger {
+
     /// Gives `shed` functions until the window would have had somewhat under `allowed` events, and ends the
     /// window.
     pub fn choose(
-        &mut self,
+        ledger: &mut Ledger,
         allowed: u64,
         Nanos(now): Nanos,
         leave: impl Fn(FunctionId) -> Leave,
         mut shed: impl FnMut(&Standing),
     ) {
-        let standings = &mut self.standings;
+        let standings = ledger: &mut Ledger.standings;
         let mut kept_events = 0;
-        self.active.retain(|id| {
+        ledger.active.retain(|id| {
             let (standing, leave) = (standings.at(id), leave(FunctionId(id)));
             if let Leave::MustKeep(weight) = leave {
                 kept_events += u64::from(standing.events) * weight;
@@ -91,8 +90,8 @@ impl Ledger {
         // What must stay on is paid for first, but cannot make every other function go.
         let allowed = allowed.saturating_sub(kept_events).max(allowed / 4);
 
-        let active = self.active.ids();
-        active.sort_unstable_by_key(|&id| Reverse(standings.at(id).dearness()));
+        let active = ledger.active.ids();
+        active.sort_unstable_by_key(|&id| Reverse(dearness(standings.at(id))));
         let mut staying = 0;
         for (is_favoured, aim) in [(true, FAVOURED_AIM), (false, AIM)] {
             let is_in_turn = |standing: &Standing| standing.has(FAVOURED) == is_favoured;
@@ -105,7 +104,7 @@ impl Ledger {
                     && standing.calls >= LEAST_CALLS
                 {
                     staying -= u64::from(standing.events);
-                    if standing.has(Standing::SHED) || self.shed.push(id) {
+                    if standing.has(Standing::SHED) || ledger.shed.push(id) {
                         standing.flags |= Standing::SHED;
                     }
                     strike(standing, allowed, now);
@@ -120,65 +119,64 @@ impl Ledger {
                 standing.flags &= !Standing::SUSPECT;
             }
         }
-        self.clear_window();
+        ledger.clear_window();
     }
 
     /// Makes suspects of the shed functions that one of `culprits` calls, directly or through others.
-    pub fn suspect_callees(&mut self, culprits: &[u32]) {
+    pub fn suspect_callees(ledger: &mut Ledger, culprits: &[u32]) {
         const LEVELS: usize = 4;
         for _ in 0..LEVELS {
-            for &id in &*self.shed.ids() {
-                let callers = self.standings.at(id).callers;
+            for &id in &*ledger.shed.ids() {
+                let callers = ledger.standings.at(id).callers;
                 let leads_here = |caller: u32| {
-                    let flags = self.standings.at(caller).flags;
+                    let flags = ledger.standings.at(caller).flags;
                     let is_shed_suspect = !flags & (Standing::SHED | Standing::SUSPECT) == 0;
                     caller != 0 && (culprits.contains(&caller) || is_shed_suspect)
                 };
                 if callers.into_iter().any(leads_here) {
-                    self.standings.at(id).flags |= Standing::SUSPECT;
+                    ledger.standings.at(id).flags |= Standing::SUSPECT;
                 }
             }
         }
     }
 
     /// Whether any function has waited for long enough.
-    pub fn has_due(&mut self, Nanos(now): Nanos, changed_at: u64) -> bool {
-        self.shed.ids().iter().any(|&id| self.standings.at(id).is_due(now, changed_at))
+    pub fn has_due(ledger: &mut Ledger, Nanos(now): Nanos, changed_at: u64) -> bool {
+        ledger.shed.ids().iter().any(|&id| is_due(ledger.standings.at(id), now, changed_at))
     }
 
     /// Offers those functions, the suspects first and then the coolest. `take` says whether it has taken one.
     pub fn give_back(
-        &mut self,
+        ledger: &mut Ledger,
         Nanos(now): Nanos,
         changed_at: u64,
         mut take: impl FnMut(&Standing) -> bool,
     ) {
-        let standings = &mut self.standings;
-        self.shed.ids().sort_unstable_by_key(|&id| {
+        let standings = ledger: &mut Ledger.standings;
+        ledger.shed.ids().sort_unstable_by_key(|&id| {
             let standing = standings.at(id);
             (!standing.has(Standing::SUSPECT), standing.heat)
         });
         let mut taken = 0;
-        for &id in &*self.shed.ids() {
+        for &id in &*ledger.shed.ids() {
             let standing = standings.at(id);
-            if taken < MOST_GIVEN_BACK && standing.is_due(now, changed_at) && take(standing) {
+            if taken < MOST_GIVEN_BACK && is_due(standing, now, changed_at) && take(standing) {
                 standing.flags &= !Standing::SHED;
                 standing.switched_at = now;
                 taken += 1;
             }
         }
-        self.shed.retain(|id| standings.at(id).has(Standing::SHED));
+        ledger.shed.retain(|id| standings.at(id).has(Standing::SHED));
     }
 
     /// Takes back a function that was given back and could not be turned on.
-    pub fn keep_shed(&mut self, FunctionId(id): FunctionId) {
-        let standing = self.standings.at(id);
-        if self.shed.push(id) {
+    pub fn keep_shed(ledger: &mut Ledger, FunctionId(id): FunctionId) {
+        let standing = ledger.standings.at(id);
+        if ledger.shed.push(id) {
             standing.flags = standing.flags & !Standing::SUSPECT | Standing::SHED;
             standing.strikes = MOST_STRIKES;
         }
     }
-}
 
 fn strike(standing: &mut Standing, allowed: u64, now: u64) {
     let is_on_probation =

@@ -132,7 +132,8 @@ impl Budget {
                 leave => leave,
             };
             let mut count = 0;
-            ledger.choose(self.account.events_for(Nanos(ledger.earned)), now, leave, |standing| {
+            let allowed = self.account.events_for(Nanos(ledger.earned));
+choice::choose(ledger, allowed, now, leave, |standing| {
                 switchboard.borrow_mut().shed(FunctionId(standing.function), standing.callers);
                 count += 1;
             });
@@ -176,7 +177,7 @@ impl Budget {
             let culprits = open
                 .culprits
                 .map(|one| if one.ticks >= length.0 / PART { one.function as u32 } else { 0 });
-            books.ledger.suspect_callees(&culprits);
+            choice::suspect_callees(&mut books.ledger, &culprits);
         });
     }
 
@@ -185,7 +186,7 @@ impl Budget {
         self.account.fill_fund(cpu_time);
         let has_due = self.books.try_with(pid, |Books { ledger, workload, .. }| {
             workload.look(now, cpu_time);
-            ledger.has_due(now, workload.changed_at)
+            choice::has_due(ledger, now, workload.changed_at)
         });
         has_due == Some(true) && self.account.has_fund(SUSPECTS_CREDIT)
     }
@@ -195,7 +196,7 @@ impl Budget {
         self.books.try_with(pid, |Books { ledger, workload, .. }| {
             let has_fund = self.account.has_fund(Nanos(0));
             let mut count = 0;
-            ledger.give_back(now, workload.changed_at, |standing| {
+            choice::give_back(ledger, now, workload.changed_at, |standing| {
                 let is_suspect = standing.has(Standing::SUSPECT);
                 let is_taken = (has_fund || is_suspect)
                     && switchboard.give_back(FunctionId(standing.function));
@@ -205,7 +206,7 @@ impl Budget {
             });
             if count > 0 {
                 self.has_given_back.store(true, Relaxed);
-                switchboard.apply(&mut |function| ledger.keep_shed(function));
+                switchboard.apply(&mut |function| choice::keep_shed(ledger, function));
                 workload.note_switch();
             }
         });

@@ -9,6 +9,10 @@ use super::*;
 
 const SECOND: u64 = 1_000_000_000;
 
+fn ticks(nanos: u64) -> Ticks {
+Clock::monotonic().rate.to_ticks(Nanos(nanos))
+}
+
 /// A call: its function, its own nanoseconds, and its callees.
 struct Made(u32, u64, Vec<Made>);
 
@@ -67,7 +71,7 @@ impl Program {
     fn record(&mut self, Made(function, nanos, callees): &Made, stack: u64) {
         let event = |program: &mut Program, kind| {
             if !program.board.off.contains(function) {
-                let ticks = Ticks(program.now);
+                let ticks = ticks(program.now);
                 program.words.push(Word::timestamp(ticks));
                 program.words.push(Word::call(kind, FunctionId(*function), ticks, stack));
             }
@@ -180,7 +184,7 @@ fn a_slow_call_brings_back_what_is_off_under_its_self_time() {
     program.run(&request(10), 2);
     assert_eq!(program.off(), [2, 3, 4, 5, 6]);
     program.record(&request(5_000_000), 4096);
-    program.with_buffer(|buffer| program.budget.blame(buffer, Ticks(5_000_000)));
+    program.with_buffer(|buffer| program.budget.blame(buffer, ticks(5_000_000)));
     program.review();
     assert_eq!(program.off(), [6]);
 }

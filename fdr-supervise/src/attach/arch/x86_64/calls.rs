@@ -23,7 +23,8 @@ pub const NEEDED: &[(c_long, &str)] = named!(
     SYS_set_robust_list SYS_sigaltstack SYS_socketpair SYS_statx SYS_tgkill
 );
 /// What it takes besides to pause its own threads.
-pub const FOR_PAUSES: &[(c_long, &str)] = named!(SYS_getdents64 SYS_ptrace SYS_wait4);
+pub const FOR_PAUSES: &[(c_long, &str)] =
+    named!(SYS_getdents64 SYS_getsockopt SYS_ptrace SYS_wait4);
 
 /// Those that the C library makes while it holds a lock that a new thread needs.
 pub const UNDER_LOCKS: &[c_long] = &[
