@@ -133,7 +133,7 @@ impl Budget {
             };
             let mut count = 0;
             let allowed = self.account.events_for(Nanos(ledger.earned));
-choice::choose(ledger, allowed, now, leave, |standing| {
+            choice::choose(ledger, allowed, now, leave, |standing| {
                 switchboard.borrow_mut().shed(FunctionId(standing.function), standing.callers);
                 count += 1;
             });

@@ -10,7 +10,7 @@ use super::*;
 const SECOND: u64 = 1_000_000_000;
 
 fn ticks(nanos: u64) -> Ticks {
-Clock::monotonic().rate.to_ticks(Nanos(nanos))
+    Clock::monotonic().rate.to_ticks(Nanos(nanos))
 }
 
 /// A call: its function, its own nanoseconds, and its callees.

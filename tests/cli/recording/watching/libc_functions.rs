@@ -92,6 +92,7 @@ fn each_frame_holds_its_wait() {
         ("joins", "pthread_join"),
         ("runs", "system"),
         ("reaps", "wait4"),
+        ("reads", "pthread_rwlock_lock (contended)"),
         ("times_out", "sem_timedwait (contended)"),
     ] {
         let call = &json_of(&dir, &format!("slowest run.fdr {caller}"))["calls"][0];
