@@ -54,7 +54,7 @@ pub struct WatchedCall {
     pub stack: AtomicU64,
     /// Its function's id.
     pub function: AtomicU32,
-    /// The milliseconds after which it is a hang.
+    /// For how long it may stay open, in the writer's units.
     pub patience: AtomicU32,
 }
 

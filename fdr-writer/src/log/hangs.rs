@@ -7,7 +7,7 @@ use fdr_core::buffer::BufferHeader;
 use fdr_core::record::{CallKind, Record, Records};
 use fdr_core::seats::Seat;
 use fdr_core::table::{Function, Trigger};
-use fdr_core::{FunctionId, Nanos, Ticks, slot};
+use fdr_core::{FunctionId, Ticks, slot};
 use zerocopy::FromBytes;
 
 use super::functions::FunctionTable;
@@ -16,58 +16,57 @@ use super::seats::Seats;
 use super::slots::Slots;
 use crate::sys::identity::Owner;
 
-const NANOS_PER_MILLI: u64 = 1_000_000;
+/// A seat has a call's patience in units of 2 to this power of ticks.
+const PATIENCE_SHIFT: u32 = 20;
 
 /// An event further above a call than this may be on another stack.
 const SAME_STACK: u64 = 64 << 10;
 
 /// A call with a limit.
 #[derive(Clone, Copy)]
-pub struct OpenCall {
+pub struct WatchedCall {
     pub function: FunctionId,
     pub stack: u64,
     pub start: Ticks,
-    /// For how long it may stay open.
-    pub patience: Ticks,
+    /// When it becomes a hang.
+    pub due: Ticks,
+}
+
+/// For the seat's thread. Signal-safe.
+#[inline(always)]
+pub fn show(seat: &Seat, call: Option<WatchedCall>) {
+    let shown = &seat.watched;
+    shown.start.store(0, Relaxed);
+    let Some(call) = call else { return };
+    // This and the last store pair with the fence and the first load in `shown`.
+    fence(Release);
+    let patience = (call.due.since(call.start).0 >> PATIENCE_SHIFT) + 1;
+    shown.patience.store(u32::try_from(patience).unwrap_or(u32::MAX), Relaxed);
+    shown.function.store(call.function.0, Relaxed);
+    shown.stack.store(call.stack, Relaxed);
+    shown.start.store(call.start.0, Release);
+}
+
+fn shown(seat: &Seat) -> Option<WatchedCall> {
+    let shown = &seat.watched;
+    let start = shown.start.load(Acquire);
+    let call = WatchedCall {
+        function: FunctionId(shown.function.load(Relaxed)),
+        stack: shown.stack.load(Relaxed),
+        start: Ticks(start),
+        due: Ticks(start.saturating_add(u64::from(shown.patience.load(Relaxed)) << PATIENCE_SHIFT)),
+    };
+    fence(Acquire);
+
+    (start != 0 && shown.start.load(Relaxed) == start).then_some(call)
 }
 
 #[derive(Clone, Copy)]
 pub struct Hangs<'a>(pub(super) &'a Mapped);
 
 impl Hangs<'_> {
-    /// For the seat's thread. Signal-safe.
-    pub fn show(self, seat: &Seat, call: Option<OpenCall>) {
-        let shown = &seat.watched;
-        if call.is_some_and(|call| call.start.0 == shown.start.load(Relaxed)) {
-            return;
-        }
-        shown.start.store(0, Relaxed);
-        let Some(call) = call else { return };
-        // This and the last store pair with the fence and the first load in `shown`.
-        fence(Release);
-        let millis = self.0.clock.rate.to_nanos(call.patience).0.div_ceil(NANOS_PER_MILLI);
-        shown.patience.store(u32::try_from(millis).unwrap_or(u32::MAX), Relaxed);
-        shown.function.store(call.function.0, Relaxed);
-        shown.stack.store(call.stack, Relaxed);
-        shown.start.store(call.start.0, Release);
-    }
-
-    fn shown(self, seat: &Seat) -> Option<OpenCall> {
-        let shown = &seat.watched;
-        let start = shown.start.load(Acquire);
-        let patience = Nanos(u64::from(shown.patience.load(Relaxed)) * NANOS_PER_MILLI);
-        let call = OpenCall {
-            function: FunctionId(shown.function.load(Relaxed)),
-            stack: shown.stack.load(Relaxed),
-            start: Ticks(start),
-            patience: self.0.clock.rate.to_ticks(patience),
-        };
-        fence(Acquire);
-        (start != 0 && shown.start.load(Relaxed) == start).then_some(call)
-    }
-
     /// Whether the thread's latest records show that a throw or a `longjmp` has left the call.
-    fn was_unwound(self, seat: &Seat, call: OpenCall) -> bool {
+    fn was_unwound(self, seat: &Seat, call: WatchedCall) -> bool {
         let Some(slot) = seat.slot() else { return false };
         let mut copied = Vec::new();
         slot::copy(Slots(self.0).words(slot), false, &mut copied);
@@ -93,11 +92,11 @@ impl Hangs<'_> {
         let now = self.0.clock.now();
         let mut triggers = Vec::new();
         for seat in Seats(self.0).table().used() {
-            let (Some(owner), Some(call)) = (seat.owner().map(Owner), self.shown(seat)) else {
+            let (Some(owner), Some(call)) = (seat.owner().map(Owner), shown(seat)) else {
                 continue;
             };
             let thread = seat.thread.load(Relaxed);
-            if now.since(call.start) < call.patience || !is_new(thread, call.start) {
+            if now < call.due || !is_new(thread, call.start) {
                 continue;
             }
             let is_off = FunctionTable(self.0).flags(call.function) & Function::OFF != 0;

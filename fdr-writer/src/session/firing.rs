@@ -4,9 +4,9 @@
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
+use fdr_core::Ticks;
 use fdr_core::record::{CallKind, MetaKind};
 use fdr_core::table::Trigger as Fired;
-use fdr_core::{FunctionId, Ticks};
 use zerocopy::IntoBytes;
 
 use super::state::Session;
@@ -15,7 +15,7 @@ use super::triggers::OpenCalls;
 use super::{append, budgeting};
 use crate::abi::Call;
 use crate::append::site_word;
-use crate::log::hangs::OpenCall;
+use crate::log::hangs;
 use crate::sys::critical_section;
 
 const TAIL_CALL: &str = "a function that --slow times ends in a tail call, and its time ends there; give \
@@ -40,7 +40,8 @@ pub fn at_call(
     let (Some(limit), Some(member)) = (trigger.limit(), thread.member_of(session)) else { return };
     let (rate, open) = (session.log.clock.rate, &member.open_calls);
     if kind == CallKind::Entry {
-        if let Some(counts) = open.enter(word, call.stack, now)
+        let due = Ticks(now.0.saturating_add(limit.0 + limit.0.max(session.least_grace.0)));
+        if let Some(counts) = open.enter(word, call.stack, now, due)
             && session.measures_calls
             && !is_poll
         {
@@ -68,7 +69,7 @@ pub fn at_call(
     }
 }
 
-/// Shows the service the open call that will next be a hang, or else the one that has last become one.
+#[inline(always)]
 fn show_next_hang(
     session: &'static Session,
     thread: &Thread,
@@ -76,17 +77,9 @@ fn show_next_hang(
     stack: u64,
     now: Ticks,
 ) {
-    let Some(seat) = thread.seat_in(session) else { return };
-    let patient_calls = open.at_or_above(stack).map(|(word, stack, start)| {
-        let limit = session.triggers.of(word).limit().unwrap_or_default();
-        let patience = Ticks(limit.0 + limit.0.max(session.least_grace.0));
-        OpenCall { function: FunctionId(word & site_word::ID), stack, start, patience }
-    });
-    let next = patient_calls.min_by_key(|call| {
-        let due = call.start.0.saturating_add(call.patience.0);
-        (due <= now.0, due.abs_diff(now.0))
-    });
-    session.log.hangs().show(seat, next);
+    if let Some(seat) = thread.seat_in(session) {
+        hangs::show(seat, open.next_hang(stack, now));
+    }
 }
 
 /// Fires if a call that has ended took longer than its function may.

@@ -3,13 +3,14 @@
 //! The site word of a function with a trigger holds that trigger's number, which sends its events to
 //! Rust. Other functions pay nothing. Everything here is signal-safe.
 
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU64, AtomicUsize};
 
-use fdr_core::Ticks;
+use fdr_core::{FunctionId, Ticks};
 
 use super::usage::{Counts, LastQueued};
 use crate::append::site_word;
+use crate::log::hangs::WatchedCall;
 
 const ON_ENTRY: u64 = 1 << 63;
 const VALUES: u64 = 1 << 62;
@@ -73,6 +74,8 @@ impl Triggers {
 pub struct OpenCalls {
     /// Open calls that found no room. The outermost are the ones that have it.
     untracked: AtomicU64,
+    /// The calls from here on are free.
+    used: AtomicUsize,
     calls: [OpenCall; 16],
     pub last_queued: LastQueued,
 }
@@ -83,45 +86,64 @@ struct OpenCall {
     word: AtomicU64,
     stack: AtomicU64,
     start: AtomicU64,
+    /// When it becomes a hang.
+    due: AtomicU64,
     counts: Counts,
 }
 
 impl OpenCalls {
     pub fn clear(&self) {
         self.untracked.store(0, Relaxed);
+        self.used.store(0, Relaxed);
         self.last_queued.clear();
         for call in &self.calls {
             call.word.store(0, Relaxed);
         }
     }
 
+    #[inline]
+    fn used(&self) -> &[OpenCall] {
+        self.calls.get(..self.used.load(Relaxed)).unwrap_or(&self.calls)
+    }
+
     fn with_word(&self, word: u32) -> impl Iterator<Item = &OpenCall> {
-        self.calls.iter().filter(move |call| call.word.load(Relaxed) == u64::from(word))
+        self.used().iter().filter(move |call| call.word.load(Relaxed) == u64::from(word))
     }
 
     fn exactly(&self, word: u32, stack: u64) -> Option<&OpenCall> {
         self.with_word(word).find(|call| call.stack.load(Relaxed) == stack)
     }
 
-    /// The site word, the stack pointer and the start of each that is no deeper than `stack`.
-    pub fn at_or_above(&self, stack: u64) -> impl Iterator<Item = (u32, u64, Ticks)> {
-        let open = self
-            .calls
-            .iter()
-            .filter(move |call| call.word.load(Relaxed) != 0 && call.stack.load(Relaxed) >= stack);
-        open.map(|call| {
-            (
-                call.word.load(Relaxed) as u32,
-                call.stack.load(Relaxed),
-                Ticks(call.start.load(Relaxed)),
-            )
+    /// Of those that are no deeper than `stack`, the one that will next be a hang, or else has last become one.
+    #[inline]
+    pub fn next_hang(&self, stack: u64, now: Ticks) -> Option<WatchedCall> {
+        let (mut next, mut least) = (None, u64::MAX);
+        for call in self.used() {
+            let due = call.due.load(Relaxed);
+            let rank = due.abs_diff(now.0) | u64::from(due <= now.0) << 63;
+            if call.word.load(Relaxed) != 0 && call.stack.load(Relaxed) >= stack && rank < least {
+                (next, least) = (Some(call), rank);
+            }
+        }
+        next.map(|call| WatchedCall {
+            function: FunctionId(call.word.load(Relaxed) as u32 & site_word::ID),
+            stack: call.stack.load(Relaxed),
+            start: Ticks(call.start.load(Relaxed)),
+            due: Ticks(call.due.load(Relaxed)),
         })
     }
 
+    fn take_unused(&self) -> Option<&OpenCall> {
+        let call = self.calls.get(self.used.load(Relaxed))?;
+        self.used.store(self.used().len() + 1, Relaxed);
+        Some(call)
+    }
+
     /// Gives the place for the call's counts, if it is tracked.
-    pub fn enter(&self, word: u32, stack: u64, start: Ticks) -> Option<&Counts> {
+    #[inline]
+    pub fn enter(&self, word: u32, stack: u64, start: Ticks, due: Ticks) -> Option<&Counts> {
         // A call in this very frame, or in a deeper one, was left by unwinding.
-        let free = || self.with_word(0).next();
+        let free = || self.with_word(0).next().or_else(|| self.take_unused());
         let unwound = || self.calls.iter().find(|call| call.stack.load(Relaxed) < stack);
         let Some(call) = self.exactly(word, stack).or_else(free).or_else(unwound) else {
             self.untracked.fetch_add(1, Relaxed);
@@ -130,6 +152,7 @@ impl OpenCalls {
         call.word.store(word.into(), Relaxed);
         call.stack.store(stack, Relaxed);
         call.start.store(start.0, Relaxed);
+        call.due.store(due.0, Relaxed);
         Some(&call.counts)
     }
 
@@ -146,6 +169,11 @@ impl OpenCalls {
         };
         let start = Ticks(call.start.load(Relaxed));
         call.word.store(0, Relaxed);
+        if let [open @ .., last] = self.used()
+            && last.word.load(Relaxed) == 0
+        {
+            self.used.store(open.len(), Relaxed);
+        }
         Some((start, &call.counts))
     }
 }

@@ -4,7 +4,8 @@ use std::io::{self, Write};
 
 use fdr_reader::text::{count, duration, printable};
 use fdr_reader::{
-    Cause, Ending, Explanation, FunctionIndex, Log, Meanwhile, Nanos, SlowCall, Time, WaitKind,
+    Cause, Ending, Explanation, FunctionIndex, Item, Line, Log, Meanwhile, Nanos, SlowCall, Time,
+    WaitKind,
 };
 use serde_json::{Value, json};
 
@@ -28,11 +29,17 @@ fn place(log: &Log, stack: &[FunctionIndex]) -> Option<String> {
     Some(format!("{}{under}", ui::names::short(log, innermost)))
 }
 
-fn cause_line(log: &Log, call: &SlowCall, cause: &Cause) -> Option<String> {
+fn cause_line(log: &Log, call: &SlowCall, lines: &[Line], cause: &Cause) -> Option<String> {
     let is_split = log.has_waits() || call.faults.is_some();
     let whole = duration(call.duration);
     // Its own function is the first, and the heading has that.
-    let place = place(log, cause.stack.get(1..).unwrap_or_default());
+    let mut place = place(log, cause.stack.get(1..).unwrap_or_default());
+    let has_tail = |line: &Line| matches!(line.item, Item::Call { function, includes_tail_call: true, .. } if Some(&function) == cause.stack.last());
+    if let Some(place) = &mut place
+        && lines.iter().any(has_tail)
+    {
+        *place += ", or in its caller after it";
+    }
     if !is_split {
         return Some(format!("{} of its {whole} were in {}", duration(cause.time_there), place?));
     }
@@ -80,9 +87,10 @@ pub fn print(
     log: &Log,
     call: &SlowCall,
     explanation: &Explanation,
+    lines: &[Line],
     out: &mut dyn Write,
 ) -> io::Result<()> {
-    for line in explanation.causes.iter().filter_map(|cause| cause_line(log, call, cause)) {
+    for line in explanation.causes.iter().filter_map(|cause| cause_line(log, call, lines, cause)) {
         writeln!(out, "   {}", printable(&line))?;
     }
     if let Some(faults) = call.faults {

@@ -167,7 +167,7 @@ fn print(
     let name = printable(&names::short(log, call.function)).into_owned();
     let thread = outline::heading(&log.threads()[call.thread]);
     writeln!(out, "{rank}. {name} took {took}{ended} from {} on {thread}", time(call.start))?;
-    answer::print(log, call, explanation, out)?;
+    answer::print(log, call, explanation, lines, out)?;
     if let Some(task) = call.task {
         writeln!(out, "   busy for {} in {}", duration(task.busy), count(task.polls, "poll"))?;
     }
