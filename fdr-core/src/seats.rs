@@ -52,7 +52,7 @@ pub struct WatchedCall {
     pub start: AtomicU64,
     /// The stack pointer of its entry.
     pub stack: AtomicU64,
-    /// Its function's id.
+    /// Its function's id, in the low bits.
     pub function: AtomicU32,
     /// For how long it may stay open, in the writer's units.
     pub patience: AtomicU32,

@@ -1,7 +1,9 @@
 //! The one comparison that sends every rare event off the fast path.
 
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicPtr, AtomicU32};
+use std::sync::atomic::{AtomicPtr, AtomicU32, AtomicU64};
+
+use fdr_core::seats::WatchedCall;
 
 /// Which site words the machine code may serve for a thread: those below the limit for their path.
 ///
@@ -16,6 +18,22 @@ pub struct Gate {
     pub id_limit: AtomicU32,
     /// The log's count of switches from outside, for as long as the thread may use the log.
     pub switches: AtomicPtr<AtomicU32>,
+    pub timer: Timer,
+}
+
+/// Lets the machine code time the calls of one trigger by itself, while no other watched call is open. It keeps
+/// such a call in the thread's seat, with the whole site word for its function. Only the thread uses this, so
+/// nothing is ordered.
+#[repr(C)]
+pub struct Timer {
+    /// The bits of a site word besides the id, or zero for none.
+    pub trigger: AtomicU32,
+    /// As a seat has it.
+    pub patience: AtomicU32,
+    /// The ticks from which on a call goes to Rust.
+    pub limit: AtomicU64,
+    /// It is never unset, since an event may have passed the gate just before that closed.
+    pub call: AtomicPtr<WatchedCall>,
 }
 
 /// The gate of a thread that is no member of a session.
@@ -25,6 +43,12 @@ pub static CLOSED_GATE: Gate = Gate {
     count_limit: AtomicU32::new(0),
     id_limit: AtomicU32::new(0),
     switches: AtomicPtr::new(std::ptr::null_mut()),
+    timer: Timer {
+        trigger: AtomicU32::new(0),
+        patience: AtomicU32::new(0),
+        limit: AtomicU64::new(0),
+        call: AtomicPtr::new(std::ptr::null_mut()),
+    },
 };
 
 /// How many of the log's switches from outside this process has carried out. It orders nothing: a
@@ -53,12 +77,14 @@ impl Gate {
 
     /// Lets the machine code look at the log's count of switches.
     pub fn open(&self, switches: &AtomicU32) {
+        self.timer.trigger.store(0, SeqCst);
         self.switches.store(std::ptr::from_ref(switches).cast_mut(), SeqCst);
     }
 
     pub fn close(&self) {
         self.set_limits(0, FastPaths::default());
         self.switches.store(std::ptr::null_mut(), SeqCst);
+        self.timer.trigger.store(0, SeqCst);
     }
 
     #[inline]

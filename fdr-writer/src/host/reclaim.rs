@@ -88,17 +88,18 @@ unsafe fn trim(session: &'static Session, pid: u32) -> Option<Stage> {
     // SAFETY: the caller's promise.
     let session = unsafe { Box::from_raw(std::ptr::from_ref(session).cast_mut()) };
     let Session { log, members, .. } = *session;
-    let mut buffers = Vec::new();
+    let (mut buffers, mut seats) = (Vec::new(), Vec::new());
     let mut counters_end = 0;
     for member in members.used() {
         if member.may_be_in_use(pid) {
             buffers.push(member.buffer.load(Relaxed));
+            seats.push(member.gate.timer.call.load(Relaxed).addr());
             counters_end = member.counters_end.load(Relaxed).max(counters_end);
         }
     }
     let grace = if buffers.is_empty() { 0 } else { GRACE };
     Some(Stage::Trimmed {
-        _log: log.trim(&buffers, counters_end),
+        _log: log.trim(&buffers, &seats, counters_end),
         members: members.trimmed()?,
         grace,
     })

@@ -24,7 +24,7 @@ const SAME_STACK: u64 = 64 << 10;
 
 /// A call with a limit.
 #[derive(Clone, Copy)]
-pub struct WatchedCall {
+pub struct OpenCall {
     pub function: FunctionId,
     pub stack: u64,
     pub start: Ticks,
@@ -32,26 +32,30 @@ pub struct WatchedCall {
     pub due: Ticks,
 }
 
+/// The time for which a call may stay open, as a seat has it.
+pub fn patience(length: Ticks) -> u32 {
+    u32::try_from((length.0 >> PATIENCE_SHIFT) + 1).unwrap_or(u32::MAX)
+}
+
 /// For the seat's thread. Signal-safe.
 #[inline(always)]
-pub fn show(seat: &Seat, call: Option<WatchedCall>) {
+pub fn show(seat: &Seat, call: Option<OpenCall>) {
     let shown = &seat.watched;
     shown.start.store(0, Relaxed);
     let Some(call) = call else { return };
     // This and the last store pair with the fence and the first load in `shown`.
     fence(Release);
-    let patience = (call.due.since(call.start).0 >> PATIENCE_SHIFT) + 1;
-    shown.patience.store(u32::try_from(patience).unwrap_or(u32::MAX), Relaxed);
+    shown.patience.store(patience(call.due.since(call.start)), Relaxed);
     shown.function.store(call.function.0, Relaxed);
     shown.stack.store(call.stack, Relaxed);
     shown.start.store(call.start.0, Release);
 }
 
-fn shown(seat: &Seat) -> Option<WatchedCall> {
+fn shown(seat: &Seat) -> Option<OpenCall> {
     let shown = &seat.watched;
     let start = shown.start.load(Acquire);
-    let call = WatchedCall {
-        function: FunctionId(shown.function.load(Relaxed)),
+    let call = OpenCall {
+        function: FunctionId(shown.function.load(Relaxed) & FunctionId::MAX.0),
         stack: shown.stack.load(Relaxed),
         start: Ticks(start),
         due: Ticks(start.saturating_add(u64::from(shown.patience.load(Relaxed)) << PATIENCE_SHIFT)),
@@ -66,7 +70,7 @@ pub struct Hangs<'a>(pub(super) &'a Mapped);
 
 impl Hangs<'_> {
     /// Whether the thread's latest records show that a throw or a `longjmp` has left the call.
-    fn was_unwound(self, seat: &Seat, call: WatchedCall) -> bool {
+    fn was_unwound(self, seat: &Seat, call: OpenCall) -> bool {
         let Some(slot) = seat.slot() else { return false };
         let mut copied = Vec::new();
         slot::copy(Slots(self.0).words(slot), false, &mut copied);

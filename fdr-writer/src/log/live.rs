@@ -147,14 +147,15 @@ impl Log {
     }
 
     /// Unmaps a retired log, but for what a thread that was stopped in the machine code may still
-    /// touch: the first page, the slots of `buffers`, and the tables up to the address `counters_end`.
-    pub fn trim(self, buffers: &[usize], counters_end: usize) -> Vec<Mapping> {
+    /// touch: the first page, the slots of `buffers`, the `seats`, and the tables up to the address `counters_end`.
+    pub fn trim(self, buffers: &[usize], seats: &[usize], counters_end: usize) -> Vec<Mapping> {
         let Mapped { mapping, geometry, .. } = self.0;
         let start = mapping.addresses().start;
         let mut kept = vec![start..start + PAGE, start + geometry.tables()..counters_end];
         for &buffer in buffers {
             kept.push(buffer..buffer + geometry.slot_size);
         }
+        kept.extend(seats.iter().map(|&seat| seat..seat + 1));
         mapping.keep(kept)
     }
 }

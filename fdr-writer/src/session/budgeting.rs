@@ -3,12 +3,14 @@
 //! It only tries the host's lock. Everything here is signal-safe.
 
 use std::cell::Cell;
+use std::sync::atomic::Ordering::Relaxed;
 
 use fdr_core::table::Switch;
 use fdr_core::{FunctionId, Nanos, Ticks};
 
 use super::binding::Setting;
-use super::budget::{Budget, Buffer, Leave, Switchboard};
+use super::budget::{Budget, Buffer, Leave, Switchboard, Usage};
+use super::member::Member;
 use super::sources::Sources;
 use super::state::Session;
 use crate::append::buffer::{self, LiveBuffer};
@@ -25,7 +27,7 @@ struct Board<'a> {
 impl Switchboard for Board<'_> {
     fn leave(&self, function: FunctionId) -> Leave {
         match self.sources.state(function) {
-            Some(state) if state.is_kept => Leave::MustKeep(1),
+            Some(state) if state.is_kept => Leave::MustKeep,
             Some(state) if state.setting == Setting::On => Leave::MayShed,
             _ => Leave::IsOff,
         }
@@ -95,13 +97,24 @@ fn review(session: &Session, budget: &Budget) {
 /// # Safety
 ///
 /// The caller must be the buffer's thread, in a critical section.
-pub unsafe fn charge(session: &Session, full: &LiveBuffer, place: [u32; 2], began: Nanos) {
+pub unsafe fn charge(
+    session: &Session,
+    member: &Member,
+    full: &LiveBuffer,
+    place: [u32; 2],
+    began: Nanos,
+) {
     let (Some(budget), Some((words, _))) = (&session.budget, full.words()) else { return };
     let spent = Nanos(clock(session).0.saturating_sub(began.0));
     let pid = session.process().pid();
     // SAFETY: the caller's promise.
     let records = unsafe { buffer::records(words) };
-    if budget.charge(Buffer { records, pid, place }, words.len() as u64, spent) {
+    let usage = Usage {
+        words: words.len() as u64,
+        slow_events: member.slow_events.swap(0, Relaxed),
+        spent,
+    };
+    if budget.charge(Buffer { records, pid, place }, usage) {
         with_board(session, budget, |board| budget.shed(pid, now(session), board));
     } else if budget.is_review_due(now(session)) {
         review(session, budget);

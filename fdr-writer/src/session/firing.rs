@@ -1,11 +1,12 @@
 //! Fires triggers: for slow calls, entries of named functions, and panics. A trigger that fires is posted
 //! for the service. Everything here is signal-safe, and runs during a visit.
 
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, compiler_fence};
 
 use fdr_core::Ticks;
 use fdr_core::record::{CallKind, MetaKind};
+use fdr_core::seats::Seat;
 use fdr_core::table::Trigger as Fired;
 use zerocopy::IntoBytes;
 
@@ -14,6 +15,7 @@ use super::thread::Thread;
 use super::triggers::OpenCalls;
 use super::{append, budgeting};
 use crate::abi::Call;
+use crate::append::gate::Timer;
 use crate::append::site_word;
 use crate::log::hangs;
 use crate::sys::critical_section;
@@ -39,18 +41,26 @@ pub fn at_call(
     }
     let (Some(limit), Some(member)) = (trigger.limit(), thread.member_of(session)) else { return };
     let (rate, open) = (session.log.clock.rate, &member.open_calls);
+    let seat = thread.seat_in(session);
+    if let Some(seat) = seat {
+        take_over_from_timer(session, seat, open);
+    }
+    let show_next_hang = || {
+        if let Some(seat) = seat {
+            hangs::show(seat, open.next_hang(call.stack, now));
+        }
+    };
     if kind == CallKind::Entry {
-        let due = Ticks(now.0.saturating_add(limit.0 + limit.0.max(session.least_grace.0)));
-        if let Some(counts) = open.enter(word, call.stack, now, due)
+        if let Some(counts) = open.enter(word, call.stack, now, due(session, word, now))
             && session.measures_calls
             && !is_poll
         {
             counts.begin(&open.last_queued, rate.to_nanos(now), rate.to_nanos(limit));
         }
-        return show_next_hang(session, thread, open, call.stack, now);
+        return show_next_hang();
     }
     let left = open.leave(word, call.stack);
-    show_next_hang(session, thread, open, call.stack, now);
+    show_next_hang();
     // A task times itself.
     if let (Some((start, counts)), false) = (left, is_poll) {
         if session.measures_calls
@@ -61,6 +71,12 @@ pub fn at_call(
             append::metadata(thread, session, call.stack, head, usage.as_bytes());
         }
         at_end(session, thread, word, start, now);
+        if let Some(seat) = seat
+            && trigger.is_only_limit()
+            && session.may_time_in_machine_code()
+        {
+            set_timer(session, &member.gate.timer, seat, word);
+        }
         // Only keeps the notice from being looked up at each call.
         static NOTICED: AtomicBool = AtomicBool::new(false);
         if kind == CallKind::Tail && !NOTICED.swap(true, Relaxed) {
@@ -69,16 +85,30 @@ pub fn at_call(
     }
 }
 
-#[inline(always)]
-fn show_next_hang(
-    session: &'static Session,
-    thread: &Thread,
-    open: &OpenCalls,
-    stack: u64,
-    now: Ticks,
-) {
-    if let Some(seat) = thread.seat_in(session) {
-        hangs::show(seat, open.next_hang(stack, now));
+/// When a call becomes a hang.
+fn due(session: &Session, word: u32, start: Ticks) -> Ticks {
+    let limit = session.triggers.of(word).limit().unwrap_or_default();
+    Ticks(start.0.saturating_add(limit.0 + limit.0.max(session.least_grace.0)))
+}
+
+/// Leaves the next calls with this word's trigger to the machine code.
+fn set_timer(session: &Session, timer: &Timer, seat: &Seat, word: u32) {
+    timer.trigger.store(0, Relaxed);
+    // Both fences are for a signal handler on this thread.
+    compiler_fence(SeqCst);
+    timer.limit.store(session.triggers.of(word).limit().unwrap_or_default().0, Relaxed);
+    timer.patience.store(hangs::patience(due(session, word, Ticks(0))), Relaxed);
+    timer.call.store(std::ptr::from_ref(&seat.watched).cast_mut(), Relaxed);
+    compiler_fence(SeqCst);
+    timer.trigger.store(word & !site_word::ID, Relaxed);
+}
+
+/// Tracks the call that the machine code is timing, if there is one.
+fn take_over_from_timer(session: &Session, seat: &Seat, open: &OpenCalls) {
+    let (word, start) =
+        (seat.watched.function.load(Relaxed), Ticks(seat.watched.start.load(Relaxed)));
+    if start != Ticks(0) && word > site_word::ID {
+        open.enter(word, seat.watched.stack.load(Relaxed), start, due(session, word, start));
     }
 }
 

@@ -39,6 +39,8 @@ pub struct Member {
     pub counters_end: AtomicUsize,
     /// The address of the holder's latest buffer, or zero.
     pub buffer: AtomicUsize,
+    /// What the events in that buffer have cost in Rust, counted in plain ones there.
+    pub slow_events: AtomicU64,
     pub open_calls: OpenCalls,
 }
 
@@ -63,6 +65,12 @@ impl Member {
     pub fn may_be_in_use(&self, pid: u32) -> bool {
         // The release of the member publishes the flag.
         self.is_held(pid) || self.was_left_at_event.load(Relaxed) != 0
+    }
+
+    /// For the holder. A signal handler may make it miss some.
+    #[inline]
+    pub fn add_slow_events(&self, count: u64) {
+        self.slow_events.store(self.slow_events.load(Relaxed).wrapping_add(count), Relaxed);
     }
 
     pub fn is_visiting(&self) -> bool {

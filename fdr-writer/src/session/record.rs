@@ -203,6 +203,9 @@ fn record(call: &Call<'_>, registers: Option<Registers>) -> u64 {
             point.as_bytes(),
         );
     }
+    if let Some(member) = thread.member() {
+        member.add_slow_events(1);
+    }
     let has_trigger = word >> site_word::TRIGGER_SHIFT != 0;
     let extra = call.extra.get();
     let mut record = CallRecord { kind, function, stack: call.stack, extra, filtered_events: None };
@@ -237,6 +240,13 @@ fn append_with_values(
         _ => &[],
     };
     let moment = Moment { registers, stack: record.stack, pid: session.process().pid() };
+    if let Some(member) = thread.member() {
+        /// A system call takes about as long as this many events.
+        const READING: u64 = 12;
+        member.add_slow_events(
+            READING * values.iter().filter(|value| value.is_text()).count() as u64,
+        );
+    }
     let mut room = Room::new();
     // SAFETY: only the functions of sleds and detours have signatures.
     let extra = unsafe { room.fill(values, moment) };

@@ -38,6 +38,12 @@ pub enum Value {
     TextObject(Place),
 }
 
+impl Value {
+    pub(super) fn is_text(self) -> bool {
+        matches!(self, Value::CText(_) | Value::Text(..) | Value::TextObject(_))
+    }
+}
+
 /// A function's values.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Signature {

@@ -158,6 +158,11 @@ impl Session {
         !sys::on_alternate_stack()
     }
 
+    /// Whether a watched call that is in time needs nothing but the TSC and a plain record.
+    pub(super) fn may_time_in_machine_code(&self) -> bool {
+        self.log.clock.is_tsc && self.min_ticks == 0 && !self.measures_calls
+    }
+
     /// See [`TrySwitching`]. The caller is in a critical section.
     pub(super) fn try_switching(&self, change: &mut dyn FnMut(&mut Sources)) {
         (self.try_switching)(self, change);

@@ -286,7 +286,7 @@ impl Thread {
             return false;
         };
         // SAFETY: this is its thread, in a critical section.
-        unsafe { budgeting::charge(session, full, place, self.buffer_began.get()) };
+        unsafe { budgeting::charge(session, member, full, place, self.buffer_began.get()) };
         self.close_buffer(EndReason::FULL);
         let start = NewBuffer {
             stack_base: stack_base_for(stack).into(),

@@ -1,7 +1,8 @@
 //! The conditions under which a function's call asks for a snapshot, and the calls that are being timed.
 //!
 //! The site word of a function with a trigger holds that trigger's number, which sends its events to
-//! Rust. Other functions pay nothing. Everything here is signal-safe.
+//! Rust unless the thread's [`Timer`](crate::append::gate::Timer) has it. Other functions pay nothing.
+//! Everything here is signal-safe.
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU64, AtomicUsize};
@@ -10,7 +11,7 @@ use fdr_core::{FunctionId, Ticks};
 
 use super::usage::{Counts, LastQueued};
 use crate::append::site_word;
-use crate::log::hangs::WatchedCall;
+use crate::log::hangs;
 
 const ON_ENTRY: u64 = 1 << 63;
 const VALUES: u64 = 1 << 62;
@@ -24,6 +25,10 @@ pub struct Trigger(u64);
 impl Trigger {
     pub fn is_on_entry(self) -> bool {
         self.0 & ON_ENTRY != 0
+    }
+
+    pub fn is_only_limit(self) -> bool {
+        self.0 & !TICKS == 0
     }
 
     pub fn has_values(self) -> bool {
@@ -116,7 +121,7 @@ impl OpenCalls {
 
     /// Of those that are no deeper than `stack`, the one that will next be a hang, or else has last become one.
     #[inline]
-    pub fn next_hang(&self, stack: u64, now: Ticks) -> Option<WatchedCall> {
+    pub fn next_hang(&self, stack: u64, now: Ticks) -> Option<hangs::OpenCall> {
         let (mut next, mut least) = (None, u64::MAX);
         for call in self.used() {
             let due = call.due.load(Relaxed);
@@ -125,7 +130,7 @@ impl OpenCalls {
                 (next, least) = (Some(call), rank);
             }
         }
-        next.map(|call| WatchedCall {
+        next.map(|call| hangs::OpenCall {
             function: FunctionId(call.word.load(Relaxed) as u32 & site_word::ID),
             stack: call.stack.load(Relaxed),
             start: Ticks(call.start.load(Relaxed)),

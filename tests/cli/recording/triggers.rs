@@ -120,3 +120,36 @@ int main(int argc, char **argv) {
         dir.sh("touch go; fdr wait run.fdr").ok();
     }
 }
+
+/// After a first call, the machine code times those of one trigger, and hands over when another comes between.
+#[test]
+fn a_slow_call_fires_after_quick_ones_and_around_other_watched_ones() {
+    let dir = app_by(
+        "gcc -g",
+        r#"
+KEEP void inner(void) { PIN; }
+KEEP void outer(int nests, int is_slow) { if (nests) inner(); if (is_slow) await(nests ? "nested" : "alone"); PIN; }
+int main(void) {
+  for (int nests = 0; nests < 2; nests++) { for (int i = 0; i < 100000; i++) outer(i % 1000 == 0, 0); outer(nests, 1); }
+}"#,
+    );
+    let mut running = Background::shell(
+        &dir,
+        "fdr record --slow 'outer>400ms' --slow 'inner>1h' --snapshots s -- ./app",
+    );
+    for (hangs, name) in [(1, "alone"), (2, "nested")] {
+        until("it hangs", || {
+            (count_saved(&dir) >= hangs
+                && files(&dir, "s").iter().any(|name| name.contains("hang")))
+            .then_some(())
+        });
+        dir.write(name, "");
+        until("it has ended", || {
+            (files(&dir, "s").iter().filter(|name| name.contains("slow")).count() >= hangs)
+                .then_some(())
+        });
+    }
+    running.ended();
+    let report = dir.report("run.fdr");
+    assert_eq!((report.exact_calls("outer"), report.whole_calls("outer")), (200_002, 200_002));
+}

@@ -7,6 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use fdr_core::FunctionId;
 use fdr_core::record::{CallKind, MetaKind, STACK_BASE_SHIFT, STACK_WINDOW, Word};
+use fdr_core::seats::WatchedCall;
 
 use super::globals::{GLOBALS, Globals, SAVE_MASK};
 use super::tls;
@@ -59,6 +60,15 @@ global_asm!(
     COUNT_LIMIT = const offset_of!(Gate, count_limit),
     ID_LIMIT = const offset_of!(Gate, id_limit),
     SWITCHES = const offset_of!(Gate, switches),
+    TIMER_TRIGGER = const offset_of!(Gate, timer.trigger),
+    TIMER_PATIENCE = const offset_of!(Gate, timer.patience),
+    TIMER_LIMIT = const offset_of!(Gate, timer.limit),
+    TIMER_CALL = const offset_of!(Gate, timer.call),
+    CALL_START = const offset_of!(WatchedCall, start),
+    CALL_STACK = const offset_of!(WatchedCall, stack),
+    CALL_FUNCTION = const offset_of!(WatchedCall, function),
+    CALL_PATIENCE = const offset_of!(WatchedCall, patience),
+    ID_MASK = const site_word::ID,
     LIMIT = const offset_of!(LiveBuffer, limit),
     TIME_HIGH = const offset_of!(LiveBuffer, time_high),
     STACK_BASE = const offset_of!(LiveBuffer, stack_base),

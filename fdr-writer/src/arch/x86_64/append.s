@@ -370,10 +370,49 @@ FDR_FUNCTION fdr_general
     jmp .Lgeneral_retry
 .Lgeneral_flagged:
     test esi, {PAUSED}
-    jz .Lgeneral_rust
+    jz .Lgeneral_watched
     dec dword ptr fs:[r8 + {COUNTDOWN}]
     jns .Lgeneral_done
     jmp .Lgeneral_rust
+// A function with a trigger: see `Timer`. If its call is in time, the event goes on as a plain one.
+.Lgeneral_watched:
+    mov ecx, esi
+    and ecx, ~{ID_MASK}
+    jz .Lgeneral_rust
+    cmp ecx, [rax + {TIMER_TRIGGER}]
+    jne .Lgeneral_rust
+    mov rdi, rax
+    mov rcx, [rdi + {TIMER_CALL}]
+    rdtsc
+    shl rdx, 32
+    or rax, rdx
+    mov rdx, [rcx + {CALL_START}]
+    test r10b, 3
+    jnz 1f
+    test rdx, rdx
+    jnz .Lgeneral_rust
+    mov edx, [rdi + {TIMER_PATIENCE}]
+    mov [rcx + {CALL_PATIENCE}], edx
+    mov [rcx + {CALL_FUNCTION}], esi
+    mov [rcx + {CALL_STACK}], r9
+    jmp 2f
+1:  cmp esi, [rcx + {CALL_FUNCTION}]
+    jne .Lgeneral_rust
+    cmp r9, [rcx + {CALL_STACK}]
+    jne .Lgeneral_rust
+    sub rax, rdx
+    cmp rax, [rdi + {TIMER_LIMIT}]
+    jae .Lgeneral_rust
+    xor eax, eax
+2:  mov [rcx + {CALL_START}], rax
+    FDR_PUSH rsi
+    and esi, {ID_MASK}
+    mov eax, r10d
+    mov rdx, r9
+    mov rcx, r8
+    call .Lgeneral_found
+    FDR_POP rsi
+    jmp .Lgeneral_done
 .Lgeneral_attention:
     xor r10d, {COUNTED}
     jmp .Lgeneral_rust

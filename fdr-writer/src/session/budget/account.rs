@@ -29,8 +29,8 @@ const EVENT_COST: u64 = 190;
 /// What its bytes cost on any clock: the page faults of the ring's first lap, the budget's look at them, and the
 /// writing of the log. `benches/run budget` shows the sum.
 const BYTES_PICOS: u64 = 14_000;
-/// What it costs more in Rust, for saving the registers: without the TSC, or with a trigger.
-const SAVING_PICOS: u64 = 60_000;
+/// What it costs more in Rust, most of it for saving the registers. Without the TSC, all events go there.
+const SAVING_PICOS: u64 = 70_000;
 /// What the supervisor spends on folding it. `benches/run watch` measures that.
 const FOLDING_PICOS: u64 = 10_000;
 
@@ -41,6 +41,8 @@ pub struct Account {
     share: u64,
     fund_share: u64,
     event_picos: u64,
+    /// What an event in Rust costs more.
+    slow_picos: u64,
     balance: AtomicI64,
     fund: AtomicI64,
     /// The process's CPU time up to which the fund has had its share.
@@ -60,10 +62,12 @@ impl Account {
         let reading_picos = clock.rate.to_nanos(Ticks(clock.cost().0 * 1000)).0.max(1000);
         let saving_picos = if clock.is_tsc { 0 } else { SAVING_PICOS };
         let folding_picos = if is_folded { FOLDING_PICOS } else { 0 };
-        Account::at_cost(
-            fraction,
-            reading_picos * EVENT_COST / 100 + BYTES_PICOS + saving_picos + folding_picos,
-        )
+        let event_picos =
+            reading_picos * EVENT_COST / 100 + BYTES_PICOS + saving_picos + folding_picos;
+        Account {
+            slow_picos: SAVING_PICOS - saving_picos,
+            ..Account::at_cost(fraction, event_picos)
+        }
     }
 
     pub(super) fn at_cost(fraction: f64, event_picos: u64) -> Account {
@@ -73,15 +77,20 @@ impl Account {
             share: whole - fund_share,
             fund_share,
             event_picos,
+            slow_picos: 0,
             balance: AtomicI64::new(OPENING_NANOS),
             fund: AtomicI64::new(OPENING_FUND_NANOS),
             funded_until: AtomicU64::new(0),
         }
     }
 
-    /// How many plain events cost as much as one of a function with a trigger.
-    pub fn watched_weight(&self) -> u64 {
-        1 + SAVING_PICOS.div_ceil(self.event_picos)
+    /// What events have cost beyond their records, given those of watched functions and those in Rust.
+    pub fn surcharge(&self, watched_events: u64, slow_events: u64) -> Nanos {
+        // The machine code times a watched call by another reading of the clock.
+        Nanos(
+            (watched_events * self.event_picos / 2 + slow_events.saturating_mul(self.slow_picos))
+                / 1000,
+        )
     }
 
     /// How many events `earned` pays for.
@@ -90,8 +99,8 @@ impl Account {
     }
 
     /// Charges a buffer of `events` that took `spent` of CPU time to fill.
-    pub fn charge(&self, events: u64, spent: Nanos) -> Charge {
-        let cost = events * self.event_picos / 1000;
+    pub fn charge(&self, events: u64, surcharge: Nanos, spent: Nanos) -> Charge {
+        let cost = events * self.event_picos / 1000 + surcharge.0;
         let own_time = spent.0.saturating_sub(cost).max(spent.0 / 8);
         let earned = own_time.saturating_mul(self.share) / MILLION;
         let most = (SAVED_NANOS * self.share / MILLION) as i64 + OPENING_NANOS;
@@ -131,9 +140,9 @@ mod tests {
         let account = Account::at_cost(0.02, 8500);
         // 8,000 events cost 68 us, which 4 ms of the program's own time pays for.
         for _ in 0..1000 {
-            assert!(!account.charge(8000, Nanos(4_068_000)).is_overdrawn);
+            assert!(!account.charge(8000, Nanos(0), Nanos(4_068_000)).is_overdrawn);
         }
-        let mut charges = (0..).map(|_| account.charge(8000, Nanos(1_068_000)));
+        let mut charges = (0..).map(|_| account.charge(8000, Nanos(0), Nanos(1_068_000)));
         assert_eq!(charges.position(|charge| charge.is_overdrawn), Some(5));
     }
 

@@ -32,8 +32,7 @@ const MOST_GIVEN_BACK: usize = 128;
 #[derive(Clone, Copy, PartialEq)]
 pub enum Leave {
     MayShed,
-    /// It stays on, and each of its events costs as much as this many others.
-    MustKeep(u64),
+    MustKeep,
     IsOff,
 }
 
@@ -65,30 +64,30 @@ fn is_due(standing: &Standing, now: u64, changed_at: u64) -> bool {
     now.saturating_sub(standing.switched_at) >= FIRST_WAIT << (2 * strikes.min(MOST_STRIKES))
 }
 
-/// Gives `shed` functions until the window would have had somewhat under `allowed` events, and ends the
-/// window.
-pub fn choose(
-    ledger: &mut Ledger,
-    allowed: u64,
-    Nanos(now): Nanos,
-    leave: impl Fn(FunctionId) -> Leave,
-    mut shed: impl FnMut(&Standing),
-) {
-    let standings = &mut ledger.standings;
+/// Takes the functions that cannot be shed out of the window. Gives the events of those that must stay on.
+pub fn drop_unsheddable(ledger: &mut Ledger, leave: impl Fn(FunctionId) -> Leave) -> u64 {
     let mut kept_events = 0;
     ledger.active.retain(|id| {
-        let (standing, leave) = (standings.at(id), leave(FunctionId(id)));
-        if let Leave::MustKeep(weight) = leave {
-            kept_events += u64::from(standing.events) * weight;
+        let (standing, leave) = (ledger.standings.at(id), leave(FunctionId(id)));
+        if leave == Leave::MustKeep {
+            kept_events += u64::from(standing.events);
         }
         if leave != Leave::MayShed {
             (standing.events, standing.ticks) = (0, 0);
         }
         leave == Leave::MayShed
     });
-    // What must stay on is paid for first, but cannot make every other function go.
-    let allowed = allowed.saturating_sub(kept_events).max(allowed / 4);
+    kept_events
+}
 
+/// Gives `shed` functions until the window would have had somewhat under `allowed` events, and ends the window.
+pub fn choose(
+    ledger: &mut Ledger,
+    allowed: u64,
+    Nanos(now): Nanos,
+    mut shed: impl FnMut(&Standing),
+) {
+    let standings = &mut ledger.standings;
     let active = ledger.active.ids();
     active.sort_unstable_by_key(|&id| Reverse(dearness(standings.at(id))));
     let mut staying = 0;

@@ -119,13 +119,16 @@ pub struct Ledger {
     /// What the window has earned and cost, in nanoseconds.
     pub earned: u64,
     cost: u64,
+    /// The part of the cost that is for more than plain records.
+    pub surcharge: u64,
     /// The functions that are shed.
     pub shed: List,
 }
 
 impl Ledger {
     /// Adds to the window, which starts over if it has paid for itself.
-    pub fn settle(&mut self, earned: Nanos, cost: Nanos) {
+    pub fn settle(&mut self, earned: Nanos, cost: Nanos, surcharge: Nanos) {
+        self.surcharge = self.surcharge.saturating_add(surcharge.0);
         self.earned = self.earned.saturating_add(earned.0);
         self.cost = self.cost.saturating_add(cost.0);
         if self.earned >= self.cost {
@@ -138,6 +141,6 @@ impl Ledger {
             let standing = self.standings.at(id);
             (standing.events, standing.ticks) = (0, 0);
         }
-        (self.active.len, self.earned, self.cost) = (0, 0, 0);
+        (self.active.len, self.earned, self.cost, self.surcharge) = (0, 0, 0, 0);
     }
 }

@@ -59,6 +59,16 @@ pub struct Buffer<'a> {
     pub place: [u32; 2],
 }
 
+/// What a full buffer has taken.
+#[derive(Clone, Copy)]
+pub struct Usage {
+    pub words: u64,
+    /// Its events that went by Rust.
+    pub slow_events: u64,
+    /// The thread's CPU time meanwhile.
+    pub spent: Nanos,
+}
+
 /// The functions of the process, as the budget sees and changes them.
 pub trait Switchboard {
     fn leave(&self, function: FunctionId) -> Leave;
@@ -106,40 +116,40 @@ impl Budget {
         self.scanner.watch(function);
     }
 
-    /// Charges a full buffer of `words` that took `spent` of CPU time to fill. Says whether to [shed](Self::shed).
-    pub fn charge(&self, buffer: Buffer<'_>, words: u64, spent: Nanos) -> bool {
+    /// Charges a full buffer. Says whether to [shed](Self::shed).
+    pub fn charge(&self, buffer: Buffer<'_>, usage: Usage) -> bool {
+        let charge = |watched_events| {
+            let surcharge = self.account.surcharge(watched_events, usage.slow_events);
+            (self.account.charge(usage.words, surcharge, usage.spent), surcharge)
+        };
         let with_scan = self.books.try_with(buffer.pid, |books| {
             let open = &mut books.open[buffer.place[0] as usize % THREADS];
             open.turn_to(buffer.place);
             let scanned = self.scanner.scan(buffer.records, open, &mut books.ledger, true);
             books.workload.add(&scanned.mix);
-            let surcharge = scanned.watched_events * (self.account.watched_weight() - 1);
-            let charge = self.account.charge(words + surcharge, spent);
-            books.ledger.settle(charge.earned, charge.cost);
+            let (charge, surcharge) = charge(scanned.watched_events);
+            books.ledger.settle(charge.earned, charge.cost, surcharge);
             charge
         });
-        with_scan.unwrap_or_else(|| self.account.charge(words, spent)).is_overdrawn
+        with_scan.unwrap_or_else(|| charge(0).0).is_overdrawn
     }
 
     /// Turns off enough of what has overdrawn the account.
     pub fn shed(&self, pid: u32, now: Nanos, switchboard: &mut impl Switchboard) {
         self.books.try_with(pid, |Books { ledger, workload, .. }| {
-            let switchboard = std::cell::RefCell::new(switchboard);
-            let leave = |function| match switchboard.borrow().leave(function) {
-                Leave::MustKeep(_) if self.scanner.is_watched(function) => {
-                    Leave::MustKeep(self.account.watched_weight())
-                }
-                leave => leave,
-            };
+            let [allowed, surcharged] = [ledger.earned, ledger.surcharge]
+                .map(|nanos| self.account.events_for(Nanos(nanos)));
+            let kept = choice::drop_unsheddable(ledger, |function| switchboard.leave(function));
+            // What must stay on is paid for first, but cannot make every other function go.
+            let allowed = allowed.saturating_sub(kept + surcharged).max(allowed / 4);
             let mut count = 0;
-            let allowed = self.account.events_for(Nanos(ledger.earned));
-            choice::choose(ledger, allowed, now, leave, |standing| {
-                switchboard.borrow_mut().shed(FunctionId(standing.function), standing.callers);
+            choice::choose(ledger, allowed, now, |standing| {
+                switchboard.shed(FunctionId(standing.function), standing.callers);
                 count += 1;
             });
             let debt = self.account.start_afresh();
             if count > 0 {
-                switchboard.into_inner().apply(&mut |_| {});
+                switchboard.apply(&mut |_| {});
                 workload.note_switch();
                 self.has_shed.store(true, Relaxed);
                 self.pay_for_switching(debt);

@@ -119,7 +119,7 @@ impl Scanner {
     }
 
     #[inline]
-    pub fn is_watched(&self, function: FunctionId) -> bool {
+    fn is_watched(&self, function: FunctionId) -> bool {
         self.bit(function).is_some_and(|(word, bit)| word.load(Relaxed) & bit != 0)
     }
 

@@ -39,7 +39,7 @@ struct Board {
 impl Switchboard for Board {
     fn leave(&self, FunctionId(id): FunctionId) -> Leave {
         match id {
-            100.. => Leave::MustKeep(1),
+            100.. => Leave::MustKeep,
             _ if self.off.contains(&id) => Leave::IsOff,
             _ => Leave::MayShed,
         }
@@ -109,7 +109,10 @@ impl Program {
             let (events, spent) = (self.words.len() as u64 / 2, self.now - began);
             self.cpu_time += spent;
             if self.with_buffer(|buffer| {
-                self.budget.charge(buffer, events, Nanos(spent + 17 * events))
+                self.budget.charge(
+                    buffer,
+                    Usage { words: events, slow_events: 0, spent: Nanos(spent + 17 * events) },
+                )
             }) {
                 self.budget.shed(1, Nanos(self.now), &mut self.board);
             }
