@@ -12,7 +12,10 @@ use super::watcher::{Watcher, Writing};
 
 /// The kernel's rings hold 100 ms of a core that makes 100,000 switches a second.
 const BUSY_NAP: Duration = Duration::from_millis(20);
-const IDLE_NAP: Duration = Duration::from_millis(60);
+/// Each look costs about 0.2 ms with cold caches. The threads wake the watcher before the ring wraps.
+const IDLE_NAP: Duration = Duration::from_millis(90);
+/// From this many of the kernel's events in one pass on, the program is busy.
+const MANY_EVENTS: usize = 500;
 
 pub struct Watching {
     log: &'static Log,
@@ -31,7 +34,7 @@ fn watch(watcher: &mut Watcher, is_stopped: &AtomicBool) {
         }
         watch.set_present(true);
         let request = watch.request();
-        let has_news = watcher.pass(match request {
+        let events = watcher.pass(match request {
             Some(request) if request.wants_run => Writing::All,
             Some(_) => Writing::AllButSums,
             None => Writing::WhatIsDue,
@@ -39,7 +42,7 @@ fn watch(watcher: &mut Watcher, is_stopped: &AtomicBool) {
         if let Some(request) = request {
             watch.serve(request);
         }
-        watch.wait(wakeups, if has_news { BUSY_NAP } else { IDLE_NAP });
+        watch.wait(wakeups, if events >= MANY_EVENTS { BUSY_NAP } else { IDLE_NAP });
     }
 }
 

@@ -143,11 +143,11 @@ impl Watcher {
         }
     }
 
-    /// Takes the kernel's events up to the present. Says whether there were any.
-    fn take_events(&mut self) -> bool {
+    /// Takes the kernel's events up to the present. Gives their number.
+    fn take_events(&mut self) -> usize {
         let (before, now) = (self.now, self.log.clock.pair());
         self.now = now;
-        let Some(events) = &mut self.events else { return false };
+        let Some(events) = &mut self.events else { return 0 };
         let ticks_per_nano =
             now.0.since(before.0).0 as f64 / now.1.0.saturating_sub(before.1.0).max(1) as f64;
         let taken = events.take(now.1, self.tasks.living());
@@ -155,7 +155,7 @@ impl Watcher {
             let ago = (now.1.0 - event.time.0) as f64 * ticks_per_nano;
             self.tasks.apply(event, now.0.since(Ticks(ago as u64)));
         }
-        !taken.is_empty()
+        taken.len()
     }
 
     /// The ids by which we know the thread of a buffer, from `/proc` alone.
@@ -192,9 +192,10 @@ impl Watcher {
         }
     }
 
-    /// Learns all that the records of these buffers need, once they have been copied.
-    fn catch_up(&mut self, due: &[Due]) -> bool {
-        let has_events = self.take_events();
+    /// Learns all that the records of these buffers need, once they have been copied. Gives the number of the
+    /// kernel's events.
+    fn catch_up(&mut self, due: &[Due]) -> usize {
+        let events = self.take_events();
         for Due { start, .. } in due {
             if !self.threads.note(start) {
                 self.add_thread(start);
@@ -203,7 +204,7 @@ impl Watcher {
         if self.events.is_some() {
             self.threads.follow(&self.tasks, self.now.0, &mut self.folder);
         }
-        has_events
+        events
     }
 
     /// The Object blocks that the folder has not had, and then the Switch blocks in order of time.
@@ -229,7 +230,8 @@ impl Watcher {
         new.into_iter().map(|(kind, _, words)| (kind, words.as_bytes().to_vec())).collect()
     }
 
-    fn fold(&mut self, due: &[Due], copies: &mut Copies, skims: bool, is_last: bool) {
+    /// Gives the number of the kernel's events that it has taken.
+    fn fold(&mut self, due: &[Due], copies: &mut Copies, skims: bool, is_last: bool) -> usize {
         copies.words.clear();
         copies.slots.clear();
         for one in due {
@@ -241,16 +243,17 @@ impl Watcher {
         }
         let tables = self.new_tables();
         self.folder.add_tables(tables.into_iter());
-        self.catch_up(due);
+        let events = self.catch_up(due);
         let buffers = copies.buffers();
         for buffer in due.iter().filter_map(|one| buffers.get(&key_of(&one.start))) {
             let parent = parent_of(buffer).and_then(|parent| buffers.get(&parent));
             self.folder.add_buffer(*buffer, parent.copied(), skims, is_last);
         }
+        events
     }
 
-    /// Takes all that has been recorded so far. Says whether anything has happened.
-    fn read(&mut self, is_last: bool) -> bool {
+    /// Takes all that has been recorded so far. Gives the number of the kernel's events.
+    fn read(&mut self, is_last: bool) -> usize {
         let began = self.log.clock.now();
         if self.events.is_none() && (is_last || self.lives_pace.is_due()) {
             self.threads.look(began);
@@ -261,13 +264,13 @@ impl Watcher {
             !is_last && backlog > BATCH.max(self.log.watch().stamps().len() / PART_TO_SKIM);
         // A stream has all records, so only its snapshots and its forks need the stacks.
         let skims = is_behind || self.log.mode == Mode::Stream;
-        let mut copies = Copies::default();
+        let (mut copies, mut events) = (Copies::default(), 0);
         if self.folds {
             for batch in due.chunks(BATCH) {
-                self.fold(batch, &mut copies, skims, is_last);
+                events += self.fold(batch, &mut copies, skims, is_last);
             }
         }
-        let has_events = self.catch_up(&due);
+        events += self.catch_up(&due);
         self.folder.catch_up(began);
         self.threads.close_before(began, &mut self.folder);
         if self.events.is_some() {
@@ -278,7 +281,7 @@ impl Watcher {
         } else if is_last || self.lives_pace.is_due() {
             self.fates.look(began);
         }
-        has_events || !due.is_empty()
+        events
     }
 
     fn check(&mut self, written: io::Result<()>) {
@@ -325,11 +328,11 @@ impl Watcher {
         }
     }
 
-    /// Says whether anything has happened since the last.
-    pub(super) fn pass(&mut self, writing: Writing) -> bool {
-        let has_news = self.read(false);
+    /// Gives the number of the kernel's events since the last.
+    pub(super) fn pass(&mut self, writing: Writing) -> usize {
+        let events = self.read(false);
         self.write(writing);
-        has_news
+        events
     }
 
     /// Takes the status of a child of ours, which has ended.

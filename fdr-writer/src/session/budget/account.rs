@@ -1,7 +1,7 @@
 //! What recording may cost, and what it has cost.
 //!
 //! Each buffer that fills adds a share of the CPU time that the program has spent on it, and takes away what its
-//! events cost. The rest of the budget goes to a *fund*, which pays for trying functions again. All figures are
+//! events cost. Another share goes to a *fund*, which pays for trying functions again. All figures are
 //! estimates, and order nothing.
 
 use std::sync::atomic::Ordering::Relaxed;
@@ -20,19 +20,21 @@ const SAVED_NANOS: u64 = 1_000_000_000;
 /// The fund at the start, and the most that it holds.
 const OPENING_FUND_NANOS: i64 = 1_000_000;
 const MOST_FUND_NANOS: i64 = 5_000_000;
-/// The fund's part of the budget.
-const FUND_PERCENT: u64 = 15;
+/// The parts of the budget for events and for the fund. The rest is for what takes time without either, as the
+/// supervisor's looks at the log do.
+const EVENTS_PERCENT: u64 = 70;
+const FUND_PERCENT: u64 = 10;
 
 /// What an event costs, in hundredths of a reading of the clock. The `append` benchmarks give 105 to 125
 /// in a tight loop; the events that a budget leaves are rare, and find stubs and counters out of the cache.
 const EVENT_COST: u64 = 190;
 /// What its bytes cost on any clock: the page faults of the ring's first lap, the budget's look at them, and the
 /// writing of the log. `benches/run budget` shows the sum.
-const BYTES_PICOS: u64 = 14_000;
+const BYTES_PICOS: u64 = 22_000;
 /// What it costs more in Rust, most of it for saving the registers. Without the TSC, all events go there.
 const SAVING_PICOS: u64 = 70_000;
 /// What the supervisor spends on folding it. `benches/run watch` measures that.
-const FOLDING_PICOS: u64 = 10_000;
+const FOLDING_PICOS: u64 = 15_000;
 
 const MILLION: u64 = 1_000_000;
 
@@ -74,7 +76,7 @@ impl Account {
         let whole = (fraction * MILLION as f64) as u64;
         let fund_share = whole * FUND_PERCENT / 100;
         Account {
-            share: whole - fund_share,
+            share: whole * EVENTS_PERCENT / 100,
             fund_share,
             event_picos,
             slow_picos: 0,
@@ -137,19 +139,19 @@ mod tests {
 
     #[test]
     fn only_events_that_cost_more_than_the_share_overdraw_it() {
-        let account = Account::at_cost(0.02, 8500);
-        // 8,000 events cost 68 us, which 4 ms of the program's own time pays for.
+        let account = Account::at_cost(0.02, 7000);
+        // 8,000 events cost 56 us, which 4 ms of the program's own time pays for.
         for _ in 0..1000 {
-            assert!(!account.charge(8000, Nanos(0), Nanos(4_068_000)).is_overdrawn);
+            assert!(!account.charge(8000, Nanos(0), Nanos(4_056_000)).is_overdrawn);
         }
-        let mut charges = (0..).map(|_| account.charge(8000, Nanos(0), Nanos(1_068_000)));
+        let mut charges = (0..).map(|_| account.charge(8000, Nanos(0), Nanos(1_056_000)));
         assert_eq!(charges.position(|charge| charge.is_overdrawn), Some(5));
     }
 
     #[test]
     fn cpu_time_pays_off_the_funds_debt() {
         let account = Account::at_cost(0.02, 1);
-        account.pay_from_fund(Nanos(4_000_000));
+        account.pay_from_fund(Nanos(3_000_000));
         account.fill_fund(Nanos(900_000_000));
         assert!(!account.has_fund(Nanos(0)));
         account.fill_fund(Nanos(1_100_000_000));

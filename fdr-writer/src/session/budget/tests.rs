@@ -59,10 +59,10 @@ impl Switchboard for Board {
 }
 
 impl Program {
-    /// An event costs 17 ns, so that 1 us of its time pays for one.
+    /// An event costs 14 ns, so that 1 us of its time pays for one.
     fn new() -> Program {
         let mut budget = Budget::new(0.02, Clock::monotonic(), false).unwrap();
-        budget.account = Account::at_cost(0.02, 17_000);
+        budget.account = Account::at_cost(0.02, 14_000);
         budget.watch(FunctionId(100));
         let board = Board::default();
         Program { budget, board, words: Vec::new(), sequence: 0, now: SECOND, cpu_time: 0 }
@@ -111,7 +111,7 @@ impl Program {
             if self.with_buffer(|buffer| {
                 self.budget.charge(
                     buffer,
-                    Usage { words: events, slow_events: 0, spent: Nanos(spent + 17 * events) },
+                    Usage { words: events, slow_events: 0, spent: Nanos(spent + 14 * events) },
                 )
             }) {
                 self.budget.shed(1, Nanos(self.now), &mut self.board);
