@@ -77,7 +77,9 @@ impl Hangs<'_> {
         let ends_it = |record: Record<'_>| {
             let Record::Call(event) = record else { return false };
             // A macro function shares its stack pointer with those that are inlined into it.
+            // The call's own entry may be later than its start, and another of its function would show instead.
             let is_beside = event.stack == call.stack
+                && event.function != call.function
                 && event.kind == CallKind::Entry
                 && FunctionTable(self.0).has_exact_stack(event.function);
             let is_above = (1..SAME_STACK).contains(&event.stack.wrapping_sub(call.stack));

@@ -27,7 +27,8 @@ KEEP const char *many(struct pair pair, long c, long d, long e, long f, short on
   return last + 1;
 }
 KEEP struct big large(long first) { return (struct big){{first}}; }
-KEEP void text(const char *s) { USE(s); }
+static const char *volatile last_text;
+KEEP void text(const char *s) { last_text = s; }
 int main(void) {
   handle(7, 0.5, "a \"key\"", 1, 200, (void *)0x1230);
   many((struct pair){1, 2}, 3, 4, 5, 6, -8, "nine");
@@ -35,8 +36,9 @@ int main(void) {
   char *page = mmap(0, 8192, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   memset(page, 'x', 4096), mprotect(page + 4096, 4096, PROT_NONE);
   errno = 77;
-  text(0), text((char *)16), text(page + 4093), text(page), text("\xff");
-  page[4095] = 0, text(page + 4093);
+  void (*volatile unknown)(const char *) = text;
+  unknown(0), unknown((char *)16), unknown(page + 4093), unknown(page), unknown("\xff");
+  page[4095] = 0, unknown(page + 4093);
   printf("%d\n", errno);
 }"#;
 

@@ -338,13 +338,12 @@ FDR_FUNCTION fdr_general
 .Lgeneral_release:
     mov qword ptr fs:[r8 + {BUSY}], 0
 .Lgeneral_done:
-    .cfi_remember_state
     FDR_POP r10
     FDR_POP r9
     FDR_POP r8
     FDR_POP rdi
     ret
-    .cfi_restore_state
+    .cfi_def_cfa_offset 40
     FDR_SEQUENCE .Lgeneral, .Lgeneral_retry
 
 .Lgeneral_stack:
