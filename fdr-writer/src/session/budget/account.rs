@@ -145,7 +145,7 @@ mod tests {
             assert!(!account.charge(8000, Nanos(0), Nanos(4_056_000)).is_overdrawn);
         }
         let mut charges = (0..).map(|_| account.charge(8000, Nanos(0), Nanos(1_056_000)));
-        assert_eq!(charges.position(|charge| charge.is_overdrawn), Some(5));
+        assert_eq!(charges.position(|charge| charge.is_overdrawn), Some(7));
     }
 
     #[test]

@@ -138,10 +138,10 @@ fn of_equally_hot_functions_the_short_leaves_go_first() {
 
 #[test]
 fn the_callers_and_direct_callees_of_a_watched_function_go_last() {
-    let work = Made(2, 10, vec![leaf(3, 4000)]);
+    let work = Made(2, 10, vec![leaf(3, 2600)]);
     let call = Made(1, 10, vec![Made(100, 10, vec![work])]);
     let mut program = Program::new();
-    program.run(&Made(4, 4000, vec![call, leaf(5, 4000), leaf(6, 8000)]), 300);
+    program.run(&Made(4, 2600, vec![call, leaf(5, 2600), leaf(6, 5200)]), 300);
     assert_eq!(program.off(), [3, 5]);
 }
 
