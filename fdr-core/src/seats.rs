@@ -50,7 +50,7 @@ pub struct Seat {
 pub struct WatchedCall {
     /// When it began. Zero if there is none, and while the other fields change.
     pub start: AtomicU64,
-    /// The stack pointer of its entry.
+    /// The stack pointer of its entry, and in the high 16 bits the low ones of the word that it pointed at.
     pub stack: AtomicU64,
     /// Its function's id, in the low bits.
     pub function: AtomicU32,

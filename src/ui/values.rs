@@ -21,8 +21,11 @@ pub fn text(
     values: &[Value],
     result: Option<&Value>,
 ) -> String {
-    let arguments: Vec<_> =
+    let mut arguments: Vec<_> =
         named(log, function, values).map(|(name, value)| format!("{name}={value}")).collect();
+    if log.function(function).arguments().last() == Some("...") {
+        arguments.push("...".into());
+    }
     let mut text =
         if values.is_empty() { String::new() } else { format!(" ({})", arguments.join(", ")) };
     if let Some(result) = result {

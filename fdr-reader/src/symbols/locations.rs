@@ -1,7 +1,9 @@
 //! Each function's source file and line: from the log for a macro function, and otherwise from DWARF.
 
+use std::sync::Arc;
+
 use fdr_core::dwarf;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::binaries::{by_object, matching_files};
 use crate::model::{Caveat, CaveatKind, Function, FunctionIndex, Location, Options};
@@ -27,13 +29,17 @@ impl Locations {
     pub(crate) fn of<'a>(functions: impl Iterator<Item = &'a Function>, options: &Options) -> Self {
         let mut locations = Locations::default();
         let mut wanted = Vec::new();
+        let mut located = FxHashSet::default();
         for function in functions {
             if let Some(known) = &function.location {
                 locations.found.insert(function.index, known.clone());
+                located.insert(Arc::as_ptr(&function.object));
             } else if function.address != 0 {
                 wanted.push(function);
             }
         }
+        // The recorder has found all that there is in those objects.
+        wanted.retain(|function| !located.contains(&Arc::as_ptr(&function.object)));
         for own in by_object(wanted) {
             locations.add_object(&own, options);
         }

@@ -18,7 +18,7 @@ use super::errand::{Errand, Purpose, Sender};
 use super::recordings::{self, LogFile};
 use super::stacks::Stacks;
 use super::target::Target;
-use super::{pause, refusals, shelter};
+use super::{pause, refusals, seccomp, shelter};
 use crate::process::{Process, Task};
 use crate::supervisor::{Supervisor, configure};
 use crate::truncation;
@@ -235,6 +235,9 @@ fn supervise(asked: &Attaching<'_>, process: Process) -> Result<ExitCode> {
     let mut supervisor = Supervisor::create(config, process.pid, &process.program())?;
     // No other process has the log yet.
     supervisor.log().control().is_attached.store(1, Relaxed);
+    // These are read before the agent starts, which is told if they forbid a pause.
+    let filters = process.living_thread().and_then(|task| seccomp::filters(task).ok()).unwrap_or(0);
+    supervisor.log().control().harmless_filters.store(filters as u32, Relaxed);
     if !asked.quiet
         && let Some(refusal) = supervisor.refusal()
     {

@@ -53,12 +53,6 @@ impl<'a> BudgetNotes<'a> {
 
     /// The number of seccomp filters under which a process is known to survive a pause.
     pub fn harmless_filters(self) -> u32 {
-        let control = self.0.control();
-        // `fdr attach` has read the filters, and has told libfdr.
-        if control.is_attached.load(Relaxed) != 0 {
-            u32::MAX
-        } else {
-            control.harmless_filters.load(Relaxed)
-        }
+        self.0.control().harmless_filters.load(Relaxed)
     }
 }

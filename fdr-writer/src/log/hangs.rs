@@ -1,5 +1,6 @@
 //! Calls that are still open well past their limits. A thread shows one in its seat, and the service looks.
 
+use std::os::unix::fs::FileExt;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::fence;
 
@@ -14,6 +15,7 @@ use super::functions::FunctionTable;
 use super::mapped::Mapped;
 use super::seats::Seats;
 use super::slots::Slots;
+use crate::sys::Descriptor;
 use crate::sys::identity::Owner;
 
 /// A seat has a call's patience in units of 2 to this power of ticks.
@@ -22,11 +24,44 @@ const PATIENCE_SHIFT: u32 = 20;
 /// An event further above a call than this may be on another stack.
 const SAME_STACK: u64 = 64 << 10;
 
+/// Where a call's frame is, and some bits of what is there: its return address, if its stack pointer is exact.
+#[derive(Clone, Copy)]
+pub struct FrameMark(pub u64);
+
+impl FrameMark {
+    const ADDRESS_BITS: u32 = 48;
+
+    /// # Safety
+    ///
+    /// `stack` must point into the caller's stack.
+    #[inline]
+    pub unsafe fn at(stack: u64) -> FrameMark {
+        // SAFETY: the caller's promise. Another thread may write there, and any bits will do.
+        let bits =
+            unsafe { std::ptr::with_exposed_provenance::<u16>(stack as usize).read_volatile() };
+        FrameMark(u64::from(bits) << Self::ADDRESS_BITS | FrameMark(stack).stack())
+    }
+
+    pub fn stack(self) -> u64 {
+        self.0 & ((1 << Self::ADDRESS_BITS) - 1)
+    }
+
+    /// Whether another call has taken its place, as far as the caller may read the memory of the thread `tid`.
+    fn is_overwritten(self, tid: u32) -> bool {
+        let Ok(memory) = Descriptor::open_to_read(&format!("/proc/{tid}/mem")) else {
+            return false;
+        };
+        let mut bits = [0; 2];
+        let is_read = memory.into_file().read_exact_at(&mut bits, self.stack()).is_ok();
+        is_read && u64::from(u16::from_le_bytes(bits)) != self.0 >> Self::ADDRESS_BITS
+    }
+}
+
 /// A call with a limit.
 #[derive(Clone, Copy)]
 pub struct OpenCall {
     pub function: FunctionId,
-    pub stack: u64,
+    pub frame: FrameMark,
     pub start: Ticks,
     /// When it becomes a hang.
     pub due: Ticks,
@@ -47,7 +82,7 @@ pub fn show(seat: &Seat, call: Option<OpenCall>) {
     fence(Release);
     shown.patience.store(patience(call.due.since(call.start)), Relaxed);
     shown.function.store(call.function.0, Relaxed);
-    shown.stack.store(call.stack, Relaxed);
+    shown.stack.store(call.frame.0, Relaxed);
     shown.start.store(call.start.0, Release);
 }
 
@@ -56,7 +91,7 @@ fn shown(seat: &Seat) -> Option<OpenCall> {
     let start = shown.start.load(Acquire);
     let call = OpenCall {
         function: FunctionId(shown.function.load(Relaxed) & FunctionId::MAX.0),
-        stack: shown.stack.load(Relaxed),
+        frame: FrameMark(shown.stack.load(Relaxed)),
         start: Ticks(start),
         due: Ticks(start.saturating_add(u64::from(shown.patience.load(Relaxed)) << PATIENCE_SHIFT)),
     };
@@ -78,11 +113,11 @@ impl Hangs<'_> {
             let Record::Call(event) = record else { return false };
             // A macro function shares its stack pointer with those that are inlined into it.
             // The call's own entry may be later than its start, and another of its function would show instead.
-            let is_beside = event.stack == call.stack
+            let is_beside = event.stack == call.frame.stack()
                 && event.function != call.function
                 && event.kind == CallKind::Entry
                 && FunctionTable(self.0).has_exact_stack(event.function);
-            let is_above = (1..SAME_STACK).contains(&event.stack.wrapping_sub(call.stack));
+            let is_above = (1..SAME_STACK).contains(&event.stack.wrapping_sub(call.frame.stack()));
             event.ticks > call.start && (is_beside || is_above)
         };
         slot::blocks(&mut copied).any(|buffer| {
@@ -106,7 +141,12 @@ impl Hangs<'_> {
                 continue;
             }
             let is_off = FunctionTable(self.0).flags(call.function) & Function::OFF != 0;
-            if !is_off && !owner.is_gone(Owner::this_process()) && !self.was_unwound(seat, call) {
+            let me = Owner::this_process();
+            let has_left_its_frame = owner.is_comparable(me)
+                && FunctionTable(self.0).has_exact_stack(call.function)
+                && call.frame.is_overwritten(owner.tid());
+            if !is_off && !owner.is_gone(me) && !has_left_its_frame && !self.was_unwound(seat, call)
+            {
                 triggers.push(Trigger {
                     start: call.start.0.into(),
                     end: now.0.into(),

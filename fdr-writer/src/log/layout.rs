@@ -64,7 +64,7 @@ pub struct Control {
     /// Set if the threads are to measure their slow calls, since no supervisor learns of their waits.
     pub measures_calls: AtomicU32,
     pub(super) watcher: WatcherCells,
-    /// How many seccomp filters the supervisor has, if it has found that they allow a pause.
+    /// How many seccomp filters the supervisor has tried or read, if they allow a pause.
     pub harmless_filters: AtomicU32,
     /// Set once the user has been told of the globs that match nothing so far.
     pub(super) has_told_unmatched: AtomicU32,

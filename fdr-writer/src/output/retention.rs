@@ -30,11 +30,35 @@ pub fn kind(trigger: &Trigger) -> (u32, u32) {
     (cause, trigger.function.get())
 }
 
+/// Whether one stall has held up both calls, so that the snapshot of the `longer` shows the other too.
+fn is_same_stall(longer: &Trigger, other: &Trigger) -> bool {
+    let shared = longer
+        .end
+        .get()
+        .min(other.end.get())
+        .saturating_sub(longer.start.get().max(other.start.get()));
+    kind(longer) == kind(other) && shared > severity(longer) / 4 * 3
+}
+
+/// For each snapshot, whether another shows its stall.
+fn repeats(held: &[Held]) -> Vec<bool> {
+    let mut by_start: Vec<usize> = (0..held.len()).collect();
+    by_start.sort_by_key(|&index| (kind(&held[index].trigger), held[index].trigger.start.get()));
+    let mut repeats = vec![false; held.len()];
+    for &(mut pair) in by_start.array_windows::<2>() {
+        pair.sort_by_key(|&index| (severity(&held[index].trigger), index));
+        let [shorter, longer] = pair;
+        repeats[shorter] |= is_same_stall(&held[longer].trigger, &held[shorter].trigger);
+    }
+    repeats
+}
+
 /// The indices of those that have to go, in falling order. `held` is oldest first.
 pub fn surplus(held: &[Held], room: Room) -> Vec<usize> {
     let mut staying: Vec<usize> = (0..held.len()).collect();
     let bytes = |staying: &[usize]| staying.iter().map(|&index| held[index].bytes).sum::<u64>();
     let mut going = Vec::new();
+    let repeats = repeats(held);
     while staying.len() as u64 > room.files || bytes(&staying) > room.bytes {
         let latest = (staying.len() - 1).div_ceil(LATEST_PART as usize);
         let latest = if staying.len() > 2 { latest } else { 0 };
@@ -43,10 +67,10 @@ pub fn surplus(held: &[Held], room: Room) -> Vec<usize> {
         for &index in older {
             *counts.entry(kind(&held[index].trigger)).or_default() += 1;
         }
-        // The mildest of the commonest kind, and of equals the newest.
+        // A repeat, or else the mildest of the commonest kind, and of equals the newest.
         let rank = |&(_, &index): &(usize, &usize)| {
             let trigger = &held[index].trigger;
-            (counts[&kind(trigger)], std::cmp::Reverse(severity(trigger)), index)
+            (repeats[index], counts[&kind(trigger)], std::cmp::Reverse(severity(trigger)), index)
         };
         let Some((place, _)) = older.iter().enumerate().max_by_key(rank) else { break };
         going.push(staying.remove(place));
@@ -62,9 +86,9 @@ mod tests {
     /// The lengths that stay of calls that come in this order, each with its function.
     fn staying(calls: &[(u32, u64)], room: Room) -> Vec<u64> {
         let mut held = Vec::new();
-        for &(function, length) in calls {
-            let trigger =
-                Trigger { function: function.into(), end: length.into(), ..Trigger::default() };
+        for (start, &(function, length)) in (0..).step_by(1000).zip(calls) {
+            let (start, end) = (start.into(), (start + length).into());
+            let trigger = Trigger { function: function.into(), start, end, ..Trigger::default() };
             held.push(Held { trigger, bytes: 10 });
             for index in surplus(&held, room) {
                 held.remove(index);
@@ -79,6 +103,12 @@ mod tests {
         assert_eq!(staying(&calls, Room { files: 4, bytes: 1000 }), [90, 80, 70, 3]);
         assert_eq!(staying(&calls, Room { files: 100, bytes: 29 }), [90, 3]);
         assert_eq!(staying(&calls, Room { files: 1, bytes: 1000 }), [90]);
+    }
+
+    #[test]
+    fn a_stall_that_holds_up_many_calls_does_not_drive_out_others() {
+        let calls = [50, 90_000, 89_500, 88_000, 87_200, 60, 7].map(|length| (1, length));
+        assert_eq!(staying(&calls, Room { files: 4, bytes: 1000 }), [50, 90_000, 60, 7]);
     }
 
     #[test]

@@ -65,8 +65,8 @@ pub struct TriggeredSnapshots {
     /// How many more may be saved now, whatever their calls took, and when that was last raised.
     allowance: u64,
     raised: Instant,
-    /// The latest trigger that has found no allowance.
-    waiting: Option<Trigger>,
+    /// Of the triggers that have found no allowance: the worst, and the latest if that is another.
+    waiting: Vec<Trigger>,
     /// By thread and start.
     hangs: VecDeque<(u32, Ticks)>,
 }
@@ -86,7 +86,7 @@ impl TriggeredSnapshots {
             files: Vec::new(),
             allowance: files,
             raised: Instant::now(),
-            waiting: None,
+            waiting: Vec::new(),
             hangs: VecDeque::new(),
         }
     }
@@ -118,13 +118,12 @@ impl TriggeredSnapshots {
         for trigger in triggers {
             if self.allowance > 0 || self.is_worth_saving(&trigger) {
                 self.save(log, trigger);
-            } else if self.waiting.replace(trigger).is_some() {
-                log.mailbox().count_skipped(1);
+            } else {
+                self.put_off(log, trigger);
             }
         }
-        if (self.allowance > 0 || is_last)
-            && let Some(trigger) = self.waiting.take()
-        {
+        while (self.allowance > 0 || is_last) && !self.waiting.is_empty() {
+            let trigger = self.waiting.remove(0);
             self.save(log, trigger);
         }
         let bars = self.files.iter().map(|file| bar(&file.held.trigger).max(1));
@@ -132,6 +131,14 @@ impl TriggeredSnapshots {
             if self.allowance == 0 && !is_last { bars.min().unwrap_or(u64::MAX) } else { 0 };
         log.mailbox().set_urgent(Ticks(urgent));
         urgent > 0
+    }
+
+    fn put_off(&mut self, log: &Log, trigger: Trigger) {
+        let earlier = std::mem::take(&mut self.waiting);
+        let worse = earlier.iter().filter(|earlier| severity(earlier) > severity(&trigger));
+        self.waiting.extend(worse.max_by_key(|earlier| severity(earlier)));
+        log.mailbox().count_skipped(earlier.len() - self.waiting.len());
+        self.waiting.push(trigger);
     }
 
     fn new_hangs(&mut self, log: &Log) -> Vec<Trigger> {

@@ -22,6 +22,7 @@ struct Board<'a> {
     log: &'a Log,
     /// Whether the program would not notice a pause, once that has been asked.
     may_pause: Cell<Option<bool>>,
+    has_switched: bool,
 }
 
 impl Switchboard for Board<'_> {
@@ -57,6 +58,7 @@ impl Switchboard for Board<'_> {
     }
 
     fn apply(&mut self, stays_off: &mut dyn FnMut(FunctionId)) {
+        self.has_switched = true;
         self.sources.apply_gently(Switch::BUDGET, stays_off);
     }
 }
@@ -73,13 +75,17 @@ fn now(session: &Session) -> Nanos {
     session.log.clock.rate.to_nanos(session.log.clock.now())
 }
 
-/// Runs `switch` if the sources can be had, and charges the budget with its time.
+/// Runs `switch` if the sources can be had, and charges the budget with its time if it has switched something or looked at the threads.
 fn with_board(session: &Session, budget: &Budget, mut switch: impl FnMut(&mut Board<'_>)) {
     let began = clock(session);
     session.try_switching(&mut |sources| {
-        switch(&mut Board { sources, log: &session.log, may_pause: Cell::new(None) });
+        let mut board =
+            Board { sources, log: &session.log, may_pause: Cell::new(None), has_switched: false };
+        switch(&mut board);
+        if board.has_switched || board.may_pause.get().is_some() {
+            budget.pay_for_switching(Nanos(clock(session).0.saturating_sub(began.0)));
+        }
     });
-    budget.pay_for_switching(Nanos(clock(session).0.saturating_sub(began.0)));
 }
 
 fn review(session: &Session, budget: &Budget) {

@@ -17,7 +17,7 @@ use super::{append, budgeting};
 use crate::abi::Call;
 use crate::append::gate::Timer;
 use crate::append::site_word;
-use crate::log::hangs;
+use crate::log::hangs::{self, FrameMark};
 use crate::sys::critical_section;
 
 const TAIL_CALL: &str = "a function that --slow times ends in a tail call, and its time ends there; give \
@@ -42,6 +42,9 @@ pub fn at_call(
     let (Some(limit), Some(member)) = (trigger.limit(), thread.member_of(session)) else { return };
     let (rate, open) = (session.log.clock.rate, &member.open_calls);
     let seat = thread.seat_in(session);
+    // A signal handler's call must not be timed in the seat while that is being changed.
+    member.gate.timer.trigger.store(0, Relaxed);
+    compiler_fence(SeqCst);
     if let Some(seat) = seat {
         take_over_from_timer(session, seat, open);
     }
@@ -51,7 +54,9 @@ pub fn at_call(
         }
     };
     if kind == CallKind::Entry {
-        if let Some(counts) = open.enter(word, call.stack, now, due(session, word, now))
+        // SAFETY: a site hands in its own stack pointer.
+        let frame = unsafe { FrameMark::at(call.stack) };
+        if let Some(counts) = open.enter(word, frame, now, due(session, word, now))
             && session.measures_calls
             && !is_poll
         {
@@ -108,7 +113,12 @@ fn take_over_from_timer(session: &Session, seat: &Seat, open: &OpenCalls) {
     let (word, start) =
         (seat.watched.function.load(Relaxed), Ticks(seat.watched.start.load(Relaxed)));
     if start != Ticks(0) && word > site_word::ID {
-        open.enter(word, seat.watched.stack.load(Relaxed), start, due(session, word, start));
+        open.enter(
+            word,
+            FrameMark(seat.watched.stack.load(Relaxed)),
+            start,
+            due(session, word, start),
+        );
     }
 }
 

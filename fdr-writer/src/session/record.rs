@@ -239,7 +239,7 @@ fn append_with_values(
         (Some(signature), CallKind::Exit) => signature.result.as_slice(),
         _ => &[],
     };
-    let moment = Moment { registers, stack: record.stack, pid: session.process().pid() };
+    let moment = Moment { registers, stack: record.stack, tid: thread.id() };
     if let Some(member) = thread.member() {
         /// A system call takes about as long as this many events.
         const READING: u64 = 12;

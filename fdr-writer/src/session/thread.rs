@@ -123,6 +123,11 @@ impl Thread {
         std::mem::forget(thread.enter_recorder());
     }
 
+    /// Its id, once it is a member.
+    pub fn id(&self) -> u32 {
+        self.tid.get()
+    }
+
     /// The thread's member, unless a fork has wiped it.
     #[inline]
     pub fn member(&self) -> Option<&'static Member> {

@@ -11,7 +11,7 @@ use fdr_core::{FunctionId, Ticks};
 
 use super::usage::{Counts, LastQueued};
 use crate::append::site_word;
-use crate::log::hangs;
+use crate::log::hangs::{self, FrameMark};
 
 const ON_ENTRY: u64 = 1 << 63;
 const VALUES: u64 = 1 << 62;
@@ -90,6 +90,8 @@ struct OpenCall {
     /// Zero if this is free.
     word: AtomicU64,
     stack: AtomicU64,
+    /// A [`FrameMark`].
+    frame: AtomicU64,
     start: AtomicU64,
     /// When it becomes a hang.
     due: AtomicU64,
@@ -132,7 +134,7 @@ impl OpenCalls {
         }
         next.map(|call| hangs::OpenCall {
             function: FunctionId(call.word.load(Relaxed) as u32 & site_word::ID),
-            stack: call.stack.load(Relaxed),
+            frame: FrameMark(call.frame.load(Relaxed)),
             start: Ticks(call.start.load(Relaxed)),
             due: Ticks(call.due.load(Relaxed)),
         })
@@ -146,7 +148,8 @@ impl OpenCalls {
 
     /// Gives the place for the call's counts, if it is tracked.
     #[inline]
-    pub fn enter(&self, word: u32, stack: u64, start: Ticks, due: Ticks) -> Option<&Counts> {
+    pub fn enter(&self, word: u32, frame: FrameMark, start: Ticks, due: Ticks) -> Option<&Counts> {
+        let stack = frame.stack();
         // A call in this very frame, or in a deeper one, was left by unwinding.
         let free = || self.with_word(0).next().or_else(|| self.take_unused());
         let unwound = || self.calls.iter().find(|call| call.stack.load(Relaxed) < stack);
@@ -156,6 +159,7 @@ impl OpenCalls {
         };
         call.word.store(word.into(), Relaxed);
         call.stack.store(stack, Relaxed);
+        call.frame.store(frame.0, Relaxed);
         call.start.store(start.0, Relaxed);
         call.due.store(due.0, Relaxed);
         Some(&call.counts)

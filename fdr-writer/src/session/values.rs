@@ -24,7 +24,7 @@ pub struct Moment {
     pub registers: Registers,
     /// The address of the return address.
     pub stack: u64,
-    pub pid: u32,
+    pub tid: u32,
 }
 
 impl Moment {
@@ -44,7 +44,7 @@ impl Moment {
     fn load(self, address: u64) -> Option<u64> {
         let mut word = 0_u64;
         // SAFETY: `word` has room for as many bytes.
-        (unsafe { memory::read(self.pid, address, (&raw mut word).cast(), 8) } == 8).then_some(word)
+        (unsafe { memory::read(self.tid, address, (&raw mut word).cast(), 8) } == 8).then_some(word)
     }
 }
 
@@ -91,12 +91,12 @@ unsafe fn find(value: Value, moment: Moment) -> Option<Found> {
 /// # Safety
 ///
 /// `to` must have room for [`MAX_TEXT`] bytes and one more.
-unsafe fn copy_text(pid: u32, address: u64, len: Option<u64>, to: *mut u8) -> (Tag, u64) {
+unsafe fn copy_text(tid: u32, address: u64, len: Option<u64>, to: *mut u8) -> (Tag, u64) {
     let wanted = len.map_or(MAX_TEXT + 1, |len| len.min(MAX_TEXT as u64) as usize);
     // SAFETY: the caller's promise, and only bytes that the kernel has written are read. The accesses are
     // volatile so that they become no calls of the C library.
     unsafe {
-        let read = if address == 0 { 0 } else { memory::read(pid, address, to, wanted) };
+        let read = if address == 0 { 0 } else { memory::read(tid, address, to, wanted) };
         if read == 0 && wanted > 0 {
             return (Tag::POINTER, address);
         }
@@ -136,7 +136,7 @@ impl Room {
                     None => (Tag::UNKNOWN, 0),
                     Some(Found::Plain(tag, word)) => (tag, word),
                     Some(Found::Text(address, text_len)) => {
-                        copy_text(moment.pid, address, text_len, words.add(len).cast())
+                        copy_text(moment.tid, address, text_len, words.add(len).cast())
                     }
                 };
                 if tag == Tag::TEXT || tag == Tag::CUT_TEXT {

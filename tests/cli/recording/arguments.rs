@@ -138,3 +138,18 @@ fn main() { black_box(get(black_box(-3), black_box("käse"), black_box(9))); }"#
         );
     }
 }
+
+#[test]
+fn texts_outlive_the_main_thread_and_a_ninth_argument_is_hinted_at() {
+    let dir = app_by(
+        "gcc -O0 -g",
+        r#"
+KEEP void nine(const char *a, int b, int c, int d, int e, int f, int g, int h, int i) { PIN; }
+static pthread_t first;
+static void *later(void *unused) { pthread_join(first, 0); nine("after", 2, 3, 4, 5, 6, 7, 8, 9); return unused; }
+int main(void) { first = pthread_self(); start(later, 0); pthread_exit(0); }"#,
+    );
+    dir.sh("fdr record --args nine -- ./app").ok();
+    let shown = dir.sh("fdr slowest run.fdr nine").ok().stdout;
+    assert!(shown.contains(r#"(a="after", b=2, c=3, d=4, e=5, f=6, g=7, h=8, ...)"#), "{shown}");
+}

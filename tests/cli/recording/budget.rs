@@ -125,3 +125,34 @@ int main(void) { store(1000000, 0); handle(1, 1); handle(1, 1); }"#);
     let last = files(&dir, "s").pop().unwrap();
     assert!(dir.report(&format!("s/{last}")).number("lock", "total_ns") >= 30_000_000);
 }
+
+#[test]
+fn no_pause_is_made_under_a_filter_that_came_after_the_attach() {
+    let dir = stock_app(
+        "gcc",
+        r#"#include <linux/filter.h>
+#include <linux/seccomp.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+static volatile int sum;
+KEEP int hot(int x) { int before = sum; work(x); return x + before + sum; }
+KEEP void step(void) { for (int i = 0; i < 3000; i++) hot(i); for (int i = 0; i < 300000; i++) sum++; }
+static void *idles(void *unused) { pause(); return unused; }
+int main(void) {
+  start(idles, 0);
+  touch("ready");
+  await("attached");
+  struct sock_filter filter[] = {BPF_STMT(BPF_LD | BPF_W | BPF_ABS, 0), BPF_JUMP(BPF_JMP | BPF_JEQ, SYS_clone, 0, 1),
+    BPF_STMT(BPF_RET, SECCOMP_RET_KILL_PROCESS), BPF_STMT(BPF_RET, SECCOMP_RET_ALLOW)};
+  CHECK(!prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) && !prctl(PR_SET_SECCOMP, 2, &(struct sock_fprog){4, filter}));
+  for (uint64_t end = nanoseconds() + 1200000000; nanoseconds() < end;) step();
+}"#,
+    );
+    let mut app = Background::shell(&dir, "sh -c 'echo $$ > pid; exec ./app'");
+    until_exists(&dir, "ready");
+    let mut attach = Background::shell(&dir, "fdr attach $(cat pid) --budget 2% 2> said");
+    until("it records", || dir.sh("cat said").stdout.contains("attached to").then_some(()));
+    dir.write("attached", "");
+    assert!(app.ended().success());
+    attach.ended();
+}

@@ -97,6 +97,39 @@ int main(void) { pthread_t thread = start(jumps, 0); await("jumped"); handle(2);
 }
 
 #[test]
+fn neither_a_throw_nor_a_signal_handlers_call_is_a_hang() {
+    // The other thread's hang is due later than any false one.
+    let dir = app_by(
+        "gcc -g",
+        r#"#include <setjmp.h>
+#include <sys/time.h>
+static jmp_buf out;
+static volatile int ticks;
+KEEP void handle(int jumps) { if (jumps) longjmp(out, 1); PIN; }
+KEEP void quick(void) { PIN; }
+KEEP void tick(int signal) { ticks++; }
+KEEP void stuck(void) { await("go"); PIN; }
+static void *hangs(void *unused) { stuck(); return unused; }
+int main(void) {
+  signal(SIGALRM, tick);
+  setitimer(ITIMER_REAL, &(struct itimerval){{0, 100}, {0, 100}}, 0);
+  while (ticks < 2000) quick();
+  setitimer(ITIMER_REAL, &(struct itimerval){0}, 0);
+  handle(0);
+  if (!setjmp(out)) handle(1);
+  pthread_join(start(hangs, 0), 0);
+}"#,
+    );
+    let limits = "--slow 'handle>1s' --slow 'quick>1s' --slow 'tick>1s' --slow 'stuck>1100ms'";
+    let mut running =
+        Background::shell(&dir, &format!("fdr record {limits} --snapshots s -- ./app"));
+    until("the real hang is saved", || dir.sh("fdr info s").stdout.contains("stuck").then_some(()));
+    assert_eq!(count_saved(&dir), 1);
+    dir.write("go", "");
+    running.ended();
+}
+
+#[test]
 fn a_daemon_keeps_its_triggers_and_its_directory() {
     let dir = app_by(
         "gcc -g",

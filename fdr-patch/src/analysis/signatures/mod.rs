@@ -215,6 +215,9 @@ fn signature(function: &Entry<'_, '_>, entry_address: u64, symbol: &str) -> Sign
             parameter.name.clone().unwrap_or_else(|| format!("arg{}", index + 1)).replace(',', ""),
         );
     }
+    if parameters.len() > MAX_VALUES {
+        names.push("...".into());
+    }
     signature.names = names.join(",");
     if result != Type::Nothing {
         let places: &[_] = if is_as_declared { &[Place::Result(0), Place::Result(1)] } else { &[] };

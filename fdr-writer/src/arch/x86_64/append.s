@@ -378,6 +378,12 @@ FDR_FUNCTION fdr_general
     mov ecx, esi
     and ecx, ~{ID_MASK}
     jz .Lgeneral_rust
+    // A signal handler's watched call must not come between the stores.
+    test byte ptr fs:[r8 + {FLAGS}], {NO_RSEQ}
+    jnz .Lgeneral_rust
+    FDR_ARM_IF_POSSIBLE .Ltimer_descriptor, rdx
+.Ltimer_start:
+    mov rax, fs:[r8 + {GATE}]
     cmp ecx, [rax + {TIMER_TRIGGER}]
     jne .Lgeneral_rust
     mov rdi, rax
@@ -394,16 +400,19 @@ FDR_FUNCTION fdr_general
     mov [rcx + {CALL_PATIENCE}], edx
     mov [rcx + {CALL_FUNCTION}], esi
     mov [rcx + {CALL_STACK}], r9
+    mov dx, [r9]
+    mov [rcx + {CALL_STACK} + 6], dx
     jmp 2f
 1:  cmp esi, [rcx + {CALL_FUNCTION}]
     jne .Lgeneral_rust
-    cmp r9, [rcx + {CALL_STACK}]
+    cmp r9d, [rcx + {CALL_STACK}]
     jne .Lgeneral_rust
     sub rax, rdx
     cmp rax, [rdi + {TIMER_LIMIT}]
     jae .Lgeneral_rust
     xor eax, eax
 2:  mov [rcx + {CALL_START}], rax
+.Ltimer_end:
     FDR_PUSH rsi
     and esi, {ID_MASK}
     mov eax, r10d
@@ -412,6 +421,7 @@ FDR_FUNCTION fdr_general
     call .Lgeneral_found
     FDR_POP rsi
     jmp .Lgeneral_done
+    FDR_SEQUENCE .Ltimer, .Lgeneral_rust
 .Lgeneral_attention:
     xor r10d, {COUNTED}
     jmp .Lgeneral_rust

@@ -17,7 +17,7 @@ const OPENING_NANOS: i64 = 300_000;
 const FRESH_NANOS: i64 = 100_000;
 /// Quiet times can save up for a burst what this much CPU time earns.
 const SAVED_NANOS: u64 = 1_000_000_000;
-/// The fund at the start, and the most that it holds.
+/// The fund at the start, and the most that it holds or owes.
 const OPENING_FUND_NANOS: i64 = 1_000_000;
 const MOST_FUND_NANOS: i64 = 5_000_000;
 /// The parts of the budget for events and for the fund. The rest is for what takes time without either, as the
@@ -124,12 +124,13 @@ impl Account {
     }
 
     pub fn pay_from_fund(&self, cost: Nanos) {
-        self.fund.fetch_sub(cost.0 as i64, Relaxed);
+        self.fund.update(Relaxed, Relaxed, |fund| {
+            fund.saturating_sub_unsigned(cost.0).max(-MOST_FUND_NANOS)
+        });
     }
 
-    /// Whether the fund is in debt by less than `credit`.
-    pub fn has_fund(&self, credit: Nanos) -> bool {
-        self.fund.load(Relaxed) > -(credit.0 as i64)
+    pub fn has_fund(&self) -> bool {
+        self.fund.load(Relaxed) > 0
     }
 }
 
@@ -153,8 +154,8 @@ mod tests {
         let account = Account::at_cost(0.02, 1);
         account.pay_from_fund(Nanos(3_000_000));
         account.fill_fund(Nanos(900_000_000));
-        assert!(!account.has_fund(Nanos(0)));
+        assert!(!account.has_fund());
         account.fill_fund(Nanos(1_100_000_000));
-        assert!(account.has_fund(Nanos(0)));
+        assert!(account.has_fund());
     }
 }

@@ -138,9 +138,13 @@ pub fn suspect_callees(ledger: &mut Ledger, culprits: &[u32]) {
     }
 }
 
-/// Whether any function has waited for long enough.
-pub fn has_due(ledger: &mut Ledger, Nanos(now): Nanos, changed_at: u64) -> bool {
-    ledger.shed.ids().iter().any(|&id| is_due(ledger.standings.at(id), now, changed_at))
+/// Whether any function has waited for long enough. Only suspects come back without a fund, and their strikes
+/// keep that rare.
+pub fn has_due(ledger: &mut Ledger, Nanos(now): Nanos, changed_at: u64, has_fund: bool) -> bool {
+    ledger.shed.ids().iter().any(|&id| {
+        let standing = ledger.standings.at(id);
+        (has_fund || standing.has(Standing::SUSPECT)) && is_due(standing, now, changed_at)
+    })
 }
 
 /// Offers those functions, the suspects first and then the coolest. `take` says whether it has taken one.

@@ -37,9 +37,6 @@ use crate::sys::clock::Clock;
 const REVIEW_PERIOD: Nanos = Nanos(200_000_000);
 const BLAME_PERIOD: Nanos = Nanos(20_000_000);
 
-/// How far the fund may go into debt to explain a slow call.
-const SUSPECTS_CREDIT: Nanos = Nanos(5_000_000);
-
 /// Threads whose numbers differ by a multiple of this share their open calls' place.
 const THREADS: usize = 256;
 
@@ -196,15 +193,15 @@ impl Budget {
         self.account.fill_fund(cpu_time);
         let has_due = self.books.try_with(pid, |Books { ledger, workload, .. }| {
             workload.look(now, cpu_time);
-            choice::has_due(ledger, now, workload.changed_at)
+            choice::has_due(ledger, now, workload.changed_at, self.account.has_fund())
         });
-        has_due == Some(true) && self.account.has_fund(SUSPECTS_CREDIT)
+        has_due == Some(true)
     }
 
     /// Turns on what has waited for long enough, as far as the fund allows.
     pub fn give_back(&self, pid: u32, now: Nanos, switchboard: &mut impl Switchboard) {
         self.books.try_with(pid, |Books { ledger, workload, .. }| {
-            let has_fund = self.account.has_fund(Nanos(0));
+            let has_fund = self.account.has_fund();
             let mut count = 0;
             choice::give_back(ledger, now, workload.changed_at, |standing| {
                 let is_suspect = standing.has(Standing::SUSPECT);
