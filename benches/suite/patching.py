@@ -33,7 +33,9 @@ def budget(bench: Bench) -> None:
     for name, (flags, program) in options.items():
         cases[name] = (*bench.record(*flags, log=logs[name]), *program)
     rows = []
-    for name, figure in bench.duel(plain, cases).items():
+    for name, command in cases.items():
+        # Each case that ran beside it would lengthen the time for which the supervisor idles.
+        figure = bench.duel(plain, {name: command})[name]
         still_on = ""
         if "budget" in name:
             executed = [function for function in bench.read("report", logs[name])["functions"] if function["calls"]]

@@ -30,25 +30,22 @@ pub fn kind(trigger: &Trigger) -> (u32, u32) {
     (cause, trigger.function.get())
 }
 
-/// Whether one stall has held up both calls, so that the snapshot of the `longer` shows the other too.
-fn is_same_stall(longer: &Trigger, other: &Trigger) -> bool {
-    let shared = longer
-        .end
-        .get()
-        .min(other.end.get())
-        .saturating_sub(longer.start.get().max(other.start.get()));
-    kind(longer) == kind(other) && shared > severity(longer) / 4 * 3
+/// Whether one stall has held up both calls.
+fn is_same_stall(one: &Trigger, other: &Trigger) -> bool {
+    let shared =
+        one.end.get().min(other.end.get()).saturating_sub(one.start.get().max(other.start.get()));
+    kind(one) == kind(other) && shared > severity(one).max(severity(other)) / 4 * 3
 }
 
-/// For each snapshot, whether another shows its stall.
+/// For each snapshot, whether a later one has its stall, and so has the end of its call too.
 fn repeats(held: &[Held]) -> Vec<bool> {
     let mut by_start: Vec<usize> = (0..held.len()).collect();
     by_start.sort_by_key(|&index| (kind(&held[index].trigger), held[index].trigger.start.get()));
     let mut repeats = vec![false; held.len()];
     for &(mut pair) in by_start.array_windows::<2>() {
-        pair.sort_by_key(|&index| (severity(&held[index].trigger), index));
-        let [shorter, longer] = pair;
-        repeats[shorter] |= is_same_stall(&held[longer].trigger, &held[shorter].trigger);
+        pair.sort_by_key(|&index| (held[index].trigger.end.get(), index));
+        let [earlier, later] = pair;
+        repeats[earlier] |= is_same_stall(&held[earlier].trigger, &held[later].trigger);
     }
     repeats
 }
@@ -108,7 +105,7 @@ mod tests {
     #[test]
     fn a_stall_that_holds_up_many_calls_does_not_drive_out_others() {
         let calls = [50, 90_000, 89_500, 88_000, 87_200, 60, 7].map(|length| (1, length));
-        assert_eq!(staying(&calls, Room { files: 4, bytes: 1000 }), [50, 90_000, 60, 7]);
+        assert_eq!(staying(&calls, Room { files: 4, bytes: 1000 }), [50, 89_500, 60, 7]);
     }
 
     #[test]
