@@ -18,7 +18,7 @@ use std::{env, fs};
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
-const EMBEDDED: [&str; 4] = ["libfdr.so", "libfdr.a", "libfdr_events.a", "fdr.h"];
+const EMBEDDED: [&str; 5] = ["libfdr.so", "libfdr.a", "libfdr_events.a", "line_pages.o", "fdr.h"];
 
 const MANIFEST: &str = r#"[package]
 name = "libfdr"
@@ -51,7 +51,10 @@ fn main() -> Result<()> {
     if env::var_os("DEP_FDR_WRITER_RECORDER").is_some() {
         println!("cargo::rustc-cfg=recorder");
         build(&out)?;
-        build_event_stubs(&out)?;
+        assemble(&out, "line_pages")?;
+        assemble(&out, "event_stubs")?;
+        // In an archive, they go only into the programs that call them.
+        make_archive(&out, "libfdr_events.a", "event_stubs.o")?;
     } else {
         for name in EMBEDDED {
             fs::write(out.join(name), "")?;
@@ -169,17 +172,19 @@ fn cargo(dir: &Path, subcommand: &str) -> Result<Command> {
     Ok(cargo)
 }
 
-/// Assembles the stubs that `fdr cc` offers to every link. In an archive, they go only into the
-/// programs that call them.
-fn build_event_stubs(out: &Path) -> Result<()> {
-    let path = format!("src/toolchain/arch/{}/event_stubs.s", env::var("CARGO_CFG_TARGET_ARCH")?);
-    println!("cargo::rerun-if-changed={path}");
-    let stubs = fs::read_to_string(path)?;
-    let source = format!("#![no_std] core::arch::global_asm!({stubs:?}, options(att_syntax));");
-    fs::write(out.join("events.rs"), source)?;
-    let flags = ["--crate-type=lib", "--emit=obj", "-Cembed-bitcode=no", "events.rs", "--target"];
-    run(tool("RUSTC", "rustc").current_dir(out).args(flags).arg(env::var("TARGET")?))?;
-    make_archive(out, "libfdr_events.a", "events.o")
+/// Makes `NAME.o`, which `fdr cc` gives to links, from the CPU's `NAME.s`.
+fn assemble(out: &Path, name: &str) -> Result<()> {
+    let mut assembly = String::new();
+    for part in [name, "properties"] {
+        let path = format!("src/toolchain/arch/{}/{part}.s", env::var("CARGO_CFG_TARGET_ARCH")?);
+        println!("cargo::rerun-if-changed={path}");
+        assembly += &fs::read_to_string(path)?;
+    }
+    let source = format!("#![no_std] core::arch::global_asm!({assembly:?}, options(att_syntax));");
+    let file = format!("{name}.rs");
+    fs::write(out.join(&file), source)?;
+    let flags = ["--crate-type=lib", "--emit=obj", "-Cembed-bitcode=no", &file, "--target"];
+    run(tool("RUSTC", "rustc").current_dir(out).args(flags).arg(env::var("TARGET")?))
 }
 
 fn make_archive(dir: &Path, archive: &str, object: &str) -> Result<()> {

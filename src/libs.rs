@@ -19,6 +19,7 @@ use anyhow::{Context, Result, bail, ensure};
 pub const SHARED: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/libfdr.so"));
 const ARCHIVE: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/libfdr.a"));
 const EVENT_STUBS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/libfdr_events.a"));
+const LINE_PAGES: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/line_pages.o"));
 const HEADER: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/fdr.h"));
 
 /// Pulls the recorder and its constructor out of libfdr.a.
@@ -84,6 +85,11 @@ impl Libs {
     /// The path of the archive that defines what clang's event builtins call.
     pub fn event_stubs(&self) -> PathBuf {
         self.lib_dir().join("libfdr_events.a")
+    }
+
+    /// The path of the object that gives line counters pages of their own.
+    pub fn line_pages(&self) -> Result<PathBuf> {
+        self.keep("fdr-line-pages.o", LINE_PAGES)
     }
 
     /// Keeps a generated file in the cache, under a path that depends on its contents.

@@ -41,6 +41,12 @@ impl BlockKind {
     pub const RUN: Self = Self(14);
     /// What the budget has seen: which functions call those that it has turned off.
     pub const BUDGET: Self = Self(15);
+    /// Whose the line counters of an object are.
+    pub const LINES: Self = Self(16);
+    /// Line counts to add.
+    pub const LINE_COUNTS: Self = Self(17);
+    /// Line counts to subtract.
+    pub const LINE_BASELINE: Self = Self(18);
     /// Kinds from here up are private to the writer and never reach a closed log.
     pub const FIRST_PRIVATE: Self = Self(128);
 }

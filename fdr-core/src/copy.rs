@@ -9,7 +9,7 @@ use crate::block::BlockKind;
 pub enum Treatment {
     /// A buffer. The copy takes those that it wants, and counts them in its End block.
     Select,
-    /// Counters or a Baseline. The copy keeps all of them, or their sum.
+    /// Counts, of calls or of lines, or their baseline. The copy keeps all of them, or their sum.
     Sum,
     /// Any other public block. The copy keeps its body as it is.
     Keep,
@@ -22,6 +22,7 @@ pub fn treatment(kind: BlockKind) -> Treatment {
     match kind {
         BlockKind::BUFFER => Treatment::Select,
         BlockKind::COUNTERS | BlockKind::BASELINE => Treatment::Sum,
+        BlockKind::LINE_COUNTS | BlockKind::LINE_BASELINE => Treatment::Sum,
         BlockKind::END => Treatment::Omit,
         _ if kind.0 >= BlockKind::FIRST_PRIVATE.0 => Treatment::Omit,
         _ => Treatment::Keep,

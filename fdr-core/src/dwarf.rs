@@ -74,6 +74,19 @@ pub fn first_lines<'data>(file: &impl Object<'data>, addresses: &[u64]) -> Vec<O
     found
 }
 
+/// The directory in which rustc ran for the crates that it was given by a relative path, as cargo does for a workspace.
+pub fn workspace<'data>(file: &impl Object<'data>) -> Option<PathBuf> {
+    let directory = |unit: gimli::Unit<Bytes<'_>>| {
+        let (name, directory) = (unit.name?.to_string_lossy(), unit.comp_dir?.to_string_lossy());
+        let is_own =
+            name.contains(".rs/@/") && !name.starts_with('/') && !directory.starts_with("/rust");
+        is_own.then(|| PathBuf::from(&*directory))
+    };
+    let mut found = None;
+    with_dwarf(file, |_| false, |dwarf| found = units(dwarf).find_map(directory));
+    found
+}
+
 /// Gives each function the first row at or just after its address.
 ///
 /// A look-up by address would not do. Later rows at that address are of inlined code, and gcc's
@@ -125,7 +138,7 @@ fn path_of<'data>(
 }
 
 /// A path without its `.` and `..`, so that a header has one name in all compilation units.
-fn tidy(path: &Path) -> Arc<str> {
+pub fn tidy(path: &Path) -> Arc<str> {
     let mut tidy = PathBuf::new();
     for component in path.components() {
         if component == Component::ParentDir && tidy.file_name().is_some() {

@@ -38,6 +38,8 @@ pub mod copy;
 #[doc(hidden)]
 pub mod dwarf;
 #[doc(hidden)]
+pub mod lines;
+#[doc(hidden)]
 pub mod metadata;
 #[doc(hidden)]
 pub mod nesting;

@@ -15,6 +15,7 @@ use crate::image::{self, Announcement, Image};
 use crate::sources::Instrumented;
 use crate::sources::detours::Detours;
 use crate::sources::hooks::{self, Hooks};
+use crate::sources::lines;
 use crate::sources::sleds::{ReloadCheck, Sleds, handover};
 
 /// Stands between the recorder and an object's sleds.
@@ -85,6 +86,14 @@ impl Known {
         let Some(elf) = image.elf() else { return };
         if self.loaded.is_executable() {
             hooks::learn_aliases(&elf);
+        }
+        for counters in lines::find(&image, &elf) {
+            match counters {
+                Ok(counters) => sources.add_lines(self.key, counters),
+                Err(why) => {
+                    notice::about_object(&self.loaded, format_args!("has no line counts: {why}"))
+                }
+            }
         }
         let hooks = Hooks::new(&image, &elf);
         let has_hooks = hooks.is_some();

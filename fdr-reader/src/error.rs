@@ -64,6 +64,48 @@ pub enum Error {
          or leave it out to see ids", map.display(), log.display()
     )]
     WrongMap { map: PathBuf, log: PathBuf, why: String },
+    #[error(
+    "no lines: {} {why}, or leave it out with --exclude", path.display()
+)]
+    OtherBuild { path: PathBuf, why: &'static str },
+
+    #[error(
+    "no lines: {} has no coverage mapping that this fdr reads; keep its __llvm_cov sections, or use \
+     `fdr convert --to profraw` and llvm-cov", path.display()
+)]
+    NoMapping { path: PathBuf },
+
+    #[error(
+    "no lines: cannot read {}, which gcc wrote with the build: {cause}; put it back, build and record again, \
+     or leave it out with --exclude", path.display()
+)]
+    NoNotes { path: PathBuf, cause: io::Error },
+
+    #[error(
+    "no lines: {} is of another build than the one that was recorded; restore it, build and record again, \
+     or leave it out with --exclude", path.display()
+)]
+    StaleNotes { path: PathBuf },
+
+    #[error(
+    "no lines: two builds that were recorded have each written {}; read their logs apart, build each in a \
+     directory of its own, or leave it out with --exclude", notes.display()
+)]
+    TwoBuilds { notes: PathBuf },
+
+    #[error(
+        "no lines: they need gcov {major}, which comes with the gcc that built the program; install that, \
+     or set GCOV to its path"
+    )]
+    NoGcov { major: u32 },
+
+    #[error("no lines: gcov failed on {} or a file after it: {why}", notes.display())]
+    Gcov { notes: PathBuf, why: String },
+
+    /// Files of counters were asked for.
+    #[error("the log has no line counters of {compilers}; build with {cure}")]
+    NoCounters { compilers: &'static str, cure: &'static str },
+
     /// The output of an export failed.
     #[error(transparent)]
     Write(#[from] io::Error),

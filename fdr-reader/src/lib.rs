@@ -36,6 +36,7 @@ pub mod fold;
 mod format;
 mod index;
 mod io;
+mod lines;
 mod log;
 mod model;
 mod open;
@@ -51,14 +52,16 @@ pub use fdr_core::{Nanos, Reason};
 pub use diff::{Change, Figures, Metric, diff};
 pub use error::{Error, Result};
 pub use format::write;
+pub use lines::files::CounterFiles;
 pub use log::Log;
 pub use model::{
-    Argument, Call, Caveat, CaveatKind, Ending, Event, Fate, Faults, Frame, Function,
-    FunctionIndex, Location, Missing, Object, ObjectKind, Options, Outcome, Poll, ProcessEnd,
-    Progress, Recording, Slice, Split, Switch, SwitchCause, Task, Thread, Time, Trigger,
+    Argument, Call, Caveat, CaveatKind, CoverageOptions, CoverageTotals, Ending, Event, Fate,
+    Faults, Frame, Function, FunctionIndex, LineCount, LineTotals, Location, Missing, Object,
+    ObjectKind, Options, Outcome, Poll, ProcessEnd, Progress, Recording, Slice, SourceCoverage,
+    SourceFile, SourceFunction, Split, Status, Switch, SwitchCause, Task, Thread, Time, Trigger,
     TriggerCause, UnwoundFrame, UnwoundStack, Value, Wait, WaitKind,
 };
-pub use query::coverage::{Coverage, CoverageTotals, FileCoverage, FunctionCoverage, Status};
+pub use query::coverage::{Coverage, FileCoverage, FunctionCoverage};
 pub use query::explain::{Cause, Explanation, Meanwhile};
 pub use query::merge::Compression;
 pub use query::neighbours::{Edge, Neighbours};

@@ -12,8 +12,10 @@ use fdr_core::Nanos;
 use crate::error::Result;
 use crate::format::Files;
 use crate::io::Input;
+use crate::lines::files::CounterFiles;
 use crate::model::{
-    Caveat, Function, FunctionIndex, Missing, Options, Recording, Thread, Time, UnwoundStack, Wait,
+    Caveat, CoverageOptions, Function, FunctionIndex, Missing, Options, Recording, SourceCoverage,
+    Thread, Time, UnwoundStack, Wait,
 };
 use crate::open::{self, Contents};
 use crate::query::coverage::{self, Coverage};
@@ -25,6 +27,7 @@ use crate::query::outline::Line;
 use crate::query::profile::{self, Profile};
 use crate::query::run;
 use crate::query::slowest::{self, SlowCall};
+use crate::query::sources;
 use crate::query::subtree;
 use crate::query::tail::{self, Tail};
 use crate::query::tree::{self, CallTree};
@@ -311,6 +314,31 @@ impl Log {
     /// Rust's standard library are left out.
     pub fn coverage(&self) -> Coverage {
         coverage::coverage(self.functions(), self.locations())
+    }
+
+    /// The same for the program's own code, with lines and branches where it was built with `--lines`.
+    ///
+    /// Lines need the files of the build that was recorded: the binaries for clang and rustc, and the `.gcno` files
+    /// for gcc, on which this runs `gcov`.
+    pub fn source_coverage(&self, options: &CoverageOptions) -> Result<SourceCoverage> {
+        sources::coverage(&self.contents, self.locations(), &self.caveats, options)
+    }
+
+    /// The `.gcda` files of what gcc has built with `--lines`, and copies of their `.gcno` files, for `directory`.
+    pub fn gcda_files(&self, directory: &Path) -> Result<CounterFiles> {
+        sources::gcda(&self.contents, &self.caveats, directory)
+    }
+
+    /// The `.profraw` files of what clang and rustc have built with `--lines`.
+    pub fn profraw_files(&self) -> Result<CounterFiles> {
+        sources::profraw(&self.contents, &self.caveats)
+    }
+
+    /// What [`coverage`](Self::coverage) has found, in the form that is shown.
+    pub(crate) fn as_sources(&self, coverage: &Coverage) -> SourceCoverage {
+        let mut sources = sources::as_sources(coverage, self.functions());
+        sources.caveats = self.caveats.iter().chain(self.locations().caveats()).cloned().collect();
+        sources
     }
 
     /// Gives `visit` every step of every thread, thread by thread, and stops at its first error.

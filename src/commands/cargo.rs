@@ -13,6 +13,7 @@ use std::process::{Command, ExitCode};
 use anyhow::{Context, Result, bail, ensure};
 
 use crate::libs::Libs;
+use crate::toolchain::cargo::additions::Additions;
 use crate::toolchain::cargo::environment::Environment;
 use crate::toolchain::cargo::line::{Goal, Line};
 use crate::toolchain::cargo::step::Step;
@@ -22,19 +23,18 @@ use crate::toolchain::cargo::target;
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   fdr cargo run --release -- input.txt
-  fdr cargo -o tests.fdr test
+  fdr cargo --lines -o tests.fdr test
   fdr record --mode stream -- fdr cargo run --release")]
 pub struct Args {
     /// The log that run, test and bench record to [default: as for `fdr record`]
     #[arg(short, long, value_name = "LOG")]
     output: Option<PathBuf>,
-    /// Leave functions of fewer than N instructions without sleds
-    #[arg(long, value_name = "N")]
-    min_instructions: Option<u32>,
+    #[command(flatten)]
+    additions: Additions,
     /// Set when cargo runs this command as one of its own steps.
     #[arg(long, hide = true)]
     step: Option<Step>,
-    /// build, run, test or bench, and cargo's arguments for it
+    /// build, run, test, bench or nextest run, and cargo's arguments for it
     #[arg(required = true, trailing_var_arg = true, value_names = ["SUBCOMMAND", "ARGS"])]
     #[arg(num_args = 1..)]
     command: Vec<OsString>,
@@ -64,7 +64,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         // One recording has to span all the programs, so it goes around cargo.
         let mut again = Command::new(&fdr);
         again.args(&record[1..]).arg(&fdr).arg("cargo");
-        again.args(args.min_instructions.map(|count| format!("--min-instructions={count}")));
+        again.args(args.additions.flags());
         let error = again.args(&args.command).exec();
         bail!("cannot run {}: {error}", fdr.display());
     }
@@ -78,8 +78,8 @@ pub fn run(args: Args) -> Result<ExitCode> {
     }
     let wrapper = config.build.rustc_wrapper.as_deref();
     let mut cargo = line.cargo();
-    cargo.arg(line.subcommand).args(["--target", &target]);
-    let Some(dirs) = target::directories(&mut line, &environment, args.min_instructions)? else {
+    cargo.args(line.subcommand).args(["--target", &target]);
+    let Some(dirs) = target::directories(&mut line, &environment, args.additions)? else {
         return Ok(ExitCode::from(101));
     };
     let build_dir = serde_json::to_string(&dirs.build)?;
@@ -87,7 +87,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     cargo.arg(format!("--config=build.build-dir={build_dir}")).args(&line.options);
 
     let libs = Libs::unpack()?;
-    environment.wrap_rustc(&libs, &fdr, wrapper, args.min_instructions)?;
+    environment.wrap_rustc(&libs, &fdr, wrapper, args.additions)?;
     environment.wrap_programs(&libs, &fdr, &target, &runner)?;
     environment.apply(cargo.args(line.program_args));
     if goal == Goal::Build && !line.options.iter().any(|word| word == "-q" || word == "--quiet") {

@@ -20,12 +20,16 @@ use crate::toolchain::cc::{clang, gcc};
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   fdr cc clang -O2 -g app.c -o app
+  fdr cc --lines gcc app.c -o app
   make CC=\"fdr cc gcc\" CXX=\"fdr cc g++\"
   fdr cc --libfdr gcc uses-fdr-h.c -o app")]
 pub struct Args {
     /// Leave functions of fewer than N instructions without sleds
     #[arg(long, value_name = "N")]
     min_instructions: Option<u32>,
+    /// Count lines and branches too, for `fdr coverage`; give it to compilations and to links
+    #[arg(long)]
+    lines: bool,
     /// Find fdr.h and link libfdr
     #[arg(long, value_name = "KIND", num_args = 0..=1, require_equals = true)]
     #[arg(default_missing_value = "shared")]
@@ -44,18 +48,25 @@ pub struct Args {
 
 /// Runs `fdr cc`.
 pub fn run(args: Args) -> Result<ExitCode> {
+    let min_instructions = args.min_instructions.unwrap_or(0);
     if let Some(step) = args.gcc_step {
-        return step.run(&args.command, args.min_instructions.unwrap_or(0));
+        return step.run(&args.command, gcc::Additions { min_instructions, lines: args.lines });
     }
     let (compiler, words) = Compiler::split(&args.command);
     let line = Line::read(words);
     let mut command = compiler.command();
     let family = if line.goal == Goal::Query { None } else { compiler.family(&line.target)? };
-    let Some(family) = family else {
+    let Some((family, version)) = family else {
         return Err(compiler.cannot_run(command.args(words).exec()));
     };
 
     let libs = Libs::unpack()?;
+    // Counters that the user has asked for are theirs, and their runtime writes them.
+    let has_own_counters = line.own_profile || line.own_gcov && family == Family::Gcc;
+    let lines = args.lines && !has_own_counters;
+    if lines && matches!(line.goal, Goal::Executable | Goal::Library) {
+        command.arg(joined("-Wl,", &libs.line_pages()?));
+    }
     if args.xray && family == Family::Clang {
         ensure!(
             !line.patchable_entries,
@@ -76,11 +87,21 @@ pub fn run(args: Args) -> Result<ExitCode> {
         Family::Clang => {
             let flags = clang::flags(&compiler, &line, args.xray, args.min_instructions);
             command.args(clang::maybe_unused(flags));
+            if lines {
+                command.args(clang::maybe_unused(clang::line_flags(&line)));
+            }
         }
-        Family::Gcc if line.hooks => {}
         Family::Gcc => {
-            ensure!(!line.gprof, "gcc cannot make both sleds and gprof's calls; remove -pg");
-            command.args(gcc::flags(&libs, &line, args.min_instructions.unwrap_or(0))?);
+            ensure!(
+                line.hooks || !line.gprof,
+                "gcc cannot make both sleds and gprof's calls; remove -pg"
+            );
+            let oldest = gcc::OLDEST_FOR_LINES;
+            ensure!(
+                !lines || version >= oldest,
+                "{compiler} is version {version}; --lines needs {oldest} or later"
+            );
+            command.args(gcc::flags(&libs, &line, gcc::Additions { min_instructions, lines })?);
         }
     }
     command.args(link::flags(&libs, &line, args.libfdr, args.xray));

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
+use anyhow::Context;
 use fdr_reader::{Nanos, Time, export};
 
 use crate::ui;
@@ -17,6 +18,7 @@ Examples:
   fdr convert run.fdr --to flamegraph --time cpu -o cpu.svg
   fdr convert run.fdr --to perfetto --from 1.5s --until 2s -o run.pftrace
   fdr convert run.fdr --to perfetto --min-duration 10us -o run.pftrace
+  fdr convert run.fdr --to gcda -o counts && gcovr counts
   fdr convert run.fdr --to folded | sort -k2 -n | tail")]
 pub struct Args {
     #[command(flatten)]
@@ -24,7 +26,7 @@ pub struct Args {
     /// The format to write
     #[arg(long, value_enum, value_name = "FORMAT")]
     to: Target,
-    /// Write to this file, not to stdout
+    /// Write to this file, not to stdout; for gcda and profraw, into this directory
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
     /// Leave out shorter calls and waits, as in 10us
@@ -56,11 +58,18 @@ enum Target {
     Parquet,
     /// An FDR log for llvm-xray, with FILE.yaml if the binary's own map is not enough
     Xray,
+    /// gcc's line counters, for gcov, lcov and gcovr
+    Gcda,
+    /// The line counters of clang and rustc, for llvm-profdata and llvm-cov
+    Profraw,
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let path = args.output.as_deref();
     args.logs.protect(path)?;
+    if matches!(args.to, Target::Gcda | Target::Profraw) {
+        return write_counters(&args);
+    }
     if args.to != Target::Folded {
         ui::output::refuse_terminal(path)?;
     }
@@ -93,6 +102,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         Target::Firefox => export::firefox(&log, out),
         Target::Parquet => export::parquet(&log, out),
         Target::Xray => export::xray(&log, out),
+        Target::Gcda | Target::Profraw => unreachable!("those are directories"),
     });
     ui::warn(log.caveats());
     ui::warn(&more?);
@@ -102,5 +112,24 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     } else if needs_map {
         ui::say("no binary's map has all of these ids; -o FILE also writes FILE.yaml");
     }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn write_counters(args: &Args) -> anyhow::Result<ExitCode> {
+    let directory = ui::output::file(args.output.as_deref());
+    let directory =
+        directory.context("this format has a file for each unit of the program; give -o DIR")?;
+    let is_whole = args.functions.function.is_empty() && args.scope == Scope::default();
+    anyhow::ensure!(
+        is_whole && args.min_duration.is_none() && args.weight.time() == Time::Wall,
+        "line counters know no thread or time, and their files have all functions; leave the filters out"
+    );
+    let log = args.logs.open(&args.functions, &args.scope)?;
+    let counters =
+        if args.to == Target::Gcda { log.gcda_files(directory)? } else { log.profraw_files()? };
+    for (name, bytes) in &counters.files {
+        ui::output::write_under(directory, name, bytes)?;
+    }
+    ui::warn(&counters.caveats);
     Ok(ExitCode::SUCCESS)
 }

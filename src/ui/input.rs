@@ -41,7 +41,7 @@ pub struct Functions {
 }
 
 /// Filters of records.
-#[derive(clap::Args, Default)]
+#[derive(clap::Args, Default, PartialEq)]
 pub struct Scope {
     /// Only threads with this id or name
     #[arg(long, value_name = "GLOB", help_heading = "Filters")]

@@ -42,6 +42,24 @@ pub fn write_log(
     deliver(Some(path), PRIVATE, fill)
 }
 
+/// Writes the file `name`, whose path has no `..`, and makes the directories for it. A log has chosen the name, so
+/// no symbolic link under `directory` is followed.
+pub fn write_under(directory: &Path, name: &Path, bytes: &[u8]) -> Result<()> {
+    let path = directory.join(name);
+    for part in name.ancestors().filter(|part| *part != "") {
+        let part = directory.join(part);
+        anyhow::ensure!(
+            !part.is_symlink(),
+            "{} is a symbolic link; give -o a new directory",
+            part.display()
+        );
+    }
+    let parent = path.parent().unwrap_or(directory);
+    std::fs::create_dir_all(parent)
+        .map_err(|cause| anyhow!("cannot make {}: {cause}", parent.display()))?;
+    write(Some(&path), |out| Ok(out.write_all(bytes)?))
+}
+
 fn deliver<T: Default>(
     path: Option<&Path>,
     mode: u32,

@@ -61,6 +61,12 @@ impl Glob {
         }
     }
 
+    /// Whether it matches a path, or its end from some directory on.
+    #[doc(hidden)]
+    pub fn matches_path_end(&self, path: &str) -> bool {
+        matches_an_end(&self.whole, path, "/")
+    }
+
     /// Whether it matches a name without some of its first namespaces.
     #[doc(hidden)]
     pub fn matches_end(&self, name: &str) -> bool {

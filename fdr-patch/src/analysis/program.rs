@@ -1,5 +1,6 @@
 //! What matters about a program when it is started with libfdr preloaded.
 
+use fdr_core::lines::{END_SUFFIX, GCC_COUNTERS};
 use object::read::elf::{FileHeader, ProgramHeader, SectionHeader, Sym};
 use object::{LittleEndian, elf};
 
@@ -19,7 +20,7 @@ pub const ASAN_OPTION: &str = "verify_asan_link_order=0";
 pub struct Program {
     /// It is an ELF file for our CPU, and not a script.
     pub is_executable: bool,
-    /// It has sleds or hooks.
+    /// It has sleds, hooks or line counters.
     pub needs_libfdr: bool,
     /// It has macro functions.
     pub has_macro_functions: bool,
@@ -56,6 +57,8 @@ impl Program {
         for section in sections.iter().filter(|section| section.sh_size(endian) > 0) {
             let name = sections.section_name(endian, section).unwrap_or_default();
             program.needs_libfdr |= name == fdr_core::sled_map::SECTION.as_bytes();
+            program.needs_libfdr |=
+                name.strip_suffix(END_SUFFIX.as_bytes()) == Some(GCC_COUNTERS.as_bytes());
             program.has_macro_functions |= name == b"linkme_FDR_SITES";
             program.has_libfdr |= name == fdr_core::attach::LIBFDR_SECTION.as_bytes();
         }

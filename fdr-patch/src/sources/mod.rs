@@ -9,6 +9,7 @@ pub mod detours;
 pub mod events;
 pub mod hooks;
 mod instrumented;
+pub mod lines;
 pub mod sleds;
 
 pub use self::instrumented::{Instrumented, Sites};

@@ -1,30 +1,43 @@
-//! Function coverage as an lcov tracefile.
+//! Coverage as an lcov tracefile.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::io::{self, Write};
 
 use crate::error::Result;
 use crate::log::Log;
-use crate::model::{Caveat, CaveatKind};
-use crate::query::coverage::{Coverage, FileCoverage, Status};
+use crate::model::{Caveat, CaveatKind, LineCount, LineTotals, SourceCoverage, SourceFile, Status};
+use crate::query::coverage::Coverage;
 use crate::text;
+
+const ONLY_FUNCTIONS: &str =
+    "# Only functions were measured in this file. Each line below is the first of one.";
+
+/// Writes function coverage as [`sources_lcov`] does.
+pub fn lcov(log: &Log, coverage: &Coverage, out: &mut dyn Write) -> Result<Vec<Caveat>> {
+    sources_lcov(&log.as_sources(coverage), out)
+}
 
 /// Writes coverage for `genhtml` and the services that read its format.
 ///
-/// Each function also counts for its first line, since those tools expect line data. Functions
+/// Those tools expect lines, so in a file that has none each function also counts for its first. Functions
 /// without a line or that were not traced are left out: the format could only call them never run.
-pub fn lcov(log: &Log, coverage: &Coverage, out: &mut dyn Write) -> Result<Vec<Caveat>> {
+pub fn sources_lcov(coverage: &SourceCoverage, out: &mut dyn Write) -> Result<Vec<Caveat>> {
     let mut written = 0;
     for file in &coverage.files {
-        let functions = named_functions(log, file);
+        let functions = named_functions(file);
         if let Some(path) = &file.path
-            && !functions.is_empty()
+            && !(functions.is_empty() && file.lines.is_empty())
         {
-            write_record(path, &functions, out)?;
+            writeln!(out, "TN:\nSF:{}", text::printable(path))?;
+            write_functions(&functions, out)?;
+            write_branches(file, out)?;
+            write_lines(file, out)?;
+            writeln!(out, "end_of_record")?;
             written += functions.len() as u64;
         }
     }
-    let left_out = coverage.totals().total - written;
+    let left_out = coverage.functions().total - written;
     if left_out == 0 {
         return Ok(Vec::new());
     }
@@ -36,38 +49,61 @@ pub fn lcov(log: &Log, coverage: &Coverage, out: &mut dyn Write) -> Result<Vec<C
 /// The line and the calls of each function, by the name that the format gets.
 type Functions = BTreeMap<String, (u32, u64)>;
 
-fn named_functions(log: &Log, file: &FileCoverage) -> Functions {
+fn named_functions(file: &SourceFile) -> Functions {
     let mut functions = Functions::new();
-    for one in file.functions.iter().filter(|one| one.status() != Status::NotTraced) {
-        let Some(line) = one.line else { continue };
-        // A name ends at a comma and must be unique in its file, which a symbol mostly is.
-        let function = log.function(one.function);
-        let name = if function.symbol().is_empty() { function.name() } else { function.symbol() };
-        let mut name = text::printable(name).replace(',', ";");
-        if functions.contains_key(&name) {
-            name = format!("{name}#{}", one.function.get());
+    for (index, function) in file.functions.iter().enumerate() {
+        let Some(line) = function.line else { continue };
+        if function.status() == Status::NotTraced && file.lines.is_empty() {
+            continue;
         }
-        functions.insert(name, (line, one.calls));
+        // A name ends at a comma and must be unique in its file, which a symbol mostly is.
+        let mut name = text::printable(&function.symbol).replace(',', ";");
+        if functions.contains_key(&name) {
+            name = format!("{name}#{index}");
+        }
+        functions.insert(name, (line, function.calls));
     }
     functions
 }
 
-fn write_record(path: &str, functions: &Functions, out: &mut dyn Write) -> io::Result<()> {
-    writeln!(out, "TN:\nSF:{}", text::printable(path))?;
-    let mut lines = BTreeMap::<u32, u64>::new();
-    for (name, &(line, calls)) in functions {
+fn write_functions(functions: &Functions, out: &mut dyn Write) -> io::Result<()> {
+    for (name, (line, _)) in functions {
         writeln!(out, "FN:{line},{name}")?;
-        let sum = lines.entry(line).or_default();
-        *sum = sum.saturating_add(calls);
     }
     for (name, (_, calls)) in functions {
         writeln!(out, "FNDA:{calls},{name}")?;
     }
     let hit = functions.values().filter(|(_, calls)| *calls > 0).count();
-    writeln!(out, "FNF:{}\nFNH:{hit}", functions.len())?;
-    for (line, calls) in &lines {
-        writeln!(out, "DA:{line},{calls}")?;
+    writeln!(out, "FNF:{}\nFNH:{hit}", functions.len())
+}
+
+fn write_branches(file: &SourceFile, out: &mut dyn Write) -> io::Result<()> {
+    if file.branches.is_empty() {
+        return Ok(());
     }
-    let hit = lines.values().filter(|calls| **calls > 0).count();
-    writeln!(out, "LF:{}\nLH:{hit}\nend_of_record", lines.len())
+    for own in file.branches.chunk_by(|one, other| one.line == other.line) {
+        let line = own[0].line;
+        let at = file.lines.binary_search_by_key(&line, |one| one.line);
+        let was_reached =
+            at.is_ok_and(|at| file.lines[at].count > 0) || own.iter().any(|one| one.count > 0);
+        for (index, branch) in own.iter().enumerate() {
+            let taken = if was_reached { branch.count.to_string() } else { "-".into() };
+            writeln!(out, "BRDA:{line},0,{index},{taken}")?;
+        }
+    }
+    let LineTotals { covered, total, .. } = LineTotals::of(&file.branches);
+    writeln!(out, "BRF:{total}\nBRH:{covered}")
+}
+
+fn write_lines(file: &SourceFile, out: &mut dyn Write) -> io::Result<()> {
+    let mut lines = Cow::from(&file.lines);
+    if lines.is_empty() {
+        writeln!(out, "{ONLY_FUNCTIONS}")?;
+        lines = file.first_lines().into();
+    }
+    for LineCount { line, count, .. } in lines.iter() {
+        writeln!(out, "DA:{line},{count}")?;
+    }
+    let LineTotals { covered, total, .. } = LineTotals::of(lines.iter());
+    writeln!(out, "LF:{total}\nLH:{covered}")
 }

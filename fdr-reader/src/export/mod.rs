@@ -4,6 +4,7 @@
 //! caveats that it adds to the log's own. It goes by the log's queries, and never sees a buffer.
 
 mod chrome;
+mod cobertura;
 mod depth_limit;
 mod firefox;
 #[cfg(feature = "flamegraph")]
@@ -19,12 +20,13 @@ mod timeline;
 mod xray;
 
 pub use chrome::chrome;
+pub use cobertura::cobertura;
 pub use firefox::firefox;
 #[cfg(feature = "flamegraph")]
 pub use flamegraph::flamegraph;
 pub use folded::folded;
-pub use html::coverage_html;
-pub use lcov::lcov;
+pub use html::{coverage_html, sources_html};
+pub use lcov::{lcov, sources_lcov};
 #[cfg(feature = "parquet")]
 pub use parquet::parquet;
 pub use perfetto::perfetto;

@@ -4,5 +4,7 @@
 
 pub(crate) mod elf;
 mod input;
+mod whole;
 
 pub(crate) use input::Input;
+pub(crate) use whole::read_whole;

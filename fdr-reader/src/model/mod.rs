@@ -4,10 +4,13 @@
 
 mod call;
 mod caveat;
+mod counted;
 mod frame;
 mod function;
 mod options;
 mod recording;
+mod sources;
+mod status;
 mod thread;
 mod unwound;
 mod value;
@@ -16,11 +19,18 @@ mod watched;
 
 pub use call::{Call, Ending, Event, Outcome, Slice, Task};
 pub use caveat::{Caveat, CaveatKind};
+pub(crate) use counted::{
+    Compiler, Counted, CountedFunction, CountedObject, CountedUnit,
+};
 pub(crate) use frame::{Caller, Earlier, Entry};
 pub use frame::{Frame, Poll};
 pub use function::{Function, FunctionIndex, Location, Object, ObjectKind};
 pub use options::{Options, Progress};
 pub use recording::{Missing, Recording, Switch, SwitchCause, Trigger, TriggerCause};
+pub use sources::{
+    CoverageOptions, LineCount, LineTotals, SourceCoverage, SourceFile, SourceFunction,
+};
+pub use status::{CoverageTotals, Status};
 pub use thread::Thread;
 pub use unwound::{UnwoundFrame, UnwoundStack};
 pub use value::{Argument, Value};

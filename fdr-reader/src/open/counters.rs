@@ -45,6 +45,21 @@ pub(super) fn read(files: &Files, logs: &[&RawLog]) -> Result<Counters> {
     Ok(Counters { calls: total.counts.0, missing: total.missing, are_present, cover_all })
 }
 
+/// Combines other counts in the same way, which `read` gives for each log. Also says whether they stand for all the
+/// time that the logs do.
+pub(super) fn combine(
+    logs: &[&RawLog],
+    mut read: impl FnMut(&RawLog) -> Result<Vec<u64>>,
+) -> Result<(Vec<u64>, bool)> {
+    let mut intervals = Intervals::new(logs);
+    for log in logs {
+        intervals.add(log, Counts(read(log)?));
+    }
+    let covered = intervals.covered();
+    let total = intervals.total();
+    Ok((total.counts.0, total.length == covered))
+}
+
 /// A count for each function id. The one at 0 is of filtered events.
 #[derive(Clone, Default)]
 struct Counts(Vec<u64>);

@@ -7,6 +7,7 @@ mod catalog;
 mod caveats;
 mod contents;
 mod counters;
+pub(crate) mod lines;
 mod paths;
 mod read;
 mod recording;

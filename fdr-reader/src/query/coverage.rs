@@ -5,9 +5,8 @@ use std::sync::Arc;
 use fdr_core::names::{Glob, is_rust};
 use rustc_hash::FxHashMap;
 
-use crate::model::{Function, FunctionIndex, Location};
+use crate::model::{CoverageTotals, Function, FunctionIndex, Location, Status};
 use crate::symbols::Locations;
-use crate::text::{count, number, share};
 
 /// Which of the selected functions ran, by source file.
 #[derive(Clone, Debug, Default)]
@@ -41,90 +40,17 @@ pub struct FunctionCoverage {
     pub exact: bool,
 }
 
-/// Whether a function ran.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Status {
-    /// It was called.
-    Ran,
-    /// It was traced all along and never called.
-    NeverRan,
-    /// It has no count but may have run: it was left alone, was off at some time, lost its counter, or
-    /// can run before recording begins.
-    NotTraced,
-}
-
-impl Status {
-    /// The words that the command prints.
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Ran => "ran",
-            Self::NeverRan => "never ran",
-            Self::NotTraced => "not traced",
-        }
-    }
-}
-
 impl FunctionCoverage {
     /// Whether it ran.
     pub fn status(&self) -> Status {
-        match (self.calls, self.exact) {
-            (1.., _) => Status::Ran,
-            (0, true) => Status::NeverRan,
-            (0, false) => Status::NotTraced,
-        }
-    }
-}
-
-/// How many functions have each [`Status`].
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct CoverageTotals {
-    /// Those that ran.
-    pub covered: u64,
-    /// Those of which it is unknown.
-    pub not_traced: u64,
-    /// All of them.
-    pub total: u64,
-}
-
-impl CoverageTotals {
-    fn of<'a>(functions: impl Iterator<Item = &'a FunctionCoverage>) -> Self {
-        let mut totals = Self::default();
-        for function in functions {
-            totals.total += 1;
-            match function.status() {
-                Status::Ran => totals.covered += 1,
-                Status::NotTraced => totals.not_traced += 1,
-                Status::NeverRan => {}
-            }
-        }
-        totals
-    }
-
-    /// The share that is known to have run, from 0 to 100. Of no functions it is 0.
-    pub fn percent(self) -> f64 {
-        100.0 * self.covered as f64 / self.total.max(1) as f64
-    }
-}
-
-/// Reads as `3 of 4 functions ran (75.0%)`. The share is rounded down, so 100.0% means all.
-impl std::fmt::Display for CoverageTotals {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let covered = number(self.covered);
-        let total = count(self.total, "function");
-        write!(f, "{covered} of {total} ran ({})", share(self.covered, self.total))?;
-        match self.not_traced {
-            0 => Ok(()),
-            some => write!(f, ", {} not traced", number(some)),
-        }
+        Status::of(self.calls, self.exact)
     }
 }
 
 impl FileCoverage {
     /// The sums for this file.
     pub fn totals(&self) -> CoverageTotals {
-        CoverageTotals::of(self.functions.iter())
+        CoverageTotals::of(self.functions.iter().map(FunctionCoverage::status))
     }
 }
 
@@ -132,15 +58,16 @@ impl Coverage {
     /// Keeps the files where a glob matches the path, or its end from some directory on.
     pub fn retain_files(&mut self, globs: &[Glob]) {
         self.files.retain(|file| {
-            let Some(path) = file.path.as_deref() else { return false };
-            let mut ends = path.match_indices('/').map(|(at, _)| &path[at + 1..]).chain([path]);
-            ends.any(|end| globs.iter().any(|glob| glob.matches(end)))
+            file.path
+                .as_deref()
+                .is_some_and(|path| globs.iter().any(|glob| glob.matches_path_end(path)))
         });
     }
 
     /// The sums for all files.
     pub fn totals(&self) -> CoverageTotals {
-        CoverageTotals::of(self.files.iter().flat_map(|file| &file.functions))
+        let functions = self.files.iter().flat_map(|file| &file.functions);
+        CoverageTotals::of(functions.map(FunctionCoverage::status))
     }
 }
 

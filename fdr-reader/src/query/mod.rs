@@ -16,6 +16,7 @@ pub(crate) mod outline;
 pub(crate) mod profile;
 pub(crate) mod run;
 pub(crate) mod slowest;
+pub(crate) mod sources;
 pub(crate) mod subtree;
 pub(crate) mod tail;
 pub(crate) mod tallies;

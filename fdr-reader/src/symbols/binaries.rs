@@ -26,7 +26,7 @@ pub(super) fn by_object<'a>(
 }
 
 /// The binary and its separate debug files, where they are of the recorded build.
-pub(super) fn matching_files(object: &Object, options: &Options) -> Vec<Binary> {
+pub(crate) fn matching_files(object: &Object, options: &Options) -> Vec<Binary> {
     let mut files = Vec::from_iter(open_if_same(&object.path, object));
     let Some((first, rest)) = object.build_id.split_first() else { return files };
     let mut names = vec![format!(".build-id/{first:02x}/{}.debug", text::hex(rest))];
@@ -44,6 +44,15 @@ pub(super) fn matching_files(object: &Object, options: &Options) -> Vec<Binary> 
         }
     }
     files
+}
+
+/// What to say, after its path, of an object that has no such file.
+pub(crate) fn why_unusable(object: &Object) -> &'static str {
+    if object.path.exists() {
+        "has changed since the recording; restore that build, or give --debug-dir"
+    } else {
+        "is gone; put it back, or give --debug-dir"
+    }
 }
 
 fn open_if_same(path: &Path, object: &Object) -> Option<Binary> {

@@ -3,7 +3,8 @@
 //!
 //! A file is used only if it is the very build that was recorded. Nothing here knows of records.
 
-mod binaries;
+pub(crate) mod binaries;
+pub(crate) mod inlined;
 
 mod labels;
 mod locations;

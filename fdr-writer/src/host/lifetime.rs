@@ -9,6 +9,7 @@ use super::{closing, start};
 use crate::arch;
 use crate::output::Opener;
 use crate::session::current::{self, Guest};
+use crate::session::sources::Sources;
 use crate::session::thread::Thread;
 use crate::session::visit::Visit;
 use crate::session::{Session, record};
@@ -81,8 +82,12 @@ extern "C" fn close_all(_: *mut c_void) {
             .rfind(|open| !matches!(open.opener(), Some(Opener::Supervisor | Opener::Attacher)));
         let Some(open) = last.map(|open| open.handle).and_then(|last| host.handles.take(last))
         else {
-            return;
+            return host.sources.finish_lines();
         };
+        // Their pages would keep the log's lock.
+        if open.ownership.is_some() && host.is_bound_to(open.session) && host.sources.has_lines() {
+            host.with_code(Sources::unbind_lines);
+        }
         let demangle = host.sources.demangle;
         drop(host);
         if let Err(error) = closing::close(open, demangle) {

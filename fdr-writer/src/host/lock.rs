@@ -117,7 +117,7 @@ pub fn try_switching(session: &Session, change: &mut dyn FnMut(&mut Sources)) {
 }
 
 impl Host {
-    fn is_bound_to(&self, session: &Session) -> bool {
+    pub fn is_bound_to(&self, session: &Session) -> bool {
         self.bound.is_some_and(|bound| std::ptr::eq(bound, session))
     }
 

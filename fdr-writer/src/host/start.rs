@@ -18,6 +18,7 @@ use crate::output::inherit::{self, LOG_VARIABLE, OPTIONS_VARIABLE};
 use crate::output::pattern::Naming;
 use crate::output::service::{Destination, Service};
 use crate::output::{self, Opened, Opener, Output};
+use crate::session::lines::LineCounters;
 use crate::session::{Session, current, thread_exit};
 use crate::sys::mapping::Mapping;
 use crate::sys::{self, identity};
@@ -211,6 +212,7 @@ pub(super) fn begin(
 /// In a forked child, which has the parent's seats and none of its other threads.
 pub fn in_child(host: &mut Locked) {
     unloading::forget();
+    LineCounters::note_fork();
     let mut destination = None;
     for open in &mut host.handles.open {
         if let Some(service) = open.ownership.as_mut().and_then(|own| own.service.take()) {
@@ -226,10 +228,12 @@ pub fn in_child(host: &mut Locked) {
         if let (Some(ownership), Some(to)) = (&mut running.ownership, destination) {
             ownership.service = start_service(session, to, demangle);
         }
+        host.sources.fork_lines();
         return;
     };
     host.handles.open.retain(|open| !std::ptr::eq(open.session, session));
     current::finalize(session);
+    host.sources.unbind_lines();
     session.retire();
     match open(host, session.config.clone(), opener).and_then(|new| host.handles.get(new)) {
         // The program's handle now stands for the child's own recording.

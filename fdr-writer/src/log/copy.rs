@@ -15,6 +15,7 @@ use rustix::fs::FallocateFlags;
 use zerocopy::{FromBytes, IntoBytes};
 
 use super::counters::Counts;
+use super::lines::LineSums;
 use super::live::Log;
 use super::slots::{SAVED, event_time};
 use super::{rewritten, switches};
@@ -40,6 +41,7 @@ pub struct Excerpt {
 pub struct Checkpoint {
     until: Ticks,
     counts: Counts,
+    lines: LineSums,
     totals: Totals,
 }
 
@@ -68,14 +70,18 @@ pub fn write_since(
     log.watch().ask(excerpt.since.max(earlier.until) == Ticks(0));
     let cleared = log.counters().cleared();
     let counts = log.counters().counted();
+    let cleared_lines = log.lines().cleared()?;
+    let lines = log.lines().counted()?;
     let mut header = log.header();
     let totals = header.totals;
     let whole_since = Ticks(header.window_start.get());
     let since = excerpt.since.max(earlier.until).max(whole_since);
 
     let (mut counts_before, mut totals_before) = (&cleared, Totals::default());
+    let mut lines_before = &cleared_lines;
     if earlier.until > whole_since {
         counts_before = &earlier.counts;
+        lines_before = &earlier.lines;
         totals_before = earlier.totals;
         header.cleared_at.set(earlier.until.0);
     }
@@ -98,6 +104,7 @@ pub fn write_since(
         out.write_all(&block::sealed(BlockKind::TRIGGER, &[trigger.as_bytes()]))?;
     }
     write_tables(log, &counts.since(counts_before), since, &mut out)?;
+    lines.write_since(lines_before, &mut out)?;
 
     let mut buffers = Buffers::new(log, &header, since, excerpt.thread, &mut out);
     buffers.write_ring()?;
@@ -117,7 +124,7 @@ pub fn write_since(
     log.check_whole()?;
     out.write_all(&block::sealed(BlockKind::END, &[end.as_bytes()]))?;
     out.flush()?;
-    Ok(Checkpoint { until, counts, totals })
+    Ok(Checkpoint { until, counts, lines, totals })
 }
 
 fn write_tables(log: &Log, counts: &Counts, since: Ticks, out: &mut dyn Write) -> io::Result<()> {
@@ -271,6 +278,8 @@ pub fn close_in_place(log: &Log) -> io::Result<bool> {
     let mut header = log.header();
     let mut rest = Vec::new();
     write_tables(log, &log.counters().current(), Ticks(0), &mut rest)?;
+    let cleared_lines = log.lines().cleared()?;
+    log.lines().counted()?.write_since(&cleared_lines, &mut rest)?;
     let end = End { totals: header.totals, buffers: stream.buffers.load(SeqCst).into() };
     rest.extend(block::sealed(BlockKind::END, &[end.as_bytes()]));
     header.len.set(header_len);

@@ -12,6 +12,7 @@ use super::counters::Counters;
 use super::create;
 use super::functions::FunctionTable;
 use super::hangs::Hangs;
+use super::lines::LineTables;
 use super::mailbox::Mailbox;
 use super::mapped::Mapped;
 use super::notices::Notices;
@@ -83,6 +84,10 @@ impl Log {
         Counters(self)
     }
 
+    pub fn lines(&self) -> LineTables<'_> {
+        LineTables(self)
+    }
+
     pub fn switches(&self) -> Switches<'_> {
         Switches(self)
     }
@@ -118,6 +123,7 @@ impl Log {
     /// Starts counts, totals and records over, for every process.
     pub fn clear(&self) -> io::Result<()> {
         self.counters().clear()?;
+        self.lines().clear()?;
         // None of these orders anything: a reader in between sees some of them cleared.
         let now = self.clock.now().0;
         self.window_start().fetch_max(now, Relaxed);

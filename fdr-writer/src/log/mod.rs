@@ -18,6 +18,7 @@ mod create;
 pub mod functions;
 pub mod hangs;
 pub mod layout;
+pub mod lines;
 mod live;
 mod mailbox;
 mod mapped;

@@ -17,6 +17,7 @@ mod budgeting;
 pub mod current;
 mod describing;
 mod firing;
+pub mod lines;
 pub mod member;
 pub mod record;
 mod sharing;

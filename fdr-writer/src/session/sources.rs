@@ -10,6 +10,7 @@ use fdr_core::names::Glob;
 use fdr_core::table::Switch;
 
 use super::binding::{Binding, FunctionState, Setting, Target};
+use super::lines::LineCounters;
 use super::source::Source;
 use crate::log::functions::Demangle;
 
@@ -24,12 +25,14 @@ struct Entry {
 /// Every source in the process.
 pub struct Sources {
     entries: Vec<Entry>,
+    /// With their keys.
+    lines: Vec<(u64, LineCounters)>,
     pub(crate) demangle: Demangle,
 }
 
 impl Sources {
     pub(crate) const fn new() -> Self {
-        Sources { entries: Vec::new(), demangle: |name| name.into() }
+        Sources { entries: Vec::new(), lines: Vec::new(), demangle: |name| name.into() }
     }
 
     /// Adds a source under a key of the caller's choosing, which several may share.
@@ -37,9 +40,17 @@ impl Sources {
         self.entries.push(Entry { key, source, binding: None, was_offered: false });
     }
 
+    /// Adds an object's line counters under such a key.
+    pub fn add_lines(&mut self, key: u64, counters: LineCounters) {
+        self.lines.push((key, counters));
+    }
+
     /// Forgets the sources with this key without touching them: their code may be gone.
     pub fn remove(&mut self, key: u64) {
         self.entries.retain(|entry| entry.key != key);
+        for (_, mut counters) in self.lines.extract_if(.., |(own, _)| *own == key) {
+            counters.finish();
+        }
     }
 
     /// The sources of one type.
@@ -54,8 +65,12 @@ impl Sources {
         new.filter_map(|entry| (&mut *entry.source as &mut dyn Any).downcast_mut())
     }
 
+    pub(crate) fn has_lines(&self) -> bool {
+        !self.lines.is_empty()
+    }
+
     pub(crate) fn is_empty(&self) -> bool {
-        self.entries.is_empty()
+        self.entries.is_empty() && self.lines.is_empty()
     }
 
     /// The sources that are bound, with their bindings.
@@ -66,7 +81,10 @@ impl Sources {
     }
 
     /// Puts the sources that are new to a session into its log, and turns them on.
-    pub(crate) fn bind(&mut self, target: Target<'_>) {
+    pub(crate) fn bind(&mut self, target: Target<'static>) {
+        for (_, counters) in &mut self.lines {
+            counters.bind(target.log);
+        }
         for entry in &mut self.entries {
             if std::mem::replace(&mut entry.was_offered, true)
                 || !entry.source.is_asked_for(&target.config.patch)
@@ -89,11 +107,33 @@ impl Sources {
 
     /// Turns every function off and forgets the session.
     pub(crate) fn unbind(&mut self) {
+        self.unbind_lines();
         for entry in &mut self.entries {
             entry.was_offered = false;
             if let Some(binding) = entry.binding.take() {
                 binding.end(&mut *entry.source);
             }
+        }
+    }
+
+    /// Takes the line counters out of the log.
+    pub(crate) fn unbind_lines(&mut self) {
+        for (_, counters) in &mut self.lines {
+            counters.unbind();
+        }
+    }
+
+    /// Says that the process is exiting.
+    pub(crate) fn finish_lines(&mut self) {
+        for (_, counters) in &mut self.lines {
+            counters.finish();
+        }
+    }
+
+    /// Gives a forked child line counters of its own.
+    pub(crate) fn fork_lines(&mut self) {
+        for (_, counters) in &mut self.lines {
+            counters.leave_the_parents_block();
         }
     }
 

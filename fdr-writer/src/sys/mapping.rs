@@ -214,6 +214,31 @@ unsafe fn remap(from: usize, len: usize, to: usize) -> io::Result<()> {
     Ok(())
 }
 
+/// Makes `pages` a second view of the shared mapping at `from`. Signal-safe.
+///
+/// # Safety
+///
+/// Whoever uses `pages` must be content with that memory in place of its own.
+pub unsafe fn mirror(from: usize, pages: Range<usize>) -> io::Result<()> {
+    // SAFETY: the caller's promise. With an old length of zero, the kernel leaves `from` as it is.
+    call(|| unsafe {
+        mm::mremap_fixed(pointer(from), 0, pages.len(), MremapFlags::MAYMOVE, pointer(pages.start))
+    })?;
+    Ok(())
+}
+
+/// Puts private zeros in place of `pages`. Signal-safe.
+///
+/// # Safety
+///
+/// Whoever uses them must be content with that.
+pub unsafe fn zero(pages: Range<usize>) -> io::Result<()> {
+    let flags = PRIVATE | MapFlags::FIXED;
+    // SAFETY: the caller's promise.
+    call(|| unsafe { mm::mmap_anonymous(pointer(pages.start), pages.len(), READ_WRITE, flags) })?;
+    Ok(())
+}
+
 /// Frees pages. If the kernel refuses, they only take up room.
 ///
 /// # Safety

@@ -12,6 +12,7 @@ use std::process::Command;
 
 use anyhow::Result;
 
+use super::additions::Additions;
 use crate::libs::Libs;
 
 /// Followed by a variable's name, holds `=` and its value, or nothing if it had none.
@@ -47,13 +48,10 @@ impl Environment {
         libs: &Libs,
         fdr: &Path,
         wrapper: Option<&Path>,
-        min_instructions: Option<u32>,
+        additions: Additions,
     ) -> Result<()> {
-        let sleds = match min_instructions {
-            Some(count) => format!("instruction-threshold={},ignore-loops", count.max(1)),
-            None => "always".into(),
-        };
-        let mut words = vec![OsString::from(sleds)];
+        let line_pages = if additions.lines { libs.line_pages()?.into() } else { OsString::new() };
+        let mut words = vec![additions.sleds().into(), line_pages];
         words.extend(wrapper.map(OsString::from));
         self.0.push(("RUSTC_WRAPPER".into(), Some(script(libs, fdr, "rustc", &words)?)));
         Ok(())

@@ -17,7 +17,8 @@ pub enum Goal {
 #[derive(Clone)]
 pub struct Line<'a> {
     toolchain: Option<&'a OsString>,
-    pub subcommand: &'a OsString,
+    /// One word, or two for nextest.
+    pub subcommand: &'a [OsString],
     pub options: Vec<OsString>,
     /// `--` and what follows it.
     pub program_args: &'a [OsString],
@@ -26,9 +27,12 @@ pub struct Line<'a> {
 impl<'a> Line<'a> {
     pub fn read(words: &'a [OsString]) -> Result<Line<'a>> {
         let toolchain = words.first().filter(|word| word.as_encoded_bytes().starts_with(b"+"));
-        let (subcommand, words) = words[usize::from(toolchain.is_some())..]
-            .split_first()
+        let words = &words[usize::from(toolchain.is_some())..];
+        let first = words
+            .first()
             .context("name a subcommand after the toolchain, as in `fdr cargo +stable run`")?;
+        let (subcommand, words) =
+            words.split_at(if first == "nextest" { words.len().min(2) } else { 1 });
         let dashes = words.iter().position(|word| word == "--").unwrap_or(words.len());
         let (options, program_args) = words.split_at(dashes);
         Ok(Line { toolchain, subcommand, options: options.to_vec(), program_args })
@@ -36,11 +40,16 @@ impl<'a> Line<'a> {
 
     pub fn goal(&self) -> Result<Goal> {
         let runs = !self.options.iter().any(|o| o == "--no-run" || o == "--help" || o == "-h");
-        Ok(match self.subcommand.to_str() {
-            Some("run" | "r") if runs => Goal::RunOne,
-            Some("test" | "t" | "bench") if runs => Goal::RunMany,
-            Some("build" | "b" | "run" | "r" | "test" | "t" | "bench") => Goal::Build,
-            _ => bail!("`fdr cargo` takes build, run, test or bench, not {:?}", self.subcommand),
+        let subcommand = self.subcommand.join(" ".as_ref());
+        Ok(match subcommand.to_str().unwrap_or_default() {
+            "run" | "r" if runs => Goal::RunOne,
+            "test" | "t" | "bench" | "nextest run" | "nextest r" if runs => Goal::RunMany,
+            "build" | "b" | "run" | "r" | "test" | "t" | "bench" | "nextest run" | "nextest r" => {
+                Goal::Build
+            }
+            _ => bail!(
+                "`fdr cargo` takes build, run, test, bench or nextest run, not {subcommand:?}"
+            ),
         })
     }
 

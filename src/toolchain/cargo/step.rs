@@ -15,7 +15,7 @@ const UNTRACED: [&str; 3] = ["fdr_core", "fdr_writer", "linkme"];
 /// How cargo runs us.
 #[derive(Clone, Copy, clap::ValueEnum)]
 pub enum Step {
-    /// With the value for `-Zinstrument-xray`, then rustc's command.
+    /// With the value for `-Zinstrument-xray`, the object that line counters need or an empty word, and rustc's command.
     Rustc,
     /// With a program's command.
     Program,
@@ -25,7 +25,9 @@ impl Step {
     /// Becomes the command in `words`, and returns only if that fails.
     pub fn exec(self, words: &[OsString]) -> anyhow::Error {
         let mut command = match (self, words) {
-            (Step::Rustc, [sleds, program, args @ ..]) => rustc(sleds, program, args),
+            (Step::Rustc, [sleds, line_pages, program, args @ ..]) => {
+                rustc(sleds, line_pages, program, args)
+            }
             (Step::Program, [program, args @ ..]) => restored(program, args),
             _ => return anyhow!("cargo named no program to run"),
         };
@@ -34,7 +36,7 @@ impl Step {
     }
 }
 
-fn rustc(sleds: &OsStr, program: &OsStr, args: &[OsString]) -> Command {
+fn rustc(sleds: &OsStr, line_pages: &OsStr, program: &OsStr, args: &[OsString]) -> Command {
     let mut command = Command::new(program);
     command.args(args);
     let has = |word: &str| args.iter().any(|arg| arg == word);
@@ -47,6 +49,14 @@ fn rustc(sleds: &OsStr, program: &OsStr, args: &[OsString]) -> Command {
     }
     if !mentions("instrument-xray") {
         command.arg([OsStr::new("-Zinstrument-xray"), sleds].join("=".as_ref()));
+    }
+    // Counters that the user has asked for are theirs, and their runtime writes them.
+    if !line_pages.is_empty() && !mentions("instrument-coverage") && !mentions("profile-generate") {
+        command.arg([OsStr::new("-Zpre-link-arg"), line_pages].join("=".as_ref()));
+        // Cargo caps the lints of crates from a registry or git.
+        if !has("--cap-lints") {
+            command.args(["-Cinstrument-coverage", "-Zno-profiler-runtime"]);
+        }
     }
     if env::var_os("RUSTC_BOOTSTRAP").is_none_or(|own| own != "1") {
         command.env("RUSTC_BOOTSTRAP", name);

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 
+use super::additions::Additions;
 use super::environment::Environment;
 use super::line::Line;
 use crate::toolchain::arch::RUST_ARCH;
@@ -33,7 +34,7 @@ pub struct Directories {
 pub fn directories(
     line: &mut Line,
     environment: &Environment,
-    min_instructions: Option<u32>,
+    additions: Additions,
 ) -> Result<Option<Directories>> {
     let mut metadata = line.cargo();
     environment.apply(metadata.args(["metadata", "--no-deps", "--format-version=1"]));
@@ -51,7 +52,7 @@ pub fn directories(
         return Ok(None);
     }
     let json: serde_json::Value = serde_json::from_slice(&output.stdout)?;
-    let name = min_instructions.map_or("fdr".into(), |count| format!("fdr-min{count}"));
+    let name = additions.directory();
     let dir = |key: &str| json[key].as_str().map(|dir| PathBuf::from(dir).join(&name));
     let target = dir("target_directory").context("cargo metadata names no target directory")?;
     let build = dir("build_directory").unwrap_or(target.clone());

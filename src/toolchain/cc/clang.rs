@@ -1,4 +1,4 @@
-//! Sleds for clang, which has options for them.
+//! Sleds and line counters for clang, which has options for them.
 
 use std::ffi::OsString;
 
@@ -33,6 +33,22 @@ pub fn flags(
         flags.push(if compiler.accepts(new) { new } else { "-fnoxray-link-deps" }.into());
     }
     flags
+}
+
+/// The flags that make clang emit line counters, without the runtime that would write them to a file.
+pub fn line_flags(line: &Line) -> Vec<OsString> {
+    let mut flags = vec!["-fprofile-instr-generate", "-fcoverage-mapping"];
+    // A counter that stayed in a register during a loop would be lost at a kill.
+    flags.extend(["-mllvm", "-disable-licm-promotion"]);
+    if matches!(line.goal, Goal::Executable | Goal::Library | Goal::Partial) {
+        if line.own_gcov {
+            // The user's counters need their part of the runtime, and this keeps the other from starting.
+            flags.push("-Wl,--defsym=__llvm_profile_runtime=0");
+        } else {
+            flags.push("-noprofilelib");
+        }
+    }
+    flags.into_iter().map(Into::into).collect()
 }
 
 /// Keeps clang from warning when it has no use for `flags`, as with assembly input.

@@ -38,9 +38,9 @@ impl<'a> Compiler<'a> {
         command
     }
 
-    /// The family, or `None` if the command should run as it is: its target has no recorder, or
+    /// The family and the major version, or `None` if the command should run as it is: its target has no recorder, or
     /// it is `fdr cc` a second time. `target` holds the flags that choose the target.
-    pub fn family(&self, target: &[String]) -> Result<Option<Family>> {
+    pub fn family(&self, target: &[String]) -> Result<Option<(Family, u32)>> {
         if self.0.iter().any(|word| name(word) == "fdr") {
             return Ok(None);
         }
@@ -68,7 +68,7 @@ impl<'a> Compiler<'a> {
             return Ok(None);
         }
         ensure!(version >= oldest, "{self} is version {version}; sleds need {oldest} or later");
-        Ok(Some(family))
+        Ok(Some((family, version)))
     }
 
     pub fn accepts(&self, flag: &str) -> bool {

@@ -1,4 +1,4 @@
-//! Sleds for gcc, which has no option for them.
+//! Sleds for gcc, which has no option for them, and its line counters.
 //!
 //! A spec file makes the compiler proper call a hook at each entry and exit, and puts a step of
 //! ours between it and the assembler, where [`sleds`] replaces the hooks. Unlike `-pg` on the
@@ -14,23 +14,44 @@ use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
 
+use fdr_core::lines::GCC_UNITS;
+
+use super::gcov;
 use super::line::{Goal, Line, joined};
 use crate::libs::Libs;
 use crate::toolchain::arch::{GCC_HOOK_FLAGS, sleds};
 
 const SPECS_NAME: &str = "fdr-sleds.specs";
 
-/// The flags that make gcc emit sleds.
-pub fn flags(libs: &Libs, line: &Line, min_instructions: u32) -> Result<Vec<OsString>> {
+/// The first gcc that can list its counters in a section, and be kept from holding them in registers.
+pub const OLDEST_FOR_LINES: u32 = 12;
+
+/// What gcc is to add to the code.
+#[derive(Clone, Copy)]
+pub struct Additions {
+    /// Functions of fewer instructions get no sleds.
+    pub min_instructions: u32,
+    pub lines: bool,
+}
+
+/// The flags that make gcc emit sleds, unless the line asks for hooks, and line counters.
+pub fn flags(libs: &Libs, line: &Line, additions: Additions) -> Result<Vec<OsString>> {
     // A script around the compiler may have been through `fdr cc` already.
-    if line.specs.iter().any(|specs| specs.ends_with(SPECS_NAME)) {
+    if line.specs.iter().any(|specs| specs.ends_with(SPECS_NAME)) || line.hooks && !additions.lines
+    {
         return Ok(Vec::new());
     }
     let fdr = env::current_exe().context("cannot find the fdr executable")?;
-    let step = |name| format!("cc --min-instructions={min_instructions} --gcc-step={name} --");
-
+    let mut options = format!("--min-instructions={}", additions.min_instructions);
+    let mut compiler_flags = if line.hooks { String::new() } else { GCC_HOOK_FLAGS.into() };
+    if additions.lines {
+        options += " --lines";
+        // The link-time optimizer makes counters global, and then only a section of its own tells each.
+        compiler_flags += " %{fltrans|flto*:-fdata-sections}";
+    }
+    let step = |name| format!("cc {options} --gcc-step={name} --");
     let mut specs = b"%rename invoke_as fdr_invoke_as\n\n".to_vec();
-    write!(specs, "*cc1:\n+ {GCC_HOOK_FLAGS}\n\n")?;
+    write!(specs, "*cc1:\n+ {compiler_flags}\n\n")?;
     // The original `invoke_as` begins by adding `-o FILE` to the command before it.
     specs.extend(b"*invoke_as:\n%{!fwpa*:%{!S:-o %g.hooks.s\n ");
     for &byte in fdr.as_os_str().as_bytes() {
@@ -42,6 +63,13 @@ pub fn flags(libs: &Libs, line: &Line, min_instructions: u32) -> Result<Vec<OsSt
     writeln!(specs, " {} %g.hooks.s}}}} %(fdr_invoke_as)\n", step("filter"))?;
     let mut flags = vec![joined("-specs=", &libs.keep(SPECS_NAME, &specs)?)];
 
+    if additions.lines {
+        // On the command line, since the driver and ccache must know of them.
+        flags.extend(["-fprofile-arcs", "-ftest-coverage"].map(Into::into));
+        flags.push(format!("-fprofile-info-section={GCC_UNITS}").into());
+        // A counter that stayed in a register during a loop would be lost at a kill.
+        flags.push("-fno-move-loop-stores".into());
+    }
     if line.goal == Goal::Assembly {
         let has_comma = fdr.as_os_str().as_bytes().contains(&b',');
         ensure!(!has_comma, "gcc -S cannot run fdr from a path with a comma; move {fdr:?}");
@@ -62,7 +90,7 @@ pub enum Step {
 }
 
 impl Step {
-    pub fn run(self, words: &[OsString], min_instructions: u32) -> Result<ExitCode> {
+    pub fn run(self, words: &[OsString], additions: Additions) -> Result<ExitCode> {
         let at = words.iter().rposition(|word| word == "-o").map(|at| at + 1);
         let at = at.filter(|&at| at < words.len()).context("gcc named no output file")?;
         let first = &words[0];
@@ -81,7 +109,10 @@ impl Step {
                 done.stdout
             }
         };
-        let rewritten = sleds::rewrite(&assembly, min_instructions);
+        let mut rewritten = sleds::rewrite(&assembly, additions.min_instructions);
+        if additions.lines {
+            rewritten = gcov::rewrite(&rewritten);
+        }
         let written = if output == "-" {
             io::stdout().write_all(&rewritten)
         } else {

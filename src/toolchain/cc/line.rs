@@ -16,6 +16,15 @@ const TAKES_VALUE: &str = "-o -I -L -D -U -A -B -F -T -e -u -z -MF -MT -MQ -MJ -
     -aux-info -dumpbase -dumpbase-ext -dumpdir -specs -wrapper -arch -rpath -resource-dir \
     --param --sysroot --output --config --serialize-diagnostics";
 
+/// The starts of the flags that put counters into the code.
+const PROFILE_FLAGS: [&str; 5] = [
+    "-fprofile-generate",
+    "-fprofile-instr-generate",
+    "-fcs-profile-generate",
+    "-fcondition-coverage",
+    "-fpath-coverage",
+];
+
 const HEADER_EXTENSIONS: [&str; 9] = ["h", "hh", "H", "hp", "hxx", "hpp", "HPP", "h++", "tcc"];
 
 /// What the command makes. Of two that a line asks for, the compiler makes the earlier.
@@ -47,6 +56,10 @@ pub struct Line {
     pub patchable_entries: bool,
     /// Has `-pg`.
     pub gprof: bool,
+    /// Asks for gcov's counters itself.
+    pub own_gcov: bool,
+    /// Asks for the counters of LLVM's profile runtime itself. gcc takes some of those flags for gcov's.
+    pub own_profile: bool,
     /// The flags that choose the target.
     pub target: Vec<String>,
     /// The names of gcc's spec files.
@@ -79,6 +92,10 @@ impl Line {
                 }
                 "-fno-instrument-functions" => line.hooks = false,
                 "-pg" | "-p" => line.gprof = true,
+                "--coverage" | "-coverage" | "-fprofile-arcs" => line.own_gcov = true,
+                flag if PROFILE_FLAGS.iter().any(|own| flag.starts_with(own)) => {
+                    line.own_profile = true
+                }
                 flag if arch::MODE_FLAGS.contains(&flag) => line.target.push(word),
                 "-target" => {
                     line.target.push(word);

@@ -3,5 +3,6 @@
 pub mod clang;
 pub mod compiler;
 pub mod gcc;
+mod gcov;
 pub mod line;
 pub mod link;

@@ -1,4 +1,4 @@
-//! x86-64. The build script assembles `event_stubs.s`, which every link is offered.
+//! x86-64. The build script assembles `event_stubs.s`, which every link is offered, and `line_pages.s`.
 
 pub mod sleds;
 
