@@ -105,7 +105,7 @@ fn why_unrecorded(supervisor: &Supervisor, child: &Child) -> String {
 
 fn summarize(supervisor: &Supervisor, child: &Child, is_gone: bool, quiet: bool) {
     let Some(summary) = supervisor.summary() else { return };
-    if summary.functions == 0 && is_gone {
+    if supervisor.has_no_functions() && is_gone {
         warn(format_args!("nothing was recorded: {}", why_unrecorded(supervisor, child)));
     } else if !quiet
         && is_gone

@@ -38,8 +38,6 @@ pub struct Supervisor {
 pub struct Summary {
     /// The log's file, if it has one.
     pub path: Option<PathBuf>,
-    /// The instrumented functions of all its processes.
-    pub functions: usize,
     /// The calls that were counted.
     pub calls: u64,
     /// What the log lacks.
@@ -167,14 +165,13 @@ impl Supervisor {
 
     /// Whether no process has had anything to record yet.
     pub fn has_no_functions(&self) -> bool {
-        self.log.functions().objects().next().is_none()
+        self.log.functions().objects().next().is_none() && self.log.lines().is_empty()
     }
 
     /// What the recording has come to so far. Nothing if its log has been truncated.
     pub fn summary(&self) -> Option<Summary> {
         let summary = Summary {
             path: self.output.as_ref().and_then(|output| output.path()),
-            functions: self.log.functions().objects().map(|object| object.count()).sum(),
             calls: self.log.counters().current().calls(),
             totals: self.log.header().totals,
         };

@@ -19,9 +19,7 @@ mod watched;
 
 pub use call::{Call, Ending, Event, Outcome, Slice, Task};
 pub use caveat::{Caveat, CaveatKind};
-pub(crate) use counted::{
-    Compiler, Counted, CountedFunction, CountedObject, CountedUnit,
-};
+pub(crate) use counted::{Compiler, Counted, CountedFunction, CountedObject, CountedUnit};
 pub(crate) use frame::{Caller, Earlier, Entry};
 pub use frame::{Frame, Poll};
 pub use function::{Function, FunctionIndex, Location, Object, ObjectKind};

@@ -130,7 +130,20 @@ fn sum_up(copies: &[Located<'_>]) -> FunctionCoverage {
     FunctionCoverage {
         function: copies[0].function.index,
         line: copies[0].at.map(|at| at.line).filter(|&line| line != 0),
-        calls: copies.iter().map(|copy| copy.function.calls).fold(0, u64::saturating_add),
+        calls: calls_of_copies(
+            copies.iter().map(|copy| (copy.function.symbol(), copy.function.calls)),
+        ),
         exact: copies.iter().all(|copy| copy.function.exact),
     }
+}
+
+/// The calls of a function, given the symbol and the calls of each copy. Of a destructor, the copy for `delete` goes
+/// on to call the plain one.
+pub(crate) fn calls_of_copies<'a>(copies: impl Iterator<Item = (&'a str, u64)>) -> u64 {
+    let (mut plain, mut for_delete) = (0_u64, 0_u64);
+    for (symbol, calls) in copies {
+        let sum = if symbol.ends_with("D0Ev") { &mut for_delete } else { &mut plain };
+        *sum = sum.saturating_add(calls);
+    }
+    plain.max(for_delete)
 }

@@ -41,12 +41,12 @@ impl Locations {
     pub(crate) fn of<'a>(functions: impl Iterator<Item = &'a Function>, options: &Options) -> Self {
         let mut locations = Locations::default();
         let mut wanted = Vec::new();
-let mut located = FxHashSet::default();
+        let mut located = FxHashSet::default();
         let mut relative = Vec::new();
         for function in functions {
             if let Some(known) = &function.location {
                 locations.found.insert(function.index, known.clone());
-located.insert(Arc::as_ptr(&function.object));
+                located.insert(Arc::as_ptr(&function.object));
                 if function.address == 0 && Path::new(&*known.file).is_relative() {
                     relative.push(function);
                 }
@@ -55,8 +55,8 @@ located.insert(Arc::as_ptr(&function.object));
             }
         }
         // The recorder has found all that there is in those objects.
-wanted.retain(|function| !located.contains(&Arc::as_ptr(&function.object)));
-for own in by_object(wanted) {
+        wanted.retain(|function| !located.contains(&Arc::as_ptr(&function.object)));
+        for own in by_object(wanted) {
             locations.add_object(&own, options);
         }
         for own in by_object(relative) {

@@ -7,6 +7,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail};
 use fdr_core::Reason;
+use fdr_core::lines::{END_SUFFIX, GCC_COUNTERS, LLVM_COUNTERS};
 use fdr_core::names::demangle;
 use fdr_patch::Reach;
 use fdr_reader::text::{count, printable};
@@ -55,6 +56,13 @@ fn describe(bytes: &[u8]) -> Result<Vec<String>> {
     if found.hooked_functions > 0 {
         let functions = count(found.hooked_functions as u64, "function");
         lines.push(format!("{functions} with -finstrument-functions hooks"));
+    }
+    let has_lines = |name: &&str| {
+        let is_linked = elf.section_by_name(&format!("{name}{END_SUFFIX}")).is_some();
+        is_linked && elf.section_by_name(name).is_some_and(|counters| counters.size() > 0)
+    };
+    if [GCC_COUNTERS, LLVM_COUNTERS].iter().any(has_lines) {
+        lines.push("line counters".into());
     }
     let needs_patcher = !lines.is_empty();
     if has_sites {

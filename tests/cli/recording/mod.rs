@@ -13,6 +13,7 @@ mod differential;
 mod endings;
 mod faults;
 mod forks;
+mod lines;
 mod outputs;
 mod patching;
 mod pauses;

@@ -45,7 +45,17 @@ pub struct Record {
     pub regions: Vec<u8>,
 }
 
-/// Nothing if the binary has no mapping, or one of another version.
+impl Record {
+    /// Whether it is what clang leaves of a function that a unit has no use for: one file, no sums, and one region,
+    /// whose count is zero.
+    fn is_stand_in(&self) -> bool {
+        let mut bytes = &self.regions[..];
+        let numbers = [(); 5].map(|()| small(&mut bytes));
+        self.hash == 0 && matches!(numbers, [Some(1), _, Some(0), Some(1), Some(0)])
+    }
+}
+
+/// Stand-ins come last. Nothing if the binary has no mapping, or one of another version.
 pub fn records(binary: &Binary) -> Option<Vec<Record>> {
     let file = object::File::parse(binary).ok()?;
     let section = |name| file.section_by_name(name)?.data().ok();
@@ -72,6 +82,7 @@ pub fn records(binary: &Binary) -> Option<Vec<Record>> {
             regions: regions.into(),
         });
     }
+    records.sort_by_key(Record::is_stand_in);
     Some(records)
 }
 

@@ -8,9 +8,12 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::instances;
 use super::own::{self, RustText};
 use crate::lines::choice::Choice;
-use crate::model::{Function, Object, Options, SourceCoverage, SourceFile, SourceFunction};
+use crate::model::{
+    Counted, Function, Object, Options, SourceCoverage, SourceFile, SourceFunction,
+};
+use crate::open::Contents;
 use crate::query::coverage::{Coverage, FileCoverage, FunctionCoverage};
-use crate::symbols::inlined;
+use crate::symbols::inlined::Inlining;
 
 fn source_function(one: &FunctionCoverage, function: &Function) -> SourceFunction {
     let symbol = if function.symbol().is_empty() { function.name() } else { function.symbol() };
@@ -38,20 +41,38 @@ pub fn as_sources(coverage: &Coverage, functions: &[Function]) -> SourceCoverage
     SourceCoverage { files: coverage.files.iter().map(file).collect(), ..SourceCoverage::default() }
 }
 
+/// rustdoc deletes such a binary once it has run.
+fn is_doctest(object: &Object) -> bool {
+    object.path.to_string_lossy().contains("/rustdoctest")
+}
+
 /// Chooses among the functions of a log.
 pub struct Called<'a> {
-    pub functions: &'a [Function],
-    pub options: &'a Options,
-    pub choice: &'a Choice<'a>,
-    /// Those that have line counters. A function of theirs whose file is unknown is among the lines.
-    pub objects_with_lines: Vec<&'a Object>,
+    functions: &'a [Function],
+    options: &'a Options,
+    choice: &'a Choice<'a>,
+    /// A function of theirs whose file is unknown is among the lines.
+    objects_with_lines: Vec<&'a Object>,
+    inlining: FxHashMap<*const Object, Inlining>,
     /// The objects of the chosen functions that have no file.
     pub unlocated: FxHashSet<&'a Object>,
-    /// The symbols of each object that have been inlined.
-    pub inlined: FxHashMap<*const Object, FxHashSet<String>>,
+    /// Whether a chosen function that has no counted call may have run inlined.
+    pub may_hide_calls: bool,
 }
 
 impl<'a> Called<'a> {
+    pub fn new(contents: &'a Contents, counted: &'a Counted, choice: &'a Choice<'a>) -> Self {
+        Called {
+            functions: &contents.functions,
+            options: &contents.options,
+            choice,
+            objects_with_lines: counted.objects.iter().map(|counted| &counted.object).collect(),
+            inlining: FxHashMap::default(),
+            unlocated: FxHashSet::default(),
+            may_hide_calls: false,
+        }
+    }
+
     /// What is chosen of a file.
     pub fn file(&mut self, file: &FileCoverage, everything: bool) -> SourceFile {
         let path = file.path.as_deref();
@@ -68,7 +89,7 @@ impl<'a> Called<'a> {
             {
                 continue;
             }
-            if path.is_none() {
+            if path.is_none() && !is_doctest(function.object()) {
                 self.unlocated.insert(function.object());
             }
             let mut chosen = source_function(one, function);
@@ -93,8 +114,7 @@ impl<'a> Called<'a> {
         let candidate = Candidate { name: function.name(), file, object: &object.path };
         if file.is_none() {
             let has_lines = self.objects_with_lines.iter().any(|other| other.path == object.path);
-            let is_of_doctest = object.path.to_string_lossy().contains("/rustdoctest");
-            if has_lines || !everything && (is_of_doctest || candidate.is_foreign()) {
+            if has_lines || !everything && (is_doctest(object) || candidate.is_foreign()) {
                 return false;
             }
         }
@@ -106,9 +126,12 @@ impl<'a> Called<'a> {
         if function.address() == 0 {
             return false;
         }
-        let find = || inlined::symbols(function.object(), self.options);
-        let symbols = self.inlined.entry(Arc::as_ptr(&function.object)).or_insert_with(find);
+        let find = || Inlining::of(function.object(), self.options);
+        let inlining = self.inlining.entry(Arc::as_ptr(&function.object)).or_insert_with(find);
         let original = function.symbol().split('.').next().unwrap_or_default();
-        symbols.contains(function.symbol()) || symbols.contains(original)
+        let is_inlined =
+            inlining.symbols.contains(function.symbol()) || inlining.symbols.contains(original);
+        self.may_hide_calls |= is_inlined || inlining.is_possible();
+        is_inlined
     }
 }

@@ -42,7 +42,7 @@ pub fn of_counters(counted: &Counted) -> Vec<Caveat> {
     caveats
 }
 
-pub fn of_result(coverage: &SourceCoverage) -> Vec<Caveat> {
+pub fn of_result(coverage: &SourceCoverage, may_hide_calls: bool) -> Vec<Caveat> {
     let mut caveats = Vec::new();
     let mut say = |kind, message: String| caveats.push(Caveat::new(kind, message));
     let without_lines = || coverage.files.iter().filter(|file| file.lines.is_empty());
@@ -62,12 +62,9 @@ pub fn of_result(coverage: &SourceCoverage) -> Vec<Caveat> {
         );
         say(CaveatKind::Filtered, format!("{message}; `fdr info` says why"));
     }
-    if let inlined @ 1.. = called().filter(|function| function.may_have_run_inlined).count() {
-        let functions = count(inlined as u64, "function");
-        let message = format!(
-            "{functions} may have run inlined, which is not counted; build with --lines, or unoptimized"
-        );
-        say(CaveatKind::Symbols, message);
+    if may_hide_calls {
+        let message = "a function that shows no call may have run inlined; build with --lines, or with -O0 -g";
+        say(CaveatKind::Symbols, message.into());
     }
     caveats
 }

@@ -3,6 +3,7 @@
 use fdr_core::names::plain_path;
 
 use crate::model::SourceFunction;
+use crate::query::coverage::calls_of_copies;
 
 /// Joins the functions that have the same key, which is ordered as they are to be.
 pub fn join<K: Ord>(mut functions: Vec<(K, SourceFunction)>) -> Vec<SourceFunction> {
@@ -18,12 +19,7 @@ fn sum_up<K>(instances: &[(K, SourceFunction)]) -> SourceFunction {
     if all().any(|instance| instance.name != sum.name) {
         sum.name = plain_path(&sum.name).to_string();
     }
-    // The destructor for `delete` goes on to call the plain one.
-    let calls = |is_for_delete| {
-        let own = all().filter(|instance| instance.symbol.ends_with("D0Ev") == is_for_delete);
-        own.map(|instance| instance.calls).fold(0, u64::saturating_add)
-    };
-    sum.calls = calls(false).max(calls(true));
+    sum.calls = calls_of_copies(all().map(|instance| (instance.symbol.as_str(), instance.calls)));
     sum.exact = all().all(|instance| instance.exact);
     sum.may_have_run_inlined =
         sum.calls == 0 && all().any(|instance| instance.may_have_run_inlined);

@@ -75,7 +75,7 @@ impl RustText {
         let is_harness = path.split("::").skip(1).eq(["main"]) && !code.contains("main");
         let wraps_test = last_name(&path).contains("closure")
             && code.contains("fn ")
-            && !code.contains(['|', '='])
+            && !code.contains('|')
             && !code.contains("async");
         self.derives[index] || is_harness || wraps_test
     }
@@ -84,7 +84,7 @@ impl RustText {
 /// Whether a function has no text of its own.
 pub fn is_generated(name: &str, symbol: &str, line: Option<u32>, text: &RustText) -> bool {
     if is_rust(symbol) {
-        line.is_some_and(|line| text.has_generated(name, line))
+        name.starts_with("__rustc::") || line.is_some_and(|line| text.has_generated(name, line))
     } else {
         ADDED_BY_CPP.iter().any(|start| name.starts_with(start))
     }

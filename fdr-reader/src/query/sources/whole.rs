@@ -27,14 +27,7 @@ pub fn coverage(
     by_calls
         .files
         .retain(|file| file.path.as_ref().is_none_or(|path| !measured.0.contains_key(path)));
-    let mut called = Called {
-        functions: &contents.functions,
-        options: &contents.options,
-        choice: &choice,
-        objects_with_lines: counted.objects.iter().map(|counted| &counted.object).collect(),
-        unlocated: Default::default(),
-        inlined: Default::default(),
-    };
+    let mut called = Called::new(contents, &counted, &choice);
 
     let here = std::env::current_dir().unwrap_or_default();
     let mut gather = |takes_foreign: bool| {
@@ -63,7 +56,7 @@ pub fn coverage(
     all.extend(locations.caveats_about(|object| called.unlocated.contains(object)).cloned());
     all.extend(choice.caveats());
     all.extend(caveats::of_counters(&counted));
-    all.extend(caveats::of_result(&result));
+    all.extend(caveats::of_result(&result, called.may_hide_calls));
     result.caveats = all;
     Ok(result)
 }
