@@ -6,6 +6,7 @@ from pathlib import Path
 
 import attaching
 import endurance
+import lines
 import overhead
 import patching
 import watching
@@ -19,6 +20,7 @@ PARTS = {
     "patch": patching.patch,
     "attach": attaching.attach,
     "watch": watching.watch,
+    "lines": lines.lines,
     "rust": overhead.rust,
     "start": overhead.start,
     "reader": overhead.reader,

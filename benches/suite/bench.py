@@ -73,7 +73,7 @@ class Bench:
         return view
 
     def build(self, name: str, kind: str, *arguments: object) -> Path:
-        """Compiles a workload as `plain`, `floor`, `fdr`, `fdr-gcc`, `xray` or `uftrace`."""
+        """Compiles a workload in one of these ways."""
         compilers: dict[str, Command] = {
             "plain": (CLANG,),
             "floor": (CLANG, "-DFLOOR"),
@@ -81,6 +81,11 @@ class Bench:
             "fdr-gcc": (self.fdr, "cc", "gcc"),
             "xray": (CLANG, *XRAY, "-no-pie", WORKLOADS / "xray_start.cpp", "-lstdc++"),
             "uftrace": (CLANG, "-pg", "-mfentry"),
+            # With -pthread gcc would count by atomic instructions, beside which any other cost is small.
+            "gcc-coverage": ("gcc", "--coverage", "-fprofile-update=single"),
+            "gcc-lines": (self.fdr, "cc", "--lines", "gcc", "-fprofile-update=single"),
+            "clang-coverage": (CLANG, "-fprofile-instr-generate=/dev/null", "-fcoverage-mapping"),
+            "clang-lines": (self.fdr, "cc", "--lines", CLANG),
         }
         program = self.builds / f"{name}-{kind}"
         sources = [argument for argument in arguments if isinstance(argument, Path)]
