@@ -14,9 +14,11 @@ def lines(bench: Bench) -> None:
         log = bench.builds / f"{compiler}-lines.fdr"
         cases: Mapping[str, Command] = {
             "--mode count": (*bench.record("--mode", "count", log=log), *lined),
-            "--mode count --skip '*'": (*bench.record("--mode", "count", "--skip", "*"), *lined),
+            "the same with the sleds on": (*bench.record("--mode", "count", "--only", "*"), *lined),
         }
         rows += [(compiler, name, figure) for name, figure in bench.duel(own, cases).items()]
+        if not bench.read("coverage", log)["lines"]["covered"]:
+            raise SystemExit(f"{log} has no lines")
     table("SQLite with line counters", ("", "", "times the compiler's own coverage build (quartiles)"), rows)
 
     readers: Mapping[str, Command] = {

@@ -103,6 +103,9 @@ impl Function {
     pub const HIDDEN: u32 = 4;
     /// It is off in the process that has last switched it.
     pub const OFF: u32 = 8;
+    /// It was left off, since the line counters of its object count its calls.
+    #[doc(hidden)]
+    pub const LEFT_TO_LINES: u32 = 16;
 }
 
 /// Call counts, followed by one `u64` for each function id from 0. The one for id 0 means nothing.

@@ -40,6 +40,8 @@ pub struct Summary {
     pub path: Option<PathBuf>,
     /// The calls that were counted.
     pub calls: u64,
+    /// Whether it has line counters.
+    pub has_lines: bool,
     /// What the log lacks.
     pub totals: Totals,
 }
@@ -62,11 +64,13 @@ impl Summary {
 
     /// What to do next with a log that is closed.
     pub fn advice(&self) -> Option<String> {
-        Some(format!(
-            "{} calls recorded; `fdr report {}` shows them",
-            self.calls,
-            self.shown_path()?.display()
-        ))
+        let (calls, log) = (self.calls, self.shown_path()?.display());
+        if self.has_lines {
+            return Some(format!(
+                "lines recorded; `fdr coverage {log}` shows them, and `fdr report {log}` the calls"
+            ));
+        }
+        Some(format!("{calls} calls recorded; `fdr report {log}` shows them"))
     }
 
     pub fn warn_of_losses(&self) {
@@ -173,6 +177,7 @@ impl Supervisor {
         let summary = Summary {
             path: self.output.as_ref().and_then(|output| output.path()),
             calls: self.log.counters().current().calls(),
+            has_lines: !self.log.lines().is_empty(),
             totals: self.log.header().totals,
         };
         self.log.check_whole().ok()?;

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use crate::model::Compiler;
+use crate::model::{Compiler, Location};
 
 /// A line and a column.
 pub(crate) type Position = (u32, u32);
@@ -17,6 +17,14 @@ pub(crate) struct Instance {
     pub last_line: u32,
     pub calls: u64,
     /// Whether its counts add up.
+    pub is_balanced: bool,
+}
+
+/// How often one compiled copy of a function was entered, which takes less to find out.
+pub(crate) struct Entry {
+    pub symbol: String,
+    pub location: Location,
+    pub calls: u64,
     pub is_balanced: bool,
 }
 

@@ -113,6 +113,8 @@ pub struct Function {
     pub(crate) unpatched: Option<Reason>,
     pub(crate) is_async: bool,
     pub(crate) selected: bool,
+    /// Whether its calls are to come from line counters.
+    pub(crate) is_left_to_lines: bool,
 }
 
 impl Function {
@@ -131,6 +133,7 @@ impl Function {
             unpatched: None,
             is_async: false,
             selected: true,
+            is_left_to_lines: false,
         }
     }
 

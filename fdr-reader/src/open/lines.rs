@@ -1,4 +1,4 @@
-//! Reads the line counters of all recordings. Only coverage needs them, so opening leaves them alone.
+//! Reads the line counters of all recordings. They can be many, so this is done only when they are needed.
 
 use std::collections::BTreeMap;
 use std::collections::hash_map::Entry;
@@ -15,7 +15,7 @@ use zerocopy::little_endian::U64;
 use super::counters;
 use crate::error::Result;
 use crate::format::{Files, RawLog};
-use crate::index::Index;
+use crate::index::Recordings;
 use crate::model::{
     Compiler, Counted, CountedFunction, CountedObject, CountedUnit, Object, ObjectKind,
 };
@@ -23,12 +23,12 @@ use crate::model::{
 /// Spans and counters may overlap, so what is taken from a block is limited to this many times its size.
 const OVERLAP_FACTOR: usize = 4;
 
-pub(crate) fn read(index: &Index) -> Result<Counted> {
+pub(crate) fn read(files: &Files, recordings: &Recordings) -> Result<Counted> {
     let mut counted = Counted::default();
     let mut known = FxHashMap::<_, usize>::default();
-    for own in &index.recordings.logs {
-        let logs: Vec<_> = own.iter().map(|&log| &index.files.logs[log]).collect();
-        for new in read_recording(&index.files, &logs, &mut counted)? {
+    for own in &recordings.logs {
+        let logs: Vec<_> = own.iter().map(|&log| &files.logs[log]).collect();
+        for new in read_recording(files, &logs, &mut counted)? {
             match known.entry((new.compiler, new.object.clone())) {
                 Entry::Occupied(at) => {
                     for (unit, more) in counted.objects[*at.get()].units.iter_mut().zip(&new.units)

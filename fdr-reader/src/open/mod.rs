@@ -7,6 +7,7 @@ mod catalog;
 mod caveats;
 mod contents;
 mod counters;
+mod entries;
 pub(crate) mod lines;
 mod paths;
 mod read;

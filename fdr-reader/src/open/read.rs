@@ -4,7 +4,7 @@ use rustc_hash::FxHashSet;
 
 use super::catalog::Catalog;
 use super::contents::Contents;
-use super::{caveats, recording, watched};
+use super::{caveats, entries, lines, recording, watched};
 use crate::error::Result;
 use crate::format::Files;
 use crate::index::{Exitless, FirstPass, Index};
@@ -41,6 +41,14 @@ fn build_index(mut files: Files, options: &Options) -> Result<(Contents, Vec<Cav
         let mut recordings =
             recording::assemble(&files, start, options, &mut catalog, &mut caveats)?;
         symbols::name_stripped(&mut catalog.functions, options);
+        if catalog.functions.iter().any(|function| function.is_left_to_lines) {
+            entries::count(
+                &mut catalog.functions,
+                &lines::read(&files, &recordings)?,
+                options,
+                &mut caveats,
+            );
+        }
         let hidden = symbols::select(&mut catalog.functions, options, &mut caveats);
         for id in recordings.contexts.iter_mut().flat_map(|context| &mut context.ids) {
             if id.is_shown() && hidden[id.function().get()] {

@@ -161,7 +161,9 @@ impl Parser<'_> {
             if has(table::Function::INEXACT) {
                 id.set_inexact();
             }
-            if has(table::Function::OFF) && id.is_shown() {
+            if has(table::Function::LEFT_TO_LINES) && id.is_shown() {
+                self.catalog.functions[id.function().get()].is_left_to_lines = true;
+            } else if has(table::Function::OFF) && id.is_shown() {
                 self.tables.marked_off.push(id.function());
             }
             if let Some(reason) = Reason::from_flags(entry.flags.get())

@@ -54,10 +54,12 @@ impl Locations {
                 wanted.push(function);
             }
         }
-        // The recorder has found all that there is in those objects.
-        wanted.retain(|function| !located.contains(&Arc::as_ptr(&function.object)));
         for own in by_object(wanted) {
-            locations.add_object(&own, options);
+            if !locations.add_object(&own, options)
+                && !located.contains(&Arc::as_ptr(&own[0].object))
+            {
+                locations.add_caveat(&own[0].object, options);
+            }
         }
         for own in by_object(relative) {
             locations.make_absolute(&own, options);
@@ -88,11 +90,9 @@ impl Locations {
         }
     }
 
-    /// Locates functions of one object, by the first of its files that has a line for any.
-    fn add_object(&mut self, functions: &[&Function], options: &Options) {
-        let object = functions[0].object();
-        let files = matching_files(object, options);
-        let has_file = !files.is_empty();
+    /// Locates functions of one object, by the first of its files that has a line for any. Says whether one has.
+    fn add_object(&mut self, functions: &[&Function], options: &Options) -> bool {
+        let files = matching_files(functions[0].object(), options);
         let addresses: Vec<_> = functions.iter().map(|function| function.address).collect();
         for file in &files {
             let Ok(file) = object::File::parse(file) else { continue };
@@ -102,16 +102,20 @@ impl Locations {
                     self.found
                         .extend(line.map(|(file, line)| (function.index, Location { file, line })));
                 }
-                return;
+                return true;
             }
         }
-        let why = if has_file {
-            "has no debug information; build it with -g, or give --debug-dir"
-        } else {
+        false
+    }
+
+    fn add_caveat(&mut self, object: &Arc<Object>, options: &Options) {
+        let why = if matching_files(object, options).is_empty() {
             why_unusable(object)
+        } else {
+            "has no debug information; build it with -g, or give --debug-dir"
         };
         let message = format!("no source lines: {} {why}", object.path.display());
         self.caveats.push(Caveat::new(CaveatKind::Symbols, message));
-        self.unlocated.push(functions[0].object.clone());
+        self.unlocated.push(object.clone());
     }
 }

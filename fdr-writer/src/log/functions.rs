@@ -186,11 +186,20 @@ impl<'a> Functions<'a> {
 
     /// Says that a function's count is a lower bound. Signal-safe.
     pub fn mark_inexact(&self, index: usize) {
-        if self.flags(index) & Function::INEXACT == 0
+        self.add_flags(index, Function::INEXACT);
+    }
+
+    /// Says that line counters are to count the calls of a function.
+    pub fn leave_to_lines(&self, index: usize) {
+        self.add_flags(index, Function::INEXACT | Function::LEFT_TO_LINES);
+    }
+
+    fn add_flags(&self, index: usize, flags: u32) {
+        if self.flags(index) & flags != flags
             && let Some(word) = self.flags_word(index)
         {
-            // Readers only need it to be there by the time that they look.
-            word.fetch_or(u64::from(Function::INEXACT) << 32, Relaxed);
+            // Readers only need them to be there by the time that they look.
+            word.fetch_or(u64::from(flags) << 32, Relaxed);
         }
     }
 

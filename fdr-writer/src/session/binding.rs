@@ -175,6 +175,16 @@ impl Binding {
         Ok(Binding { log, functions, words: vec![0; states.len()], states, is_stale: true })
     }
 
+    /// Keeps every function off, for line counters to count its calls.
+    pub fn leave_to_lines(&mut self) {
+        for (index, state) in self.states.iter_mut().enumerate() {
+            if state.setting == Setting::On {
+                state.setting = Setting::Off;
+                self.functions.leave_to_lines(index);
+            }
+        }
+    }
+
     /// The id of the function at an index.
     pub fn id(&self, index: usize) -> FunctionId {
         self.functions.id(index)

@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
-use fdr_core::lines::{END_MARK, Lines};
+use fdr_core::lines::{END_MARK, Function, Lines};
 
 use crate::arch::PAGE;
 use crate::log::Log;
@@ -37,6 +37,8 @@ pub struct LineCounters {
     rest: Vec<u8>,
     held: Option<Held>,
     was_offered: bool,
+    /// Whether the log has got counts from before its recording.
+    has_earlier_counts: bool,
 }
 
 impl LineCounters {
@@ -55,6 +57,7 @@ impl LineCounters {
             rest,
             held: None,
             was_offered: false,
+            has_earlier_counts: false,
         }
     }
 
@@ -91,16 +94,16 @@ impl LineCounters {
                 block
             }
         };
-        if carries_over {
-            self.add_to(block);
-        }
+        self.has_earlier_counts = carries_over && self.add_to(block);
         // SAFETY: the pages hold nothing but counters, as `new` was promised, and the block has as many.
         unsafe { mapping::mirror(block.counts.as_ptr().addr(), self.pages.clone()) }?;
         self.held = Some(Held { log, block, by: me, is_finished: false });
         Ok(())
     }
 
-    fn add_to(&self, block: CountsBlock<'_>) {
+    /// Says whether there was anything to add.
+    fn add_to(&self, block: CountsBlock<'_>) -> bool {
+        let mut has_added = false;
         let start = std::ptr::with_exposed_provenance::<AtomicU64>(self.pages.start);
         // SAFETY: the object is loaded, and has as many counters as its block.
         let counts = unsafe { std::slice::from_raw_parts(start, block.counts.len()) };
@@ -108,8 +111,16 @@ impl LineCounters {
         for (sum, count) in block.counts.iter().zip(counts) {
             if let count @ 1.. = count.load(Relaxed) {
                 sum.fetch_add(count, Relaxed);
+                has_added = true;
             }
         }
+        has_added
+    }
+
+    /// For how many functions the log gets the calls of the recording's time.
+    pub(super) fn counted_functions(&self) -> usize {
+        let functions = self.front.functions.len.get() as usize / size_of::<Function>();
+        if self.held.is_some() && !self.has_earlier_counts { functions } else { 0 }
     }
 
     /// Says that the process is a forked child.

@@ -6,8 +6,9 @@ use std::any::Any;
 use std::io;
 
 use fdr_core::FunctionId;
+use fdr_core::header::Mode;
 use fdr_core::names::Glob;
-use fdr_core::table::Switch;
+use fdr_core::table::{Object, Switch};
 
 use super::binding::{Binding, FunctionState, Setting, Target};
 use super::lines::LineCounters;
@@ -20,6 +21,21 @@ struct Entry {
     binding: Option<Binding>,
     /// Whether it has been offered to the session, whose log may have had no room for it.
     was_offered: bool,
+}
+
+/// Whether a source's sleds would only count the calls that line counters count anyway, for this many functions.
+fn is_left_to_lines(
+    source: &dyn Source,
+    counted: usize,
+    Target { log, config, .. }: Target<'_>,
+) -> bool {
+    let chooses_functions = !config.globs().is_empty() || config.own_code || config.paused;
+    // The others are copies and helpers that the compiler has made, or come from code without line counters.
+    let covers_most = 4 * counted >= 3 * source.count();
+    log.mode == Mode::Count
+        && !chooses_functions
+        && source.file().kind == Object::SLEDS
+        && covers_most
 }
 
 /// Every source in the process.
@@ -92,7 +108,15 @@ impl Sources {
                 continue;
             }
             match Binding::new(&*entry.source, target, self.demangle) {
-                Ok(binding) => {
+                Ok(mut binding) => {
+                    let own = self.lines.iter().filter(|(key, _)| *key == entry.key);
+                    if is_left_to_lines(
+                        &*entry.source,
+                        own.map(|(_, lines)| lines.counted_functions()).sum(),
+                        target,
+                    ) {
+                        binding.leave_to_lines();
+                    }
                     // A failure is in the log's notices.
                     let _ = entry.binding.insert(binding).apply(&mut *entry.source);
                 }

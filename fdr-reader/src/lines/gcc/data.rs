@@ -58,7 +58,7 @@ pub fn files(counted: &Counted, directory: &Path) -> Result<CounterFiles> {
         let relative = path.strip_prefix(root).unwrap_or(path);
         match unit.balance() {
             Ok(balanced) => {
-                mended += balanced.mended.len() as u64;
+                mended += balanced.mended().len() as u64;
                 if !is_in_place {
                     out.files.push((relative.with_extension("gcno"), balanced.notes));
                 }

@@ -20,10 +20,18 @@ struct Flow {
     touching: Vec<Vec<usize>>,
 }
 
-/// Changes `counters` where they do not add up, and says whether they did.
-pub fn balance(arcs: &[Arc], counters: &mut [u64]) -> bool {
+/// What a function's counters say.
+#[derive(Debug, PartialEq)]
+pub struct Calls {
+    pub count: u64,
+    /// Whether the counters added up as they were.
+    pub was_balanced: bool,
+}
+
+/// Changes `counters` where they do not add up.
+pub fn balance(arcs: &[Arc], counters: &mut [u64]) -> Calls {
     if counters.iter().all(|&count| count == 0) {
-        return true;
+        return Calls { count: 0, was_balanced: true };
     }
     let mut flow = Flow::new(arcs, counters);
     flow.derive();
@@ -38,7 +46,9 @@ pub fn balance(arcs: &[Arc], counters: &mut [u64]) -> bool {
     for (counter, (_, &count)) in counters.iter_mut().zip(counted) {
         *counter = count.clamp(0, i64::MAX.into()) as u64;
     }
-    was_balanced
+    let from_entry = arcs.iter().zip(&flow.counts).filter(|(arc, _)| arc.from == 0 && !arc.is_fake);
+    let count: i128 = from_entry.map(|(_, count)| count).sum();
+    Calls { count: count.clamp(1, i64::MAX.into()) as u64, was_balanced }
 }
 
 impl Flow {
@@ -177,14 +187,14 @@ mod tests {
     #[test]
     fn counts_that_add_up_stay() {
         let mut counters = [7, 3];
-        assert!(balance(&decision(), &mut counters));
+        assert_eq!(balance(&decision(), &mut counters), Calls { count: 7, was_balanced: true });
         assert_eq!(counters, [7, 3]);
     }
 
     #[test]
     fn a_branch_is_taken_no_more_often_than_it_is_reached() {
         let mut counters = [7, 9];
-        assert!(!balance(&decision(), &mut counters));
+        assert!(!balance(&decision(), &mut counters).was_balanced);
         assert!([[7, 7], [9, 9]].contains(&counters), "{counters:?}");
     }
 
@@ -193,6 +203,6 @@ mod tests {
         let arcs = [(0, 2, false), (2, 3, true), (3, 2, false), (2, 1, true)];
         let arcs =
             arcs.map(|(from, to, has_counter)| Arc { from, to, has_counter, is_fake: false });
-        assert!(!balance(&arcs, &mut [500, 0]));
+        assert_eq!(balance(&arcs, &mut [500, 0]), Calls { count: 1, was_balanced: false });
     }
 }

@@ -110,9 +110,9 @@ fn run(gcov: &OsString, units: &mut [Unit<'_>], choice: &Choice<'_>) -> Result<M
         let balanced = unit.balance()?;
         let path = directory.path().join(format!("{number}.gcda"));
         fs::write(&path, data::encode(&unit.counted)).map_err(Error::temporary)?;
-        fs::write(path.with_extension("gcno"), balanced.notes).map_err(Error::temporary)?;
+        fs::write(path.with_extension("gcno"), &balanced.notes).map_err(Error::temporary)?;
         command.arg(&path);
-        by_file.insert(path, (unit.object, balanced.mended));
+        by_file.insert(path, (unit.object, balanced.mended()));
     }
 
     let failure = |why: String| Error::Gcov { notes: units[0].notes_path.clone(), why };

@@ -8,3 +8,4 @@ mod units;
 
 pub(crate) use data::files;
 pub(crate) use gcov::measure;
+pub(crate) use units::entries;

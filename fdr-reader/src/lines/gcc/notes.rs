@@ -1,5 +1,11 @@
 //! Reads the functions' graphs from a `.gcno` file of gcc 12 or later.
 
+use std::path::Path;
+
+use fdr_core::dwarf::tidy;
+
+use crate::model::Location;
+
 /// The first word of a `.gcno` file.
 const MAGIC: u32 = u32::from_be_bytes(*b"gcno");
 /// Starts a function, in `.gcda` files too.
@@ -24,6 +30,7 @@ pub struct Graph {
     /// As in [`fdr_core::lines::Function`].
     pub hash: u64,
     pub symbol: String,
+    pub location: Location,
     /// In the order of their counters.
     pub arcs: Vec<Arc>,
 }
@@ -43,6 +50,10 @@ fn counted<'a>(bytes: &mut &'a [u8]) -> Option<&'a [u8]> {
     bytes.split_off(..len)
 }
 
+fn text(bytes: &mut &[u8]) -> Option<String> {
+    Some(String::from_utf8_lossy(fdr_core::until_nul(counted(bytes)?)).into())
+}
+
 pub fn parse(mut bytes: &[u8]) -> Option<Notes> {
     let file = &mut bytes;
     let most_blocks = file.len();
@@ -50,7 +61,7 @@ pub fn parse(mut bytes: &[u8]) -> Option<Notes> {
     if magic != MAGIC {
         return None;
     }
-    let _directory = counted(file)?;
+    let directory = text(file)?;
     let _marks_unexecuted_blocks = word(file)?;
 
     let mut graphs = Vec::<Graph>::new();
@@ -58,9 +69,14 @@ pub fn parse(mut bytes: &[u8]) -> Option<Notes> {
         let record = &mut counted(file)?;
         if tag == FUNCTION_TAG {
             let [number, lines, graph] = [word(record)?, word(record)?, word(record)?];
-            let symbol = String::from_utf8_lossy(fdr_core::until_nul(counted(record)?)).into();
+            let symbol = text(record)?;
+            let _is_artificial = word(record)?;
+            let location = Location {
+                file: tidy(&Path::new(&directory).join(text(record)?)),
+                line: word(record)?,
+            };
             let hash = u64::from(graph) << 32 | u64::from(lines);
-            graphs.push(Graph { number, hash, symbol, arcs: Vec::new() });
+            graphs.push(Graph { number, hash, symbol, location, arcs: Vec::new() });
         } else if tag == ARCS_TAG {
             let from = word(record)? as usize;
             while let Some(to) = word(record) {

@@ -1,7 +1,6 @@
 //! The compilation units of all objects, each once, and each held against its notes.
 
 use std::collections::BTreeMap;
-use std::collections::btree_map::Entry;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -11,7 +10,8 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::{flow, notes};
 use crate::error::{Error, Result};
 use crate::io;
-use crate::model::{Compiler, Counted, CountedUnit};
+use crate::lines::measured::Entry;
+use crate::model::{Compiler, Counted, CountedObject, CountedUnit};
 
 pub struct Unit<'a> {
     /// The first object that has it.
@@ -25,8 +25,27 @@ pub struct Unit<'a> {
 pub struct Balanced {
     /// The file.
     pub notes: Vec<u8>,
+    pub entries: Vec<Entry>,
+}
+
+impl Balanced {
     /// The symbols of the functions whose counts did not add up.
-    pub mended: FxHashSet<String>,
+    pub fn mended(&self) -> FxHashSet<String> {
+        self.entries
+            .iter()
+            .filter(|entry| !entry.is_balanced)
+            .map(|entry| entry.symbol.clone())
+            .collect()
+    }
+}
+
+/// The entries of an object's functions.
+pub fn entries(counted: &CountedObject) -> Result<Vec<Entry>> {
+    let mut entries = Vec::new();
+    for unit in &counted.units {
+        entries.extend(Unit::new(counted, unit).balance()?.entries);
+    }
+    Ok(entries)
 }
 
 /// By path, without those whose object or notes are excluded.
@@ -34,29 +53,26 @@ pub fn all(counted: &Counted, is_excluded: impl Fn(&Path) -> bool) -> Result<Vec
     let mut units = BTreeMap::<PathBuf, Unit<'_>>::new();
     for object in counted.by(Compiler::Gcc).filter(|one| !is_excluded(&one.object.path)) {
         for unit in &object.units {
-            let notes_path = Path::new(OsStr::from_bytes(&unit.text)).with_extension("gcno");
-            if is_excluded(&notes_path) {
+            let new = Unit::new(object, unit);
+            if is_excluded(&new.notes_path) {
                 continue;
             }
-            match units.entry(notes_path.clone()) {
-                Entry::Vacant(new) => {
-                    new.insert(Unit {
-                        object: &object.object.path,
-                        notes_path,
-                        counted: unit.clone(),
-                    });
-                }
-                Entry::Occupied(mut known) if known.get().counted.stamp == unit.stamp => {
-                    known.get_mut().counted.add(unit);
-                }
-                Entry::Occupied(_) => return Err(Error::TwoBuilds { notes: notes_path }),
+            match units.get_mut(&new.notes_path) {
+                None => _ = units.insert(new.notes_path.clone(), new),
+                Some(known) if known.counted.stamp == unit.stamp => known.counted.add(unit),
+                Some(_) => return Err(Error::TwoBuilds { notes: new.notes_path }),
             }
         }
     }
     Ok(units.into_values().collect())
 }
 
-impl Unit<'_> {
+impl<'a> Unit<'a> {
+    fn new(object: &'a CountedObject, counted: &CountedUnit) -> Self {
+        let notes_path = Path::new(OsStr::from_bytes(&counted.text)).with_extension("gcno");
+        Unit { object: &object.object.path, notes_path, counted: counted.clone() }
+    }
+
     /// Makes each function's counts add up.
     pub fn balance(&mut self) -> Result<Balanced> {
         let path = || self.notes_path.clone();
@@ -72,16 +88,20 @@ impl Unit<'_> {
             .map(|graph| ((u64::from(graph.number), graph.hash), graph))
             .collect();
 
-        let mut mended = FxHashSet::default();
+        let mut entries = Vec::new();
         for function in self.counted.functions.iter_mut().filter(|one| !one.counts.is_empty()) {
             let graph = graphs.get(&(function.name, function.hash)).ok_or_else(stale)?;
             if graph.arcs.iter().filter(|arc| arc.has_counter).count() != function.counts.len() {
                 return Err(stale());
             }
-            if !flow::balance(&graph.arcs, &mut function.counts) {
-                mended.insert(graph.symbol.clone());
-            }
+            let calls = flow::balance(&graph.arcs, &mut function.counts);
+            entries.push(Entry {
+                symbol: graph.symbol.clone(),
+                location: graph.location.clone(),
+                calls: calls.count,
+                is_balanced: calls.was_balanced,
+            });
         }
-        Ok(Balanced { notes: bytes, mended })
+        Ok(Balanced { notes: bytes, entries })
     }
 }

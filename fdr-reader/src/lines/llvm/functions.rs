@@ -11,8 +11,8 @@ use super::regions::{self, Kind, Region};
 use super::sweep;
 use crate::error::{Error, Result};
 use crate::lines::choice::Choice;
-use crate::lines::measured::{Branch, Instance, Measured, Position};
-use crate::model::{Compiler, Counted, CountedObject, Object, Options};
+use crate::lines::measured::{Branch, Entry, Instance, Measured, Position};
+use crate::model::{Compiler, Counted, CountedObject, Location, Object, Options};
 use crate::symbols::binaries;
 
 /// Gives `visit` each function of an object once: its record, whether it has counters, and its counts.
@@ -58,6 +58,29 @@ pub fn count_unbalanced(counted: &Counted, options: &Options) -> u64 {
         });
     }
     unbalanced
+}
+
+/// The entries of an object's functions.
+pub fn entries(counted: &CountedObject, options: &Options) -> Result<Vec<Entry>> {
+    let symbols: FxHashMap<_, _> =
+        counted.units.iter().flat_map(|unit| mapping::symbols(&unit.text)).collect();
+    let mut entries = Vec::new();
+    each_function(counted, options, |record, has_counters, function| {
+        if has_counters
+            && let Some(own) = function.own()
+            && let Some(first) = own.regions.first()
+            && let Some(symbol) = symbols.get(&record.name)
+        {
+            let location = Location { file: own.file.clone(), line: first.start.0 };
+            entries.push(Entry {
+                symbol: symbol.clone(),
+                location,
+                calls: first.count,
+                is_balanced: function.is_balanced,
+            });
+        }
+    })?;
+    Ok(entries)
 }
 
 /// The lines of all that clang and rustc have built.

@@ -9,5 +9,5 @@ mod profile;
 mod regions;
 mod sweep;
 
-pub(crate) use functions::{count_unbalanced, measure};
+pub(crate) use functions::{count_unbalanced, entries, measure};
 pub(crate) use profile::files;

@@ -11,7 +11,7 @@ use crate::open::{self, Contents};
 use crate::text::count;
 
 pub fn gcda(contents: &Contents, of_log: &[Caveat], directory: &Path) -> Result<CounterFiles> {
-    let counted = open::lines::read(&contents.index)?;
+    let counted = open::lines::read(&contents.index.files, &contents.index.recordings)?;
     if counted.by(Compiler::Gcc).next().is_none() {
         let cure = "`fdr cc --lines gcc`, or use --to profraw for clang and rustc";
         return Err(Error::NoCounters { compilers: "gcc", cure });
@@ -21,7 +21,7 @@ pub fn gcda(contents: &Contents, of_log: &[Caveat], directory: &Path) -> Result<
 }
 
 pub fn profraw(contents: &Contents, of_log: &[Caveat]) -> Result<CounterFiles> {
-    let counted = open::lines::read(&contents.index)?;
+    let counted = open::lines::read(&contents.index.files, &contents.index.recordings)?;
     if counted.by(Compiler::Llvm).next().is_none() {
         let cure = "`fdr cc --lines clang` or `fdr cargo --lines`, or use --to gcda for gcc";
         return Err(Error::NoCounters { compilers: "clang or rustc", cure });

@@ -19,7 +19,7 @@ pub fn coverage(
     options: &CoverageOptions,
 ) -> Result<SourceCoverage> {
     let choice = Choice::new(&contents.options.functions, options);
-    let counted = open::lines::read(&contents.index)?;
+    let counted = open::lines::read(&contents.index.files, &contents.index.recordings)?;
     let mut measured = gcc::measure(&counted, &choice)?;
     measured.add(llvm::measure(&counted, &choice, &contents.options)?);
     let doubts = Doubts::of(contents, &counted)?;

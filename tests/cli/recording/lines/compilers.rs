@@ -149,3 +149,35 @@ fn a_link_without_the_flag_is_named() {
         .ok();
     assert!(run.stderr.contains("link it with `fdr cc --lines`"), "{run}");
 }
+
+#[test]
+fn in_count_mode_the_line_counters_give_the_calls() {
+    for compiler in COMPILERS {
+        let dir = Dir::new();
+        let own = "__attribute__((noinline)) static int same(int x) { return x + rand(); }";
+        dir.write(
+            "other.c",
+            format!("#include <stdlib.h>\n{own}\nint other(void) {{ return same(1) + same(2); }}"),
+        );
+        dir.write("app.c", format!("#include <stdlib.h>\nint other(void);\n{own}\nint main(void) {{ other(); return !same(3); }}"));
+        dir.sh(&format!("fdr cc --lines {compiler} -O2 app.c other.c -o app")).ok();
+        for flags in ["", "--only '*'"] {
+            dir.sh(&format!("fdr record --mode count {flags} -- ./app")).ok();
+            let report = dir.report("run.fdr");
+            let same: Vec<_> = report
+                .functions("same")
+                .map(|one| (one["calls"].clone(), one["exact"].clone()))
+                .collect();
+            assert_eq!(
+                same,
+                [(2.into(), true.into()), (1.into(), true.into())],
+                "{compiler} {flags}"
+            );
+            assert_eq!(report.exact_calls("other"), 1, "{compiler} {flags}");
+        }
+        let run = dir
+            .sh("fdr record --mode count -- ./app && rm -f app *.gcno && fdr report run.fdr")
+            .ok();
+        assert!(run.stderr.contains("no counts, and no lines"), "{run}");
+    }
+}
