@@ -33,6 +33,7 @@ pub fn reseal(bytes: &mut [u8]) {
 pub fn exercise(bytes: Vec<u8>, options: &Options) -> bool {
     let Ok(log) = Log::from_bytes(bytes, options) else { return false };
     fdr_reader::diff(&log, &log).unwrap();
+    let _ = log.profraw_files();
     let coverage = log.coverage();
     export::lcov(&log, &coverage, &mut sink()).unwrap();
     export::coverage_html(&log, &coverage, &mut sink()).unwrap();

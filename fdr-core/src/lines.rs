@@ -16,7 +16,7 @@ pub const GCC_UNITS: &str = "fdr_gcov_info";
 pub const LLVM_COUNTERS: &str = "__llvm_prf_cnts";
 /// A section of counters is followed by one with this after its name, on a page of its own.
 pub const END_SUFFIX: &str = "_end";
-/// The first word of such a section.
+/// The first word of such a section, as it is loaded.
 pub const END_MARK: u64 = u64::from_le_bytes(*b"fdrlines");
 
 /// The line counters that one compiler has put into an executable or a library.
@@ -80,7 +80,7 @@ pub struct Function {
     pub counters: U32,
 }
 
-/// The start of a LineCounts or a LineBaseline block.
+/// The start of a LineCounts, a LineBaseline or a LineForks block.
 #[derive(Clone, Copy, Debug, Default, FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
 #[repr(C)]
 pub struct LineCounts {

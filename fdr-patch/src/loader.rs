@@ -61,6 +61,9 @@ impl Known {
         if !all.iter().any(|loaded| is_same(loaded, &self.loaded)) {
             return false;
         }
+        if may_be_reloaded && let Some(is_new) = sources.has_new_lines(self.key) {
+            return !is_new;
+        }
         // SAFETY: the object's segments are as they were then.
         let is_unpatched = |reload_check: &ReloadCheck| unsafe { reload_check.is_unpatched() };
         let has_lost_detours = |detours: &mut Instrumented<Detours>| {

@@ -93,7 +93,7 @@ fn test_gives_the_coverage_of_the_whole_suite() {
 #[test]
 fn refusals_name_the_cure() {
     let dir = Dir::new();
-    dir.fdr(&["cargo", "doc"]).fails_with("takes build, run, test or bench");
+    dir.fdr(&["cargo", "doc"]).fails_with("takes build, run, test, bench or nextest run");
     dir.fdr(&["cargo", "build", "--target=wasm32-wasip1"]).fails_with("use --target x86_64");
     dir.fdr(&["cargo", "build"]).fails_with("could not find `Cargo.toml`");
 }

@@ -72,6 +72,8 @@ fn json_has_all_that_the_filter_keeps_also_after_a_merge() {
 fn they_are_not_traced_in_coverage_and_have_their_own_caveat() {
     let output = mixed().fdr(&["coverage", "run.fdr"]).ok();
     assert!(output.stdout.ends_with("1 of 10 functions ran (10.0%), 9 not traced\n"), "{output}");
+    assert!(output.stderr.contains("the counts of 9 functions are lower bounds"), "{output}");
+    let output = mixed().fdr(&["report", "run.fdr"]).ok();
     for caveat in ["left 8 functions alone", "off at some time for 1 function,"] {
         assert!(output.stderr.contains(caveat), "{output}");
     }

@@ -26,7 +26,7 @@ pub use firefox::firefox;
 pub use flamegraph::flamegraph;
 pub use folded::folded;
 pub use html::{coverage_html, sources_html};
-pub use lcov::{lcov, sources_lcov};
+pub use lcov::{lcov, sources_lcov, sources_lcov2};
 #[cfg(feature = "parquet")]
 pub use parquet::parquet;
 pub use perfetto::perfetto;

@@ -15,6 +15,8 @@ pub(crate) struct Counted {
     pub objects: Vec<CountedObject>,
     /// Some calls may have been counted in part: a process was running or killed, or the counts were cleared.
     pub has_partial_calls: bool,
+    /// A process with LLVM's counters has forked.
+    pub has_forked: bool,
     /// Some counts are missing.
     pub is_lower_bound: bool,
 }
@@ -46,6 +48,7 @@ impl CountedUnit {
     pub fn add(&mut self, other: &CountedUnit) {
         for (own, other) in self.functions.iter_mut().zip(&other.functions) {
             add_counts(&mut own.counts, &other.counts);
+            add_counts(&mut own.inherited, &other.inherited);
         }
     }
 }
@@ -56,6 +59,8 @@ pub(crate) struct CountedFunction {
     pub name: u64,
     pub hash: u64,
     pub counts: Vec<u64>,
+    /// What forked children had behind them, if anything.
+    pub inherited: Vec<u64>,
 }
 
 /// Adds each of `counts` to its sum.

@@ -56,6 +56,8 @@ pub struct SourceFunction {
     pub symbol: String,
     /// Its first line, if known.
     pub line: Option<u32>,
+    /// Its last, or else its first, or else zero.
+    pub(crate) last_line: u32,
     /// The calls of all its instances.
     pub calls: u64,
     /// False if `calls` is a lower bound or, in a file with lines, an estimate.
@@ -173,6 +175,7 @@ impl SourceCoverage {
         let mut sentences = Vec::new();
         match self.lines() {
             Some(lines) => sentences.push(lines.sentence("lines ran")),
+            None if self.files.is_empty() => {}
             None => sentences.push(
                 "Only functions were measured; build with --lines for lines and branches".into(),
             ),

@@ -67,14 +67,23 @@ fn read_recording(
     let (counts, cover_all) = counters::combine(logs, |log| layout.counts_of(files, log))?;
     counted.is_lower_bound |= !cover_all || logs.iter().any(|log| log.lost_tables);
     counted.has_partial_calls |= logs.iter().all(|log| log.header.cleared_at.get() != 0);
-    if let Some(last) = logs.iter().max_by_key(|log| log.header.window_end.get()) {
+    let last = logs.iter().max_by_key(|log| log.header.window_end.get());
+    if let Some(last) = last {
         counted.has_partial_calls |= is_unfinished(files, last)?;
     }
 
+    let mut inherited = Vec::new();
+    // A clearing leaves them as they were.
+    if let Some(last) = last.filter(|log| log.header.cleared_at.get() == 0) {
+        inherited = layout.combined(files, last, BlockKind::LINE_FORKS, u64::saturating_add)?;
+    }
+    counted.has_forked |=
+        logs.iter().any(|log| log.tables_of(BlockKind::LINE_FORKS).next().is_some());
     let mut objects = Vec::new();
     for (key, body) in bodies {
-        let own = layout.places.get(&key).and_then(|place| counts.get(place.clone()));
-        match own.and_then(|own| parse(&body, own)) {
+        let place = layout.places.get(&key).cloned();
+        let inherited = place.clone().and_then(|place| inherited.get(place)).unwrap_or_default();
+        match place.and_then(|place| parse(&body, counts.get(place)?, inherited)) {
             Some(object) => objects.push(object),
             None => counted.is_lower_bound = true,
         }
@@ -141,7 +150,7 @@ impl Layout {
     }
 }
 
-fn parse(body: &[u8], counts: &[u64]) -> Option<CountedObject> {
+fn parse(body: &[u8], counts: &[u64], inherited: &[u64]) -> Option<CountedObject> {
     let (front, _) = Lines::ref_from_prefix(body).ok()?;
     let compiler = match front.compiler.get() {
         Lines::GCC => Compiler::Gcc,
@@ -161,13 +170,17 @@ fn parse(body: &[u8], counts: &[u64]) -> Option<CountedObject> {
     for unit in <[Unit]>::ref_from_bytes(front.units.of(body)?).ok()? {
         let mut functions = Vec::new();
         for entry in entries.split_off(..unit.functions.get() as usize)? {
-            let own =
-                counts.get(entry.first.get() as usize..)?.get(..entry.counters.get() as usize)?;
+            let first = entry.first.get() as usize;
+            let place = first..first + entry.counters.get() as usize;
+            let own = counts.get(place.clone())?;
+            let inherited =
+                inherited.get(place).filter(|counts| counts.iter().any(|&count| count > 0));
             room = room.checked_sub(own.len())?;
             functions.push(CountedFunction {
                 name: entry.name.get(),
                 hash: entry.hash.get(),
                 counts: own.to_vec(),
+                inherited: inherited.unwrap_or_default().to_vec(),
             });
         }
         let text = unit.text.of(body)?;

@@ -28,6 +28,9 @@ pub fn prepare() {
 
 /// Keeps a child from inheriting the lock held. It is taken even in a process that never records.
 extern "C" fn before_fork() {
+    if let Some(mut host) = HOST.try_lock() {
+        host.sources.before_fork();
+    }
     HOST.before_fork();
     Session::count_fork();
     if let Some(thread) = Thread::of_caller() {

@@ -23,7 +23,7 @@ use crate::sys::identity::Owner;
 /// Once LineCounts blocks take this part of the tables, processes share the ones that there are.
 const TABLES_DIVISOR: usize = 2;
 
-/// A LineCounts or a LineBaseline block. None of its words orders anything: each count stands alone, and two
+/// A LineCounts, a LineBaseline or a LineForks block. None of its words orders anything: each count stands alone, and two
 /// processes that both took a block would only race as threads do.
 #[derive(Clone, Copy)]
 pub struct CountsBlock<'a> {
@@ -215,8 +215,7 @@ impl<'a> LineTables<'a> {
     /// readers take the highest.
     pub(super) fn clear(self) -> io::Result<()> {
         for (key, sum) in self.counted()?.0 {
-            let known = self.blocks(BlockKind::LINE_BASELINE).find(|block| block.key == key);
-            let baseline = known.map_or_else(|| self.add_baseline(key, sum.counts.len()), Ok)?;
+            let baseline = self.only_block(BlockKind::LINE_BASELINE, key, sum.counts.len())?;
             for (base, count) in baseline.counts.iter().zip(sum.counts) {
                 base.fetch_max(count, Relaxed);
             }
@@ -224,9 +223,23 @@ impl<'a> LineTables<'a> {
         Ok(())
     }
 
-    fn add_baseline(self, key: u64, counters: usize) -> io::Result<CountsBlock<'a>> {
-        let block = Tables(self.0)
-            .claim(BlockKind::LINE_BASELINE, size_of::<LineCounts>() + 8 * counters)?;
+    /// Adds to an object's counts of a kind that all processes share. Signal-safe.
+    pub fn add(self, kind: BlockKind, lines: &Lines, counts: &[u64]) -> io::Result<()> {
+        let block = self.only_block(kind, lines.key.get(), counts.len())?;
+        for (sum, &count) in block.counts.iter().zip(counts) {
+            if count != 0 {
+                sum.fetch_add(count, Relaxed);
+            }
+        }
+        Ok(())
+    }
+
+    /// An object's block of such a kind, which is added if there is none.
+    fn only_block(self, kind: BlockKind, key: u64, counters: usize) -> io::Result<CountsBlock<'a>> {
+        if let Some(known) = self.blocks(kind).find(|block| block.key == key) {
+            return Ok(known);
+        }
+        let block = Tables(self.0).claim(kind, size_of::<LineCounts>() + 8 * counters)?;
         let counts = span_after::<LineCounts>(8 * counters);
         Self::publish(block, &LineCounts { key: key.into(), counts, ..LineCounts::default() })
     }

@@ -69,6 +69,11 @@ impl Sources {
         }
     }
 
+    /// Whether the object with this key, which is loaded, has been loaded anew. Nothing unless it has line counters.
+    pub fn has_new_lines(&self, key: u64) -> Option<bool> {
+        self.lines.iter().find(|(own, _)| *own == key).map(|(_, counters)| !counters.is_loaded())
+    }
+
     /// The sources of one type.
     pub fn of_type<T: Source>(&mut self) -> impl Iterator<Item = &mut T> {
         let all = self.entries.iter_mut().map(|entry| &mut *entry.source as &mut dyn Any);
@@ -151,6 +156,13 @@ impl Sources {
     pub(crate) fn finish_lines(&mut self) {
         for (_, counters) in &mut self.lines {
             counters.finish();
+        }
+    }
+
+    /// Says that the process is about to fork.
+    pub(crate) fn before_fork(&mut self) {
+        for (_, counters) in &mut self.lines {
+            counters.before_fork();
         }
     }
 

@@ -4,8 +4,8 @@ use std::ffi::c_void;
 use std::io;
 use std::ops::Range;
 use std::os::fd::AsFd;
-use std::sync::atomic::Ordering::SeqCst;
-use std::sync::atomic::{AtomicBool, AtomicU32};
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 
 use rustix::mm::{self, Advice, MapFlags, MprotectFlags, MremapFlags, ProtFlags};
 
@@ -227,15 +227,20 @@ pub unsafe fn mirror(from: usize, pages: Range<usize>) -> io::Result<()> {
     Ok(())
 }
 
-/// Puts private zeros in place of `pages`. Signal-safe.
+/// Puts a private copy of `words` in place of `pages`, in one step.
 ///
 /// # Safety
 ///
 /// Whoever uses them must be content with that.
-pub unsafe fn zero(pages: Range<usize>) -> io::Result<()> {
-    let flags = PRIVATE | MapFlags::FIXED;
-    // SAFETY: the caller's promise.
-    call(|| unsafe { mm::mmap_anonymous(pointer(pages.start), pages.len(), READ_WRITE, flags) })?;
+pub unsafe fn replace_with_copy(pages: Range<usize>, words: &[AtomicU64]) -> io::Result<()> {
+    let copy = Mapping::private(pages.len())?;
+    for (to, from) in copy.slice::<AtomicU64>(0, words.len()).iter().zip(words) {
+        // The system call below publishes them.
+        to.store(from.load(Relaxed), Relaxed);
+    }
+    // SAFETY: the caller's promise, and the copy is ours.
+    unsafe { remap(copy.start, pages.len(), pages.start) }?;
+    copy.leak();
     Ok(())
 }
 

@@ -64,6 +64,8 @@ enum Format {
     Csv,
     Json,
     Lcov,
+    /// The same for genhtml 2
+    Lcov2,
     Cobertura,
     Html,
 }
@@ -108,6 +110,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let more = ui::output::write(path, |out| {
         match args.format {
             Format::Lcov => return export::sources_lcov(&coverage, out),
+            Format::Lcov2 => return export::sources_lcov2(&coverage, out),
             Format::Cobertura => return export::cobertura(&coverage, &here, out),
             Format::Html => return export::sources_html(&coverage, out),
             Format::Table if log.functions().is_empty() && coverage.files.is_empty() => {
@@ -120,7 +123,9 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         Ok(Vec::new())
     })?;
     ui::warn(coverage.caveats.iter().chain(&more));
-    if coverage.lines().is_none() && matches!(args.format, Format::Lcov | Format::Cobertura) {
+    if coverage.lines().is_none()
+        && matches!(args.format, Format::Lcov | Format::Lcov2 | Format::Cobertura)
+    {
         ui::say(
             "only functions were measured, so each line is the first of one; build with --lines for all lines",
         );

@@ -13,7 +13,18 @@ const WRAPPED: [&str; 7] = ["fork", "execl", "execlp", "execle", "execv", "execv
 /// Returns the changed assembly.
 pub fn rewrite(assembly: &[u8]) -> Vec<u8> {
     let mut out = Vec::with_capacity(assembly.len());
+    let mut is_in_counters = false;
     for raw in assembly.split_inclusive(|&byte| byte == b'\n') {
+        // Under a sanitizer, counters are a label and zeros in whatever section is open.
+        let is_label = raw.starts_with(COUNTERS.as_bytes()) && raw.trim_ascii_end().ends_with(b":");
+        if is_in_counters && !raw.trim_ascii_start().starts_with(b".zero") {
+            out.extend(b"\t.popsection\n");
+            is_in_counters = false;
+        }
+        if is_label {
+            out.extend(format!("\t.pushsection {}\n\t.balign 32\n", section()).bytes());
+            is_in_counters = true;
+        }
         match str::from_utf8(raw).ok().and_then(replacement) {
             Some(text) => out.extend(text.bytes().chain([b'\n'])),
             None => out.extend(raw),
@@ -22,12 +33,16 @@ pub fn rewrite(assembly: &[u8]) -> Vec<u8> {
     out
 }
 
+fn section() -> String {
+    format!("{GCC_COUNTERS},\"aw\",@progbits")
+}
+
 /// What a line becomes, unless it stays.
 fn replacement(line: &str) -> Option<String> {
     if !line.contains("gcov") {
         return None;
     }
-    let section = format!("{GCC_COUNTERS},\"aw\",@progbits");
+    let section = section();
     let (mnemonic, operands) = line.trim().split_once(['\t', ' '])?;
     let mut operands = operands.trim().split(',');
     let first = operands.next()?;

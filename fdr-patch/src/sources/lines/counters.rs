@@ -7,7 +7,7 @@ use fdr_core::lines::{END_SUFFIX, GCC_COUNTERS, LLVM_COUNTERS, Lines};
 use fdr_core::table::Span;
 use fdr_writer::interface::sources::{LineCounters, ObjectFile};
 use fdr_writer::interface::system::PAGE;
-use object::{Object, ObjectSection};
+use object::{Object, ObjectSection, SectionKind};
 use zerocopy::IntoBytes;
 
 use super::section::{Found, Section};
@@ -44,6 +44,7 @@ fn of_compiler(
     let has_own_pages = pages.start.is_multiple_of(PAGE)
         && pages.end == addresses.end.next_multiple_of(PAGE)
         && image.holds(pages.start..pages.end + 8)
+        && end.kind() == SectionKind::Data
         && elf.sections().all(|other| other.size() == 0 || !among.contains(&other.address()));
     if !has_own_pages {
         return Err(

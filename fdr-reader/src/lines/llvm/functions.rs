@@ -12,7 +12,7 @@ use super::sweep;
 use crate::error::{Error, Result};
 use crate::lines::choice::Choice;
 use crate::lines::measured::{Branch, Entry, Instance, Measured, Position};
-use crate::model::{Compiler, Counted, CountedObject, Location, Object, Options};
+use crate::model::{Compiler, Counted, CountedFunction, CountedObject, Location, Object, Options};
 use crate::symbols::binaries;
 
 /// Gives `visit` each function of an object once: its record, whether it has counters, and its counts.
@@ -32,21 +32,37 @@ fn each_function(
     }
     let records = files.iter().find_map(mapping::records).ok_or_else(unreadable)?;
     let functions = counted.units.iter().flat_map(|unit| &unit.functions);
-    let counts: FxHashMap<_, _> =
-        functions.map(|one| ((one.name, one.hash), &one.counts[..])).collect();
+    let counts: FxHashMap<_, _> = functions.map(|one| ((one.name, one.hash), one)).collect();
     let mut seen = FxHashSet::default();
     for record in &records {
         let key = (record.name, record.hash);
         if seen.insert(key) {
             let own = counts.get(&key).copied();
-            visit(
-                record,
-                own.is_some(),
-                regions::count(record, own.unwrap_or_default()).ok_or_else(unreadable)?,
-            );
+            let function =
+                own.map_or_else(|| regions::count(record, &[]), |own| count(record, own));
+            visit(record, own.is_some(), function.ok_or_else(unreadable)?);
         }
     }
     Ok(())
+}
+
+/// A forked child goes on with calls that it has not entered, so a count that is derived from entries may miss it. One
+/// that is zero becomes 1 if it would not be with the child's history.
+fn count(record: &Record, own: &CountedFunction) -> Option<regions::Counted> {
+    let mut counted = regions::count(record, &own.counts)?;
+    if own.inherited.is_empty() {
+        return Some(counted);
+    }
+    let sums = own.counts.iter().zip(&own.inherited).map(|(own, more)| own.saturating_add(*more));
+    let mut with_history = regions::count(record, &Vec::from_iter(sums))?;
+    let mut is_raised = false;
+    for (count, other) in counted.counts_mut().zip(with_history.counts_mut()) {
+        if *count == 0 && *other > 0 {
+            (*count, is_raised) = (1, true);
+        }
+    }
+    counted.is_balanced &= !is_raised;
+    Some(counted)
 }
 
 /// How many functions have a region with a negative count, among those whose binaries are at hand.

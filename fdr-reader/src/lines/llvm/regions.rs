@@ -57,6 +57,14 @@ impl Counted {
         self.parts.iter().find(|part| part.used_at.is_none())
     }
 
+    /// The counts of all its regions and decisions.
+    pub fn counts_mut(&mut self) -> impl Iterator<Item = &mut u64> {
+        self.parts.iter_mut().flat_map(|part| {
+            let decisions = part.decisions.iter_mut().flat_map(|decision| &mut decision.counts);
+            part.regions.iter_mut().map(|region| &mut region.count).chain(decisions)
+        })
+    }
+
     /// The line of the function's own text at which a position of a part is reached.
     pub fn own_line(&self, part: &Part, position: Position) -> u32 {
         let uses = std::iter::successors(part.used_at, |&(user, _)| self.parts[user].used_at);

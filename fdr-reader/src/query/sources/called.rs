@@ -21,6 +21,7 @@ fn source_function(one: &FunctionCoverage, function: &Function) -> SourceFunctio
         name: function.name().into(),
         symbol: symbol.into(),
         line: one.line,
+        last_line: one.line.unwrap_or(0),
         calls: one.calls,
         exact: one.exact,
         may_have_run_inlined: false,
@@ -118,7 +119,7 @@ impl<'a> Called<'a> {
                 return false;
             }
         }
-        self.choice.keeps(&candidate)
+        self.choice.keeps(&candidate) && !self.choice.excludes(&object.path)
     }
 
     fn is_inlined(&mut self, function: &Function) -> bool {

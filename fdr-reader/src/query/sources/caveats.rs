@@ -34,6 +34,11 @@ pub fn of_counters(counted: &Counted) -> Vec<Caveat> {
             "some line counters are missing, so lines are estimates",
         ));
     }
+    if counted.has_forked {
+        let message = "a process has forked; in the calls that were open then, the lines that clang or rustc \
+                       has built may lack the child's count";
+        caveats.push(Caveat::new(CaveatKind::Live, message));
+    }
     if counted.has_partial_calls {
         let message = "some calls were cut off, as by a kill, an `exec` or a snapshot; \
                        the lines of those functions may be off by one for each such call";

@@ -20,6 +20,7 @@ fn sum_up<K>(instances: &[(K, SourceFunction)]) -> SourceFunction {
         sum.name = plain_path(&sum.name).to_string();
     }
     sum.calls = calls_of_copies(all().map(|instance| (instance.symbol.as_str(), instance.calls)));
+    sum.last_line = all().map(|instance| instance.last_line).max().unwrap_or(0);
     sum.exact = all().all(|instance| instance.exact);
     sum.may_have_run_inlined =
         sum.calls == 0 && all().any(|instance| instance.may_have_run_inlined);

@@ -74,6 +74,7 @@ pub fn file(
             name: instance.name.clone(),
             symbol: instance.symbol.clone(),
             line: Some(instance.start.0),
+            last_line: instance.last_line,
             calls: instance.calls,
             exact,
             may_have_run_inlined: false,

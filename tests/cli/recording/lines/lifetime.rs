@@ -188,3 +188,30 @@ int main(void) { ualarm(20000, 0); return spin(1L << 60); }"#;
         }
     }
 }
+
+#[test]
+fn lines_that_only_a_child_runs_after_a_fork_have_run() {
+    let source = "int main(int argc, char **argv) {
+  if (fork() != 0)
+    return wait(0) < 0;
+  if (fork() != 0)
+    return wait(0) < 0;
+  if (argc > 5)
+    puts(\"never\");
+  puts(\"daemon\");
+}";
+    for compiler in COMPILERS {
+        let dir = lined(compiler, source);
+        dir.sh("fdr record --mode count -- ./app").ok();
+        let counts = ["daemon", "never"].map(|text| count_of(&dir, "run.fdr", "app.c", text));
+        assert_eq!(counts, [1, 0], "{compiler}");
+    }
+}
+
+#[test]
+fn a_sanitizer_keeps_the_counters() {
+    let dir =
+        lined("gcc -fsanitize=address", &format!("{COUNTED}int main(void) {{ counted(7); }}"));
+    dir.sh("ASAN_OPTIONS=detect_leaks=0 fdr record --mode count -- ./app").ok();
+    assert_eq!(marked(&dir, "run.fdr"), 7);
+}

@@ -125,3 +125,15 @@ fn gcda_files_stay_in_their_directory() {
     .ok();
     dir.sh("fdr convert run.fdr --to gcda").fails_with("give -o DIR");
 }
+
+#[test]
+fn lcov2_ends_each_function_where_its_counts_agree() {
+    let dir = Dir::new();
+    let source = "void unused() {\n}\n#define ONE 1\nint main(int c, char **) {\n  auto never = [c] { return c; };
+  return c > 5 ? never() : ONE - 1;\n}\n";
+    dir.compile("--lines clang++-19", "app.cc", source);
+    let text = dir.sh("fdr record -- ./app; fdr coverage run.fdr --format lcov2").ok().stdout;
+    for line in ["FN:1,2,_Z6unusedv\n", "FN:4,7,main\n", "FN:5,5,", "{lambda()}\n"] {
+        assert!(text.contains(line), "{text}");
+    }
+}

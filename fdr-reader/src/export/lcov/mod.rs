@@ -1,15 +1,20 @@
 //! Coverage as an lcov tracefile.
 
+mod agreement;
+
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::io::{self, Write};
 
+use self::agreement::Extents;
 use crate::error::Result;
 use crate::log::Log;
 use crate::model::{Caveat, CaveatKind, LineCount, LineTotals, SourceCoverage, SourceFile, Status};
 use crate::query::coverage::Coverage;
 use crate::text;
 
+/// By this genhtml knows that a function shares its first line with other code.
+const LAMBDA: &str = " {lambda()}";
 const ONLY_FUNCTIONS: &str =
     "# Only functions were measured in this file. Each line below is the first of one.";
 
@@ -23,6 +28,35 @@ pub fn lcov(log: &Log, coverage: &Coverage, out: &mut dyn Write) -> Result<Vec<C
 /// Those tools expect lines, so in a file that has none each function also counts for its first. Functions
 /// without a line or that were not traced are left out: the format could only call them never run.
 pub fn sources_lcov(coverage: &SourceCoverage, out: &mut dyn Write) -> Result<Vec<Caveat>> {
+    write(coverage, false, out)
+}
+
+/// The same for version 2 of `genhtml`, which wants each function's last line where version 1 would take that for its
+/// name. It refuses counts that seem to disagree, so a few lines and branches may be left out.
+pub fn sources_lcov2(coverage: &SourceCoverage, out: &mut dyn Write) -> Result<Vec<Caveat>> {
+    let mut agreeing =
+        SourceCoverage { files: coverage.files.clone(), ..SourceCoverage::default() };
+    for file in &mut agreeing.files {
+        agreement::leave_out_the_rest(file);
+    }
+    let mut caveats = write(&agreeing, true, out)?;
+    let counts = |coverage: &SourceCoverage| {
+        coverage.files.iter().map(|file| file.lines.len() + file.branches.len()).sum::<usize>()
+    };
+    if let left_out @ 1.. = counts(coverage) - counts(&agreeing) {
+        let message = format!(
+            "lcov2 leaves out {left_out} of the lines and branches, which genhtml would refuse"
+        );
+        caveats.push(Caveat::new(CaveatKind::Symbols, message));
+    }
+    Ok(caveats)
+}
+
+fn write(
+    coverage: &SourceCoverage,
+    has_last_lines: bool,
+    out: &mut dyn Write,
+) -> Result<Vec<Caveat>> {
     let mut written = 0;
     for file in &coverage.files {
         let functions = named_functions(file);
@@ -30,7 +64,10 @@ pub fn sources_lcov(coverage: &SourceCoverage, out: &mut dyn Write) -> Result<Ve
             && !(functions.is_empty() && file.lines.is_empty())
         {
             writeln!(out, "TN:\nSF:{}", text::printable(path))?;
-            write_functions(&functions, out)?;
+            // genhtml asks for none in Rust, whose closures would not pass its checks.
+            let extents =
+                (has_last_lines && !path.ends_with(".rs")).then(|| agreement::extents(file));
+            write_functions(&functions, extents.as_ref(), out)?;
             write_branches(file, out)?;
             write_lines(file, out)?;
             writeln!(out, "end_of_record")?;
@@ -66,12 +103,20 @@ fn named_functions(file: &SourceFile) -> Functions {
     functions
 }
 
-fn write_functions(functions: &Functions, out: &mut dyn Write) -> io::Result<()> {
+fn write_functions(
+    functions: &Functions,
+    extents: Option<&Extents>,
+    out: &mut dyn Write,
+) -> io::Result<()> {
+    let extent = |line: &u32| extents.and_then(|extents| extents.get(line));
+    let suffix =
+        |line| if extent(line).is_some_and(|extent| extent.is_lambda) { LAMBDA } else { "" };
     for (name, (line, _)) in functions {
-        writeln!(out, "FN:{line},{name}")?;
+        let last = extent(line).map_or(String::new(), |extent| format!("{},", extent.last_line));
+        writeln!(out, "FN:{line},{last}{name}{}", suffix(line))?;
     }
-    for (name, (_, calls)) in functions {
-        writeln!(out, "FNDA:{calls},{name}")?;
+    for (name, (line, calls)) in functions {
+        writeln!(out, "FNDA:{calls},{name}{}", suffix(line))?;
     }
     let hit = functions.values().filter(|(_, calls)| *calls > 0).count();
     writeln!(out, "FNF:{}\nFNH:{hit}", functions.len())
