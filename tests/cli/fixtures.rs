@@ -54,3 +54,16 @@ fn version_1_with_tasks_arguments_and_a_panic() {
     assert_eq!(field(&report, "program::fails", "unwound_calls"), 1);
     assert!(dir.fdr(&["tail", &log]).ok().stdout.contains("-7"));
 }
+
+#[test]
+fn version_1_with_waits_values_a_budget_and_line_counters() {
+    let (dir, log) = (Dir::new(), format!("{V1}/watched.fdr"));
+    let report = dir.report(&log);
+    assert!(field(&report, "handle", "blocked_ns").as_u64().unwrap() > 1_000_000);
+    assert_eq!(field(&report, "leaf", "exact"), false);
+    let slowest = dir.fdr(&["slowest", &log, "handle"]).ok().stdout;
+    assert!(slowest.contains(r#"handle (id=7, key="key") = 100"#), "{slowest}");
+    let convert = format!("fdr convert {log} --to profraw -o counts");
+    let leaf = dir.sh(&format!("{convert}; llvm-profdata-19 show --function=leaf counts/*")).ok();
+    assert!(leaf.stdout.contains("Function count: 100000"), "{leaf}");
+}

@@ -150,8 +150,8 @@ int main(void) {
     );
     let mut app = Background::shell(&dir, "sh -c 'echo $$ > pid; exec ./app'");
     until_exists(&dir, "ready");
-    let mut attach = Background::shell(&dir, "fdr attach $(cat pid) --budget 2% 2> said");
-    until("it records", || dir.sh("cat said").stdout.contains("attached to").then_some(()));
+    let mut attach = Background::shell(&dir, "fdr attach $(cat pid) --budget 2%");
+    until("it records", || dir.sh("cat background.err").stdout.contains("attached to").then_some(()));
     dir.write("attached", "");
     assert!(app.ended().success());
     attach.ended();
