@@ -28,6 +28,7 @@ pub const START: &str = "-Wl,-u,fdr_start";
 /// to it.
 pub const EXPORTS: &str = "-Wl,--export-dynamic-symbol=__gmon_start__,\
     --export-dynamic-symbol=dlclose,--export-dynamic-symbol=fdr_runtime_v1,\
+    --export-dynamic-symbol=fdr_task_runtime_v1,\
     --export-dynamic-symbol=fdr_attach_v1,--export-dynamic-symbol=fdr_finish_write_v1";
 /// What libfdr.a needs from the system. Since glibc 2.34 these are part of libc.
 pub const SYSTEM_LIBS: [&str; 3] = ["-lpthread", "-ldl", "-lm"];

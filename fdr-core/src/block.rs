@@ -47,6 +47,8 @@ impl BlockKind {
     pub const LINE_COUNTS: Self = Self(17);
     /// Line counts to subtract.
     pub const LINE_BASELINE: Self = Self(18);
+    /// Async calls that have begun and not ended.
+    pub const PENDING: Self = Self(19);
     /// The line counts that forked children had behind them.
     pub const LINE_FORKS: Self = Self(20);
     /// Kinds from here up are private to the writer and never reach a closed log.

@@ -50,6 +50,8 @@ pub mod seats;
 #[doc(hidden)]
 pub mod sled_map;
 #[doc(hidden)]
+pub mod tasks;
+#[doc(hidden)]
 pub mod values;
 #[doc(hidden)]
 pub mod watched;
@@ -72,4 +74,11 @@ pub fn nul_padded<const N: usize>(text: &[u8]) -> [u8; N] {
     let len = text.len().min(N);
     field[..len].copy_from_slice(&text[..len]);
     field
+}
+
+/// As much of the start of `text` as fits in `len` bytes.
+#[doc(hidden)]
+#[inline]
+pub fn cut(text: &str, len: usize) -> &str {
+    (0..=len.min(text.len())).rev().find_map(|end| text.get(..end)).unwrap_or_default()
 }

@@ -5,6 +5,7 @@
 use zerocopy::FromBytes;
 
 use crate::record::{ArgumentType, EndReason, MAX_ARGUMENTS, Meta, MetaKind, TaskEnd};
+use crate::tasks::Links;
 use crate::units::Ticks;
 use crate::watched::{ForkPoint, Usage};
 
@@ -24,8 +25,10 @@ pub struct Trailer<'a> {
     arguments: Option<Meta<'a>>,
     /// Its [values](crate::values).
     pub values: Option<Meta<'a>>,
-    /// If the entry is a poll: its task, and whether it is the task's first.
+    /// If the entry is a poll: its async call's number, and whether it is that call's first.
     pub poll: Option<(u64, bool)>,
+    /// The root of that call's task, unless it is the call itself.
+    pub root: Option<u64>,
     /// Whether a panic took the exit.
     pub is_unwound: bool,
 }
@@ -39,7 +42,10 @@ impl<'a> Trailer<'a> {
             match meta.kind {
                 MetaKind::ARGUMENTS => trailer.arguments = Some(meta),
                 MetaKind::VALUES => trailer.values = Some(meta),
-                MetaKind::POLL => trailer.poll = Some((meta.value >> 1, meta.value & 1 == 1)),
+                MetaKind::POLL => {
+                    trailer.poll = Some((meta.value >> 1, meta.value & 1 == 1));
+                    trailer.root = meta.payload.first_chunk().copied().map(u64::from_le_bytes);
+                }
                 MetaKind::UNWOUND => trailer.is_unwound = true,
                 _ => {}
             }
@@ -78,8 +84,8 @@ pub enum Standalone<'a> {
         /// What the program logged.
         bytes: &'a [u8],
     },
-    /// The task with this number has ended.
-    TaskEnd(u64, &'a TaskEnd),
+    /// The async call with this number has ended.
+    TaskEnd(u64, &'a TaskEnd, Links),
     /// The thread is a forked copy of the one with this number.
     Forked(u32, &'a ForkPoint),
     /// A slow call of the function with this id has ended.
@@ -105,8 +111,10 @@ impl<'a> Standalone<'a> {
                 Some(Self::Event { ticks, kind: meta.value.checked_sub(1), bytes })
             }
             MetaKind::TASK_END => {
-                let (end, _) = TaskEnd::ref_from_prefix(meta.payload).ok()?;
-                Some(Self::TaskEnd(meta.value, end))
+                let (end, rest) = TaskEnd::ref_from_prefix(meta.payload).ok()?;
+                let alone = Links { parent: 0.into(), root: meta.value.into() };
+                let links = Links::read_from_prefix(rest).map_or(alone, |(links, _)| links);
+                Some(Self::TaskEnd(meta.value, end, links))
             }
             MetaKind::FORKED => Some(Self::Forked(
                 meta.value as u32,

@@ -73,6 +73,8 @@ impl Object {
     pub const HOOKS: u32 = 2;
     /// Functions of an object that was not instrumented, recorded through detours.
     pub const DETOURS: u32 = 3;
+    /// One callsite of `tracing`. Its records' stack pointers say nothing of its callees.
+    pub const SPANS: u32 = 4;
 }
 
 /// One instrumented function.
@@ -106,6 +108,12 @@ impl Function {
     /// It was left off, since the line counters of its object count its calls.
     #[doc(hidden)]
     pub const LEFT_TO_LINES: u32 = 16;
+    /// It stands for a site of custom events, which can be turned off like a function and has no calls.
+    #[doc(hidden)]
+    pub const EVENTS: u32 = 32;
+    /// It is the only async block of the function around it, and goes by that function's name.
+    #[doc(hidden)]
+    pub const ASYNC_BODY: u32 = 64;
 }
 
 /// Call counts, followed by one `u64` for each function id from 0. The one for id 0 means nothing.

@@ -37,6 +37,21 @@ impl Tag {
     pub const TEXT: Self = Self(7);
     /// The length of what was kept of a longer text.
     pub const CUT_TEXT: Self = Self(8);
+    /// A Unicode scalar value.
+    pub const CHAR: Self = Self(9);
+    /// The bits of an `f32`.
+    pub const F32: Self = Self(10);
+    /// The bits of an `f64`.
+    pub const F64: Self = Self(11);
+    /// The length of a text that stands for a value of another type.
+    pub const FORMATTED: Self = Self(12);
+    /// The length of what was kept of a longer one.
+    pub const CUT_FORMATTED: Self = Self(13);
+
+    /// Whether the word is the length of bytes that follow.
+    pub fn has_text(self) -> bool {
+        [Self::TEXT, Self::CUT_TEXT, Self::FORMATTED, Self::CUT_FORMATTED].contains(&self)
+    }
 }
 
 /// Each value's tag, its word, and its bytes if it is a text. They end where the payload is too short.
@@ -47,7 +62,7 @@ pub fn read<'a>(record: Meta<'a>) -> impl Iterator<Item = (Tag, u64, &'a [u8])> 
         record.payload.split_at_checked(8 * tags.clone().count()).unwrap_or_default();
     tags.zip(words.as_chunks().0).map_while(move |(tag, word)| {
         let word = u64::from_le_bytes(*word);
-        if tag != Tag::TEXT && tag != Tag::CUT_TEXT {
+        if !tag.has_text() {
             return Some((tag, word, &[][..]));
         }
         let text = texts.get(..usize::try_from(word).ok()?)?;

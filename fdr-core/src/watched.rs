@@ -171,6 +171,8 @@ impl Caller {
     pub const PRESUMED: u32 = 32;
     /// It is a call of the thread that this one was forked from.
     pub const INHERITED: u32 = 64;
+    /// It is a span, which only its own exit ends.
+    pub const SPAN: u32 = 512;
 }
 
 /// The start of a Run block. Its times are in nanoseconds, at the header's rate.

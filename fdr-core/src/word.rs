@@ -53,6 +53,8 @@ impl MetaKind {
     pub const USAGE: Self = Self(11);
     /// The arguments of the entry before it, or the result of the exit. The value holds their tags.
     pub const VALUES: Self = Self(12);
+    /// The event after it comes from the site whose function id is the value.
+    pub const EVENT_SITE: Self = Self(13);
 }
 
 /// A call record, or the first eight bytes of a metadata record.

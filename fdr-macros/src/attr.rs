@@ -3,15 +3,21 @@
 use proc_macro2::{Span, TokenStream};
 use syn::meta::ParseNestedMeta;
 use syn::parse::{Parse, Parser};
+use syn::punctuated::Punctuated;
+use syn::spanned::Spanned;
 use syn::{Error, Ident, LitStr, Result, Token};
 
-/// The most values in an Arguments record.
+use crate::values::{Argument, Format};
+
+/// The most values in a record.
 const MAX_ARGUMENTS: usize = 8;
 
 #[derive(Default)]
 pub struct Options {
     pub name: Option<LitStr>,
-    pub args: Vec<Ident>,
+    pub args: Vec<Argument>,
+/// How to record the result, and where that is asked for.
+pub ret: Option<(Format, Span)>,
     pub slow: Option<Slow>,
     pub skip: bool,
 }
@@ -46,7 +52,8 @@ impl Options {
             let value = meta.value().and_then(Parse::parse);
             value.map_err(|_| meta.error(format_args!("write `{key} = \"{example}\"`")))
         };
-        match key {
+        let is_bare = meta.input.is_empty() || meta.input.peek(Token![,]);
+match key {
             "name" => {
                 let name: LitStr = text("...")?;
                 if name.value().is_empty() {
@@ -61,14 +68,24 @@ impl Options {
                 self.slow = Some(Slow { text, nanos });
             }
             "args" => {
-                self.args = names(meta)
-                    .map_err(|_| meta.error("write the names of parameters, as in `args(a, b)`"))?;
-                if let Some(extra) = self.args.get(MAX_ARGUMENTS) {
+                let cure = "write expressions, as in `args(id, self.port, %path, len = bytes.len())`";
+                let list = parenthesized(meta).and_then(|list| Punctuated::<_, Token![,]>::parse_terminated.parse2(list));
+                self.args = list.map_err(|_| meta.error(cure))?.into_iter().collect();
+if let Some(extra) = self.args.get(MAX_ARGUMENTS) {
                     let limit = format!("a call records at most {MAX_ARGUMENTS} arguments");
                     return Err(Error::new(extra.span(), limit));
                 }
             }
-            "skip" if meta.input.is_empty() || meta.input.peek(Token![,]) => self.skip = true,
+            "ret" if is_bare => self.ret = Some((Format::Plain, meta.path.span())),
+            "ret" => {
+                let format = match parenthesized(meta).map(|inside| inside.to_string()).as_deref() {
+                    Ok("Debug") => Format::Debug,
+                    Ok("Display") => Format::Display,
+                    _ => return Err(meta.error("write `ret`, `ret(Debug)` or `ret(Display)`")),
+                };
+                self.ret = Some((format, meta.path.span()));
+            }
+"skip" if is_bare => self.skip = true,
             "skip" => {
                 return Err(meta.error(
                     "`skip` leaves out the whole item and takes no value; \
@@ -78,7 +95,7 @@ impl Options {
             _ => {
                 return Err(meta.error(
                     "unknown option: \
-                     expected `name = \"...\"`, `args(...)`, `slow = \"...\"` or `skip`",
+                     expected `name = \"...\"`, `args(...)`, `ret`, `slow = \"...\"` or `skip`",
                 ));
             }
         }
@@ -86,13 +103,12 @@ impl Options {
     }
 }
 
-fn names(meta: &ParseNestedMeta<'_>) -> Result<Vec<Ident>> {
+/// What is in the parentheses after an option. It is taken whole, so that a bad list leaves no tokens for syn to
+/// complain of again.
+fn parenthesized(meta: &ParseNestedMeta<'_>) -> Result<TokenStream> {
     let list;
     syn::parenthesized!(list in meta.input);
-    // Taken whole, so that a bad list leaves no tokens for syn to complain of again.
-    let list: TokenStream = list.parse()?;
-    let names = syn::punctuated::Punctuated::<Ident, Token![,]>::parse_terminated.parse2(list)?;
-    Ok(names.into_iter().collect())
+    list.parse()
 }
 
 /// Reads a duration as `fdr_core::Nanos` does. Depending on that crate would build it twice.

@@ -65,10 +65,25 @@ impl Item {
         self.attributes.iter().cloned().collect()
     }
 
+    fn parsed_attributes(&self) -> Vec<Attribute> {
+        syn::parse::Parser::parse2(Attribute::parse_outer, self.attributes()).unwrap_or_default()
+    }
+
+    /// Whether all its attributes mean the same on an `async fn` and on a function that returns a future. A macro such as
+    /// `tokio::main` may look for the keyword.
+    pub fn has_only_inert_attributes(&self) -> bool {
+        const INERT: [&str; 13] = [
+            "allow", "cfg", "clippy", "cold", "deny", "deprecated", "doc", "expect", "forbid", "inline", "must_use", "rustfmt", "warn",
+        ];
+        let is_inert = |attribute: &Attribute| {
+            attribute.path().segments.first().is_some_and(|first| INERT.iter().any(|name| first.ident == name))
+        };
+        self.parsed_attributes().iter().all(is_inert)
+    }
+
     /// Whether it has the attribute `name` or `unsafe(name)`.
     pub fn has_attribute(&self, name: &str) -> bool {
-        let parsed = syn::parse::Parser::parse2(Attribute::parse_outer, self.attributes());
-        parsed.unwrap_or_default().iter().any(|attribute| match &attribute.meta {
+        self.parsed_attributes().iter().any(|attribute| match &attribute.meta {
             Meta::List(list) if list.path.is_ident("unsafe") => list.tokens.to_string() == name,
             meta => meta.path().is_ident(name),
         })

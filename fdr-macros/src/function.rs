@@ -8,7 +8,7 @@ use syn::{
     Token, Type, TypeParamBound, Visibility,
 };
 
-use crate::tokens::{as_group, for_parsing, is_punct, is_word, split_inner_attributes, take_apart};
+use crate::tokens::{as_group, flatten, for_parsing, is_punct, is_word, split_inner_attributes, take_apart};
 
 pub struct Function {
     /// The visibility, and `default`.
@@ -109,12 +109,25 @@ impl Function {
             && ["Fn", "FnMut", "FnOnce"].into_iter().any(has)
     }
 
-    /// The parameter called `name`, as the signature has it now.
-    pub fn parameter(&self, name: &Ident) -> Option<&Ident> {
-        self.signature.inputs.iter().find_map(|input| match input {
-            FnArg::Typed(typed) => plain_name(&typed.pat).filter(|ident| *ident == name),
-            FnArg::Receiver(_) => None,
-        })
+    /// The type of its result, if an expression can name that. Not `!`, one with `impl`, or a macro's.
+    pub fn nameable_output(&self) -> Option<TokenStream> {
+        let output = self.output().map_or_else(|| quote!(()), quote::ToTokens::to_token_stream);
+        let is_nameless = |token: &TokenTree| is_word(token, "impl") || is_punct(token, '!');
+        (!flatten(output.clone()).iter().any(is_nameless)).then_some(output)
+    }
+
+    /// Keeps the compiler from calling the parameters unused of which `is_used` says so. Says whether there are any.
+    pub fn allow_unused(&mut self, is_used: impl Fn(&Ident) -> bool) -> bool {
+        let mut has_any = false;
+        for input in &mut self.signature.inputs {
+            if let FnArg::Typed(typed) = input
+                && plain_name(&typed.pat).is_some_and(&is_used)
+            {
+                typed.attrs.push(syn::parse_quote!(#[allow(unused_variables)]));
+                has_any = true;
+            }
+        }
+        has_any
     }
 
     /// Gives the statements that move the parameters into a closure or an async block, so that they
@@ -135,21 +148,15 @@ impl Function {
             if plain.is_some() && matches!(bare(&typed.ty), Type::Reference(_)) {
                 continue;
             }
-            // A plain name stays for rustdoc, but the body sees only the new binding.
-            let mut name = plain.clone().unwrap_or_else(|| format_ident!("argument{index}"));
-            name.set_span(Span::mixed_site().located_at(name.span()));
-            let (conditions, lints): (Vec<_>, Vec<_>) =
+            let name = plain.clone().unwrap_or_else(|| format_ident!("argument{index}", span = Span::mixed_site()));
+let (conditions, lints): (Vec<_>, Vec<_>) =
                 typed.attrs.drain(..).partition(|attribute| attribute.path().is_ident("cfg"));
-            let value = if plain.is_some() {
-                // Clippy finds a bare `let _a = _a` pointless.
-                quote!(::fdr_writer::__private::pass(#name))
-            } else {
+            if plain.is_none() {
                 // What the pattern leaves behind drops after what it binds.
                 moves.extend(quote!(#(#conditions)* let mut #name = #name;));
-                quote!(#name)
-            };
-            let pattern = &typed.pat;
-            moves.extend(quote!(#(#conditions)* #(#lints)* let #pattern = #value;));
+            }
+let pattern = &typed.pat;
+            moves.extend(quote!(#(#conditions)* #(#lints)* let #pattern = #name;));
             *typed.pat = Pat::Ident(PatIdent {
                 attrs: Vec::new(),
                 by_ref: None,
@@ -161,15 +168,6 @@ impl Function {
         }
         moves
     }
-}
-
-/// The tokens, with those of each group in the place of the group.
-fn flatten(tokens: TokenStream) -> Vec<TokenTree> {
-    let inner = |token| match token {
-        TokenTree::Group(group) => flatten(group.stream()),
-        token => vec![token],
-    };
-    tokens.into_iter().flat_map(inner).collect()
 }
 
 fn plain_name(pattern: &Pat) -> Option<&Ident> {

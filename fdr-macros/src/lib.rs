@@ -17,6 +17,8 @@ mod expand;
 mod function;
 #[cfg(feature = "expand")]
 mod tokens;
+#[cfg(feature = "expand")]
+mod values;
 
 /// This form of the attribute records.
 #[cfg(feature = "expand")]

@@ -83,3 +83,12 @@ pub fn for_parsing(stream: TokenStream) -> TokenStream {
     };
     take_apart(stream).into_iter().map(descend).collect()
 }
+
+/// The tokens, with those of each group in the place of the group.
+pub fn flatten(tokens: TokenStream) -> Vec<TokenTree> {
+    let inner = |token| match token {
+        TokenTree::Group(group) => flatten(group.stream()),
+        token => vec![token],
+    };
+    tokens.into_iter().flat_map(inner).collect()
+}

@@ -8,11 +8,12 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use fdr_writer::interface::sources::{Patching, Source, Sources};
 use fdr_writer::interface::system::loaded::{self, Loaded};
 
+use crate::analysis::rust;
 use crate::elf::Elf;
 use crate::environment::{child, notice};
 use crate::heap;
 use crate::image::{self, Announcement, Image};
-use crate::sources::Instrumented;
+use crate::sources::{self, Instrumented};
 use crate::sources::detours::Detours;
 use crate::sources::hooks::{self, Hooks};
 use crate::sources::lines;
@@ -34,7 +35,9 @@ struct Known {
     reload_check: Option<ReloadCheck>,
     /// Whether it has no sites, and the option `patch` has not asked for any.
     is_bare: bool,
-    /// Whether no constructor had run when it was found.
+    /// Whether it has sleds, which its panics may not pass, and no detour for those.
+may_miss_panics: bool,
+/// Whether no constructor had run when it was found.
     is_from_first_scan: bool,
 }
 
@@ -105,6 +108,9 @@ impl Known {
         }
         let has_sleds = self.add_sleds(&image, &elf, sources);
         self.is_bare = !has_hooks && !has_sleds;
+// One with fdr-writer has a panic hook, which is of no use after an attach.
+let has_hook = sources::has_writer(&elf) && !image::is_loaded_late();
+self.may_miss_panics = has_sleds && rust::is_rust(&elf) && !has_hook;
     }
 
     /// Says whether the object has any.
@@ -128,12 +134,24 @@ impl Known {
         true
     }
 
+    fn add_panic_detour(&self, arrival: Option<Announcement>, sources: &mut Sources) {
+        let Ok(image) = Image::open(&self.loaded, self.is_from_first_scan).map(Arc::new) else { return };
+        let Some(elf) = image.elf() else { return };
+        match Detours::for_panics(&image, &elf, if image.is_late { None } else { arrival }) {
+            Ok(detours) => sources.add(self.key, Box::new(Instrumented::new(&image, detours))),
+            Err(why) => notice::about_object(&self.loaded, format_args!("has panics that --on-panic cannot see: {why}")),
+        }
+    }
+
     fn add_detours(
         &mut self,
         patching: &Patching,
         arrival: Option<Announcement>,
         sources: &mut Sources,
     ) {
+        if patching.panics && std::mem::take(&mut self.may_miss_panics) {
+            return self.add_panic_detour(arrival, sources);
+        }
         if !self.is_bare || !image::is_selected(&self.loaded, patching) {
             return;
         }
@@ -188,6 +206,7 @@ impl Objects {
                     key: self.last_key,
                     reload_check: None,
                     is_bare: false,
+may_miss_panics: false,
                     is_from_first_scan,
                 });
                 new.add_compiled(sources);

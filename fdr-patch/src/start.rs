@@ -7,7 +7,7 @@
 use std::ffi::c_char;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use fdr_writer::interface::events::{self, RUNTIME, Runtime};
+use fdr_writer::interface::events::{self, RUNTIME, Runtime, TASK_RUNTIME, TaskRuntime};
 use fdr_writer::interface::sources;
 use fdr_writer::interface::system::is_foreign_libc;
 
@@ -21,6 +21,9 @@ static ALLOCATOR: Heap = Heap::new();
 /// Other copies of `fdr-writer` in the process find this, and record through it.
 #[unsafe(export_name = "fdr_runtime_v1")]
 static EXPORTED_RUNTIME: &Runtime = &RUNTIME;
+
+#[unsafe(export_name = "fdr_task_runtime_v1")]
+static EXPORTED_TASK_RUNTIME: &TaskRuntime = &TASK_RUNTIME;
 
 /// Where `fdr attach` finds the function that takes its orders. It orders nothing: the thread that is started
 /// for those comes after the look.

@@ -14,7 +14,7 @@ use crate::format::Files;
 use crate::io::Input;
 use crate::lines::files::CounterFiles;
 use crate::model::{
-    Caveat, CoverageOptions, Function, FunctionIndex, Missing, Options, Recording, SourceCoverage,
+    Caveat, CoverageOptions, Function, FunctionIndex, Missing, Options, PendingCall, Recording, SourceCoverage,
     Thread, Time, UnwoundStack, Wait,
 };
 use crate::open::{self, Contents};
@@ -24,6 +24,7 @@ use crate::query::merge::{self, Compression};
 use crate::query::neighbours::{self, Neighbours};
 use crate::query::off::{self, OffFunction};
 use crate::query::outline::Line;
+use crate::query::pending;
 use crate::query::profile::{self, Profile};
 use crate::query::run;
 use crate::query::slowest::{self, SlowCall};
@@ -230,6 +231,12 @@ impl Log {
         tail::tail(&self.contents, thread, last, calls)
     }
 
+    /// The async calls that had not ended when the latest log of each recording was written, oldest first. The filter of
+    /// functions does not apply.
+    pub fn pending(&self) -> Vec<PendingCall> {
+        pending::latest(&self.contents)
+    }
+
     /// Where the time of one of the slowest calls went, and what other threads did while it waited.
     pub fn explain(&self, call: &SlowCall) -> Result<Explanation> {
         explain::explain(&self.contents, call)
@@ -295,6 +302,11 @@ impl Log {
     /// Fails if [`Options::time`] asks for a time that the log does not have.
     pub fn need_waits(&self) -> Result<()> {
         self.contents.need_waits()
+    }
+
+    /// Shorter calls are left out of timelines.
+    pub(crate) fn min_duration(&self) -> Nanos {
+        self.contents.options.min_duration
     }
 
     /// Which time call trees weigh.

@@ -6,7 +6,8 @@
 //! the recording that the environment asks for hosts those that are loaded later. Any other is its own host.
 //!
 //! The copies may come from different compilers and releases, so everything here is `repr(C)`, no
-//! allocation crosses it, and nothing in it may change: a later release adds `fdr_runtime_v2`.
+//! allocation crosses it, and nothing in it may change. What a release adds is a table of its own, as
+//! [`TaskRuntime`] is, which a copy may find or not.
 
 #![cfg_attr(not(recorder), allow(dead_code))]
 
@@ -14,7 +15,7 @@ use std::ffi::c_void;
 use std::io::{self, Write};
 use std::marker::PhantomData;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
-use std::sync::atomic::{AtomicPtr, AtomicU32};
+use std::sync::atomic::{AtomicPtr, AtomicU32, AtomicU64};
 
 use fdr_core::record::{CallKind, TaskEnd};
 
@@ -95,6 +96,10 @@ impl Call<'_> {
     pub const COUNTED: u32 = 4;
     /// This is a poll of a task, whose [`Runtime::end_task`] is what a slow trigger measures.
     pub const POLL: u32 = 8;
+    /// For a [`TaskRuntime`]: it is a span, which threads may enter at once and leave in any order.
+    pub const SPAN: u32 = 16;
+    /// Likewise: it is the work that a function does before it makes its future, and counts as no poll.
+    pub const PRELUDE: u32 = 32;
 
     /// The kind in a value of `what`.
     #[inline]
@@ -247,4 +252,68 @@ pub struct Runtime {
     pub now: extern "C" fn() -> u64,
     /// Serves a request, and writes its reply or its error message.
     pub request: unsafe extern "C" fn(&mut Request<'_>, Writer<'_>) -> Answer,
+}
+
+/// What the host remembers of one async call, in words that only it knows. It starts as zeros, and may move
+/// between two polls.
+#[derive(Debug, Default)]
+#[repr(C)]
+pub struct TaskState(pub [AtomicU64; 9]);
+
+/// The async call that was being polled at some moment, in the host's terms.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[repr(transparent)]
+pub struct Origin(pub u64);
+
+/// The outcome of a poll that leaves its call unfinished. The others are those of a [`TaskEnd`], and the next.
+pub const PENDING: u32 = u32::MAX;
+/// The call goes on where its polls cannot be seen.
+pub const UNTIMED: u32 = u32::MAX - 1;
+
+/// A span or an event of `tracing`, which becomes known only when the program reaches it.
+#[derive(Debug)]
+#[repr(C)]
+pub struct Callsite {
+    /// The site word: zero while it is off. The host stores it.
+    pub word: AtomicU32,
+    /// The same, but zero also in `count` mode.
+    pub timed_word: AtomicU32,
+    /// Flags of [`fdr_core::table::Function`].
+    pub flags: u32,
+    /// The line of the source.
+    pub line: u32,
+    /// The name.
+    pub name: Bytes<'static>,
+    /// The source file.
+    pub file: Bytes<'static>,
+    /// The names of the recorded fields, separated by commas.
+    pub arguments: Bytes<'static>,
+}
+
+/// The host's functions for async calls and spans, which libfdr exports as `fdr_task_runtime_v1`. All but
+/// `add_callsite` are on the recording path.
+///
+/// The `extra` of their calls is whole records of at most 2 KiB.
+#[repr(C)]
+pub struct TaskRuntime {
+    /// Gives the call that the thread is polling.
+    pub origin: extern "C" fn() -> Origin,
+    /// The same for a call that it need not be polling.
+    pub origin_of: extern "C" fn(&TaskState) -> Origin,
+    /// Records the entry of a poll, given where the call was made. [`Call::COUNTED`] says that it has had polls
+    /// that the host was not told of. From then on it must be told of each, and of the call's end.
+    pub begin_poll: extern "C" fn(&TaskState, &Call<'_>, Origin),
+    /// Records the exit of a poll, with its outcome.
+    pub end_poll: extern "C" fn(&TaskState, &Call<'_>, u32),
+    /// Records that a call has ended outside a poll: now or, for a span, with its last.
+    pub end_call: extern "C" fn(&TaskState, &Call<'_>, u32),
+    /// Says that what the thread polls from now on was spawned at an origin, or that it no longer is.
+    pub set_spawner: extern "C" fn(Origin, bool),
+    /// Records a custom event of the callsite with this word.
+    pub event: extern "C" fn(u32, Bytes<'_>),
+    /// Counts a call of the function with this word that cannot be recorded.
+    pub lose_call: extern "C" fn(u32),
+    /// Adds a callsite, until [`Request::RemoveFunctions`] comes with these hooks. It starts recording if the
+    /// environment says so.
+    pub add_callsite: extern "C" fn(&'static Hooks, &'static Callsite),
 }

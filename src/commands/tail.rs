@@ -10,10 +10,11 @@ use fdr_reader::{Fate, Log, Nanos, ProcessEnd, Tail, Thread, UnwoundStack, Wait,
 use serde_json::{Value, json};
 
 use crate::ui::input::{Functions, Logs, Scope};
+use crate::ui::pending::Pending;
 use crate::ui::table::{self, JsonRows};
 use crate::ui::{self, Format, outline, unwound, waits};
 
-/// Show each thread's open stack and last calls
+/// Show each thread's open stack and last calls, and the async calls that are pending
 ///
 /// Run this after a crash or a hang. The thread that was active last comes first. After `fdr attach`, it
 /// also shows the calls that each thread had open before.
@@ -32,7 +33,7 @@ pub struct Args {
     /// Show at most N ended calls for each thread [default: 20, or 100000 with --last]
     #[arg(long, value_name = "N", value_parser = outline::calls_limit)]
     calls: Option<usize>,
-    /// Show only the first N threads; 0 shows all [default: 40 on a terminal, else all]
+    /// Show only the first N threads, and as many tasks; 0 shows all [default: 40 on a terminal, else all]
     #[arg(long, value_name = "N")]
     top: Option<usize>,
     /// How to print
@@ -105,6 +106,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     threads.sort_by_key(|thread| (thread.has_ended, std::cmp::Reverse(thread.end)));
     let stacks = log.unwound_stacks();
     let shown = paired(threads, &stacks);
+let pending = Pending::of(&log);
 
     ui::output::write(path, |out| {
         let tails = shown.iter().filter_map(|&shown| {
@@ -118,7 +120,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         });
         let mut tails = tails.take(top).peekable();
         match args.format {
-            Format::Table if tails.peek().is_none() => {
+            Format::Table if tails.peek().is_none() && pending.is_empty() => {
                 writeln!(out, "No calls: {}.", ui::why_empty(&log))?
             }
             Format::Table => {
@@ -127,6 +129,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
                     print(&log, shown, &tail, out)?;
                 }
                 ui::rest(out, shown.len(), top)?;
+pending.print(&log, top, out)?;
             }
             Format::Csv => {
                 let columns = format!("host,pid,tid,thread,{}", outline::COLUMNS);
@@ -140,7 +143,8 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
                 }
             }
             Format::Json => {
-                let mut rows = JsonRows::begin(out, &ui::summary(&log, &[]), "threads")?;
+                let head = ui::joined(ui::summary(&log, &[]), json!({ "pending": pending.json(&log, top) }));
+                let mut rows = JsonRows::begin(out, &head, "threads")?;
                 for next in tails {
                     let (shown, tail) = next?;
                     let calls = tail.lines.iter().map(|line| outline::fields(&log, line));

@@ -11,6 +11,7 @@ pub mod outline;
 pub mod output;
 mod progress;
 mod rows;
+pub mod pending;
 pub mod table;
 pub mod unpatched;
 pub mod unwound;

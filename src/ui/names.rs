@@ -82,3 +82,20 @@ pub fn hiding_mark(log: &Log, caller: FunctionIndex, during: RangeInclusive<Nano
 pub fn hidden_field(log: &Log, caller: FunctionIndex, during: RangeInclusive<Nanos>) -> Value {
     log.off_callees(caller, during).into_iter().map(|callee| log.label(callee)).collect()
 }
+
+/// As in `fdatasync under beforeSleep > flushAppendOnlyFile`.
+pub fn place(log: &Log, stack: &[FunctionIndex]) -> Option<String> {
+    /// The callers that are named.
+    const NAMED_CALLERS: usize = 4;
+    let (&innermost, callers) = stack.split_last()?;
+    let hidden = callers.len().saturating_sub(NAMED_CALLERS);
+    let mut names: Vec<_> =
+        callers[hidden..].iter().map(|&caller| within(log, caller, 0)).collect();
+    if hidden > 0 {
+        names.insert(0, "...".into());
+    }
+    let under =
+        if names.is_empty() { String::new() } else { format!(" under {}", names.join(" > ")) };
+    Some(format!("{}{under}", short(log, innermost)))
+}
+

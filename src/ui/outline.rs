@@ -4,7 +4,7 @@ use std::io::{self, Write};
 use std::ops::RangeInclusive;
 
 use fdr_reader::text::{self, count, duration, number, time};
-use fdr_reader::{Ending, Item, Line, Log, Nanos, Thread};
+use fdr_reader::{Ending, Gap, Item, Line, Log, Nanos, Thread};
 use serde_json::{Value, json};
 
 use super::cells::{bounded, indent};
@@ -36,7 +36,30 @@ pub fn heading_by_ids((tid, name): (u32, &str), (pid, program): (u32, &str)) -> 
 
 /// Prints the lines, with the middle of each long descent left out.
 pub fn print(log: &Log, lines: &[Line], out: &mut dyn Write) -> io::Result<()> {
+    print_with_gaps(log, lines, &[], out)
+}
+
+/// The same for the polls of an async call, with a row for each of the `gaps` between them.
+pub fn print_with_gaps(log: &Log, lines: &[Line], gaps: &[Gap], out: &mut dyn Write) -> io::Result<()> {
     let unexplained = unexplained(log, lines);
+    let (mut rows, mut rest) = (Vec::new(), lines);
+    for gap in gaps {
+        let is_later = |line: &Line| line.depth == 0 && line.start.is_some_and(|start| start > gap.start);
+        let (earlier, later) = rest.split_at(rest.iter().position(is_later).unwrap_or(rest.len()));
+        rows.extend(rows_of(log, earlier, &unexplained));
+        rows.push(gap_row(gap));
+        rest = later;
+    }
+    rows.extend(rows_of(log, rest, &unexplained));
+    table::named(out, log, ["start", "duration", "self", "blocked", "preempted", "call"], rows)
+}
+
+fn gap_row(gap: &Gap) -> Row {
+    let cells = [time(gap.start), duration(gap.duration), String::new(), String::new(), String::new(), String::new()];
+    (cells, Name { margin: "... waits in ".into(), function: gap.stack.last().copied() })
+}
+
+fn rows_of(log: &Log, lines: &[Line], unexplained: &[&Line]) -> Vec<Row> {
     let row =
         |line: &Line| row(log, line, unexplained.iter().any(|&other| std::ptr::eq(line, other)));
     let mut rows = Vec::new();
@@ -53,9 +76,9 @@ pub fn print(log: &Log, lines: &[Line], out: &mut dyn Write) -> io::Result<()> {
             rows.push(note_row(sum, note));
         } else {
             add_rows(stretch, &row, &mut rows);
-        }
-    }
-    table::named(out, log, ["start", "duration", "self", "blocked", "preempted", "call"], rows)
+}
+}
+rows
 }
 
 /// The lines at which any function that the budget has off may matter: the innermost open call, and calls with
@@ -132,9 +155,10 @@ fn row(log: &Log, line: &Line, is_unexplained: bool) -> Row {
                 *is_remembered || *has_callee_with_tail,
             );
             let mut text = values::text(log, *function, values, result.as_ref());
-            if let Some(poll) = poll {
+            // The polls inside another belong to its task.
+            if let Some(poll) = poll.filter(|poll| poll.task == poll.root || line.depth == 0) {
                 let tid = log.threads()[line.thread].tid;
-                text += &format!(" [poll of task {} on thread {tid}]", poll.task);
+                text += &format!(" [poll of task {} on thread {tid}]", poll.root);
             }
             if *is_inferred {
                 text += " [inferred]";
@@ -238,6 +262,7 @@ pub fn fields(log: &Log, line: &Line) -> Value {
             "return": result.as_ref().map(values::json),
             "raw_registers": values.iter().any(|value| matches!(value, fdr_reader::Value::Register(_))),
                 "task": poll.map(|poll| poll.task),
+"root_task": poll.map(|poll| poll.root),
             });
             let named = joined(function_fields(log, *function), location_fields(log, *function));
             joined(joined(named, figures), waits::fields(log, line.split))

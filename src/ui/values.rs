@@ -41,7 +41,9 @@ pub fn json(value: &Value) -> serde_json::Value {
         Value::Plain(Argument::Char(value)) => json!(value),
         Value::Plain(other) => json!(other.encoded().1),
         Value::Pointer(number) | Value::Register(number) => json!(number),
-        other => json!(other.text()),
+        Value::Float(number) if number.is_finite() => json!(number),
+Value::Float(_) => json!(value.to_string()),
+other => json!(other.text()),
     }
 }
 

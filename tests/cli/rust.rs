@@ -44,7 +44,11 @@ fn workspace() -> Dir {
     file("apps/src/bin/demo.rs", "examples/demo.rs");
     file("apps/src/bin/service.rs", "examples/service.rs");
     file("apps/src/bin/sleeps.rs", "tests/rust/sleeps.rs");
-    file("apps/src/bin/host.rs", "tests/rust/host.rs");
+    for name in ["host", "hangs", "chain"] {
+        file(&format!("apps/src/bin/{name}.rs"), &format!("tests/rust/{name}.rs"));
+    }
+    package("linted", "2024", "");
+    file("linted/src/lib.rs", "tests/rust/linted.rs");
     package("plugin", "2024", "[lib]\ncrate-type = ['cdylib']");
     file("plugin/src/lib.rs", "tests/rust/plugin.rs");
     package("large", "2024", "[lib]\ncrate-type = ['cdylib']");
@@ -269,4 +273,67 @@ fn macro_functions_sleds_and_c_make_one_tree_and_count_once() {
     let report = dir.report("run.fdr");
     let names = ["mixed::marked", "in_c", "called back", "mixed::renamed", "mixed::task"];
     assert_eq!(names.map(|name| report.calls(name)), [2, 2, 2, 0, 1]);
+}
+
+#[test]
+fn clippy_says_the_same_with_the_attribute_and_without() {
+    built("demo");
+    let dir = workspace();
+    let [with, without] = ["", " --no-default-features"].map(|features| {
+        let arguments = format!("clippy -q -p linted --message-format short{features} -- -W clippy::pedantic");
+        run(&mut cargo(&dir, env!("CARGO"), &arguments)).ok().stderr
+    });
+    assert!(with.contains("unused `async`") && with.contains("unneeded `return`"), "{with}");
+    assert_eq!(with, without);
+}
+
+#[test]
+fn a_long_chain_of_async_functions_builds_and_fits_its_stack() {
+    let dir = Dir::new();
+    record(&dir, &[], &[&built("chain")]);
+    assert_eq!(dir.report("run.fdr").calls("chain::x"), 1);
+}
+
+#[test]
+fn a_request_that_hangs_is_listed_after_a_kill_and_a_wrap() {
+    let (dir, program) = (Dir::new(), built("hangs"));
+    let options = "--size 64K --on-panic --snapshots s";
+    let output = dir.sh(&format!("ulimit -c 0; fdr record {options} -- {program} || ls s")).ok();
+    assert!(output.stdout.starts_with("its own hook\n") && output.stdout.matches("-panic-").count() == 1, "{output}");
+    dir.sh(&format!("ulimit -c 0; FDR_OPTIONS='size=64K output=alone%c.fdr' {program} || true")).ok();
+    for log in ["run.fdr", "alone.fdr*"] {
+        let pending = &dir.sh(&format!("fdr tail {log} --format json")).ok().json()["pending"];
+        assert_eq!(pending[1]["chain"], serde_json::json!(["hangs::handle", "hangs::wait_for_peer"]));
+        let text = dir.sh(&format!("fdr tail {log}; fdr slowest {log} handle")).ok().stdout;
+        for line in ["2 pending async calls in 1 task", "[pending]", " in hangs::wait_for_peer"] {
+            assert!(text.contains(line), "{text}");
+        }
+    }
+}
+
+#[test]
+fn polls_of_unedited_async_functions_are_joined_and_their_panics_seen() {
+    let dir = Dir::new();
+    dir.write("Cargo.toml", "package = { name = 'app', edition = '2024' }");
+    dir.write("src/main.rs", source("tests/rust/unedited.rs"));
+    let record = "rm -rf s; fdr record --on-panic --snapshots s";
+    for command in [
+        format!("{record} -- fdr cargo run -q"),
+        format!("{record} -- fdr cargo run -q --release"),
+        format!("rustc --edition 2024 --crate-name app src/main.rs; {record} --patch -- ./app"),
+        format!("rustc --edition 2024 --crate-name app -O -C symbol-mangling-version=v0 src/main.rs; {record} --patch -- ./app"),
+    ] {
+        assert_eq!(dir.sh(&format!("{command}; ls s")).ok().stdout.matches("-panic-").count(), 1, "{command}");
+        let report = dir.report("run.fdr");
+        let figures = |name| {
+            let [row] = Vec::from_iter(report.functions(name))[..] else { panic!("{command}: {}", report.0) };
+            ["calls", "ended_calls", "polls"].map(|field| row[field].as_u64().unwrap())
+        };
+        assert_eq!([figures("app::handle"), figures("app::fetch")], [[5, 3, 11], [5, 4, 16]], "{command}");
+        let slowest = dir.sh("fdr slowest run.fdr app::handle --top 1 --format json").ok().json();
+        let stack = &slowest["calls"][0]["awaits"]["places"][0]["stack"];
+        assert_eq!([&stack[0], &stack[1]], ["app::handle", "app::fetch"], "{command}");
+    }
+    let stripped = dir.sh(&format!("strip app; {record} --patch -- ./app")).ok();
+    assert!(stripped.stderr.contains("--on-panic cannot see the panics"), "{stripped}");
 }

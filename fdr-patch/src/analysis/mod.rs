@@ -5,6 +5,8 @@ pub mod early;
 pub mod libc;
 pub mod program;
 #[cfg(libfdr)]
+pub mod rust;
+#[cfg(libfdr)]
 pub mod signatures;
 
 use object::Object;

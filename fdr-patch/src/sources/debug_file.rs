@@ -4,12 +4,14 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
+use fdr_writer::interface::sources::ObjectFile;
 use fdr_writer::interface::system::Descriptor;
 use fdr_writer::interface::system::mapping::FileBytes;
 use object::Object;
 
 use crate::elf::Elf;
-use crate::{analysis, image};
+use crate::analysis;
+use crate::image::{self, Image};
 
 const SYSTEM_DIRECTORY: &str = "/usr/lib/debug";
 
@@ -41,4 +43,13 @@ fn is_of(elf: &Elf<'_>, file: &[u8]) -> bool {
 pub fn find(elf: &Elf<'_>, path: &Path) -> Option<FileBytes> {
     let open = |place: PathBuf| image::map(&Descriptor::open_to_read(&place).ok()?).ok();
     places(elf, path).into_iter().filter_map(open).find(|file| is_of(elf, file))
+}
+
+/// Gives `read` an object's file, and the one that has its symbols: the same, or else its debug file.
+pub fn with_symbols<T>(image: &Image, read: impl FnOnce(&Elf<'_>, &Elf<'_>) -> T) -> Option<T> {
+    let elf = image.elf()?;
+    let has_symbols = elf.symbol_table().is_some();
+    let debug_file = if has_symbols { None } else { find(&elf, &ObjectFile::of(&image.loaded, 0).path) };
+    let debug_elf = debug_file.as_ref().and_then(|file| analysis::parse(file).ok());
+    Some(read(&elf, debug_elf.as_ref().unwrap_or(&elf)))
 }

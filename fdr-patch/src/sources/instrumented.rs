@@ -1,5 +1,6 @@
 //! The seam between the recorder and the kinds of site.
 
+use std::cell::OnceCell;
 use std::io;
 use std::sync::Arc;
 
@@ -7,11 +8,11 @@ use fdr_core::Reason;
 use fdr_core::dwarf::{self, Line};
 use fdr_core::header::Mode;
 use fdr_core::table::{Function, Object};
-use fdr_writer::interface::sources::{FunctionInfo, ObjectFile, Patching, Signature, Source};
+use fdr_writer::interface::sources::{FunctionInfo, ObjectFile, Patching, Signature, Source, StatePlace};
 use object::Object as _;
 
 use super::{debug_file, describe};
-use crate::analysis;
+use crate::analysis::{self, rust::{self, Coroutines}};
 use crate::elf::Elf;
 use crate::image::Image;
 use crate::text::pause;
@@ -45,7 +46,7 @@ pub trait Sites: Send + 'static {
     }
 
     /// Whether a recording with this option records the object.
-    fn is_asked_for(_image: &Image, _patching: &Patching) -> bool {
+    fn is_asked_for(&self, _image: &Image, _patching: &Patching) -> bool {
         true
     }
 
@@ -78,6 +79,7 @@ pub struct Instrumented<S> {
     pub image: Arc<Image>,
     pub sites: S,
     file: ObjectFile,
+coroutines: OnceCell<Coroutines>,
 }
 
 impl<S: Sites> Instrumented<S> {
@@ -86,7 +88,16 @@ impl<S: Sites> Instrumented<S> {
             image: Arc::clone(image),
             sites,
             file: ObjectFile::of(&image.loaded, S::KIND),
+coroutines: OnceCell::new(),
         }
+    }
+
+    fn find_coroutines(&self) -> &Coroutines {
+        let find = |elf: &Elf<'_>, named: &Elf<'_>| rust::coroutines(elf, named, self.sites.functions());
+        self.coroutines.get_or_init(|| {
+            let is_worth_it = S::KIND != Object::HOOKS && self.image.elf().is_some_and(|elf| rust::is_rust(&elf));
+            is_worth_it.then(|| debug_file::with_symbols(&self.image, find)).flatten().unwrap_or_default()
+        })
     }
 
     /// Gives `read` the file that has the object's DWARF, if any does.
@@ -109,22 +120,39 @@ impl<S: Sites> Source for Instrumented<S> {
     }
 
     fn describe(&self, add: &mut dyn FnMut(&[FunctionInfo<'_>])) {
-        let Some(elf) = self.image.elf() else { return };
-        let has_symbols = elf.symbol_table().is_some();
-        let debug_file = if has_symbols { None } else { debug_file::find(&elf, &self.file.path) };
-        let debug_elf = debug_file.as_ref().and_then(|file| analysis::parse(file).ok());
-        let named = debug_elf.as_ref().unwrap_or(&elf);
-        let mut functions =
-            describe::functions(&elf, named, self.sites.functions(), self.image.is_late);
-        for (index, function) in functions.iter_mut().enumerate() {
-            function.name = self.sites.name(index).map_or(function.name, str::as_bytes);
-            if self.sites.is_hidden(index) {
-                function.flags |= Function::HIDDEN;
-            } else if let Some(reason) = self.sites.reason(index) {
-                function.flags |= reason.flags();
+        debug_file::with_symbols(&self.image, |elf, named| {
+            let (addresses, coroutines) = (self.sites.functions(), self.find_coroutines());
+            let mut functions = describe::functions(elf, named, addresses, self.image.is_late, coroutines);
+            for (index, function) in functions.iter_mut().enumerate() {
+                function.name = self.sites.name(index).map_or(function.name, str::as_bytes);
+                if self.sites.is_hidden(index) {
+                    function.flags |= Function::HIDDEN;
+                } else if let Some(reason) = self.sites.reason(index) {
+                    function.flags |= reason.flags();
+                }
             }
+            add(&functions);
+        });
+    }
+
+    fn coroutines(&self) -> Vec<(usize, StatePlace)> {
+        self.find_coroutines().states.clone()
+    }
+
+    fn panic_function(&self) -> Result<Option<usize>, &'static str> {
+        let Some(elf) = self.image.elf().filter(rust::is_rust) else { return Ok(None) };
+        // The standard library has no sleds.
+        if S::KIND != Object::DETOURS {
+            return Ok(None);
         }
-        add(&functions);
+        let address = debug_file::with_symbols(&self.image, |_, named| rust::panic_function(named)).flatten();
+        match address.and_then(|address| self.sites.functions().iter().position(|&own| own == address)) {
+            Some(index) if self.sites.reason(index).is_none() => Ok(Some(index)),
+            // That has a panic hook.
+_ if describe::has_writer(&elf) => Ok(None),
+            Some(_) => Err("the function through which they go cannot be patched"),
+            None => Err("it has no symbol for the function through which they go; do not strip it"),
+        }
     }
 
     fn lines(&self) -> Vec<Option<Line>> {
@@ -150,7 +178,7 @@ impl<S: Sites> Source for Instrumented<S> {
     }
 
     fn is_asked_for(&self, patching: &Patching) -> bool {
-        S::is_asked_for(&self.image, patching)
+        self.sites.is_asked_for(&self.image, patching)
     }
 
     fn leaves_alone(&self, index: usize) -> bool {

@@ -12,4 +12,5 @@ mod instrumented;
 pub mod lines;
 pub mod sleds;
 
+pub use self::describe::has_writer;
 pub use self::instrumented::{Instrumented, Sites};

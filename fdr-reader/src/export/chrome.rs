@@ -7,6 +7,7 @@ use fdr_core::Nanos;
 use serde_json::json;
 
 use super::depth_limit::DepthLimit;
+use super::lanes::{self, Edge, Lanes};
 use super::timeline::{self, Identity, json};
 use crate::error::Result;
 use crate::log::Log;
@@ -25,7 +26,7 @@ pub fn chrome(log: &Log, out: &mut dyn Write) -> Result<Vec<Caveat>> {
     write_names(&identities, &threads, out)?;
     let mut names: Vec<Option<String>> = vec![None; log.functions().len()];
     let mut ending = None;
-    let mut tasks = 0u64;
+    let (mut lanes, mut drawn_lanes) = (Lanes::default(), 0);
     let mut limit = DepthLimit::default();
     log.walk(|thread, step| {
         if limit.hides(&step) {
@@ -67,29 +68,43 @@ pub fn chrome(log: &Log, out: &mut dyn Write) -> Result<Vec<Caveat>> {
                 write('i', event.time, format_args!(r#","s":"t","name":{name},"args":{args}"#))?;
             }
             Step::Task(task) => {
-                // A task's own number may come again after an exec.
-                tasks += 1;
-                let name = json(log.label(task.function));
-                let key = format!(r#","cat":"task","id":"{tasks:#x}","name":{name}"#);
-                let args = json(json!({
-                    "fdr_task": task.id,
-                    "busy_ns": task.busy.0,
-                    "polls": task.polls,
-                    "outcome": timeline::outcome_name(task.outcome),
-                }));
-                write('b', task.start, format_args!(r#"{key},"args":{args}"#))?;
-                write('e', task.end, format_args!("{key}"))?;
+                if lanes.add(thread, task.into()) {
+                    write_lanes(log, &mut lanes, &mut drawn_lanes, &threads, out)?;
+                }
             }
         }
-        Ok(())
+Ok(())
     })?;
-    for thread in log.threads() {
+    lanes.add_pending(log);
+write_lanes(log, &mut lanes, &mut drawn_lanes, &threads, out)?;
+for thread in log.threads() {
         write_waits(log, thread, &threads[thread.index], identities[thread.index].tid, out)?;
     }
     let own = Vec::from_iter(limit.caveat());
     let caveats: Vec<_> = log.caveats().iter().chain(&own).map(|caveat| &*caveat.message).collect();
     writeln!(out, "\n],\"otherData\":{}}}", json(json!({ "caveats": caveats })))?;
     Ok(own)
+}
+
+/// Writes async slices, of which viewers put those with one id on a track. `drawn` counts the ids.
+fn write_lanes(log: &Log, lanes: &mut Lanes, drawn: &mut u64, threads: &[String], out: &mut dyn Write) -> io::Result<()> {
+    lanes.draw(|lane| {
+        *drawn += 1;
+        for edge in &lane.edges {
+            let (Edge::Begin(call) | Edge::End(call)) = edge;
+            let name = json(log.label(call.function));
+            let key = format!(r#"{},"cat":"task","id":"{drawn:#x}","name":{name}"#, threads[lane.thread]);
+            writeln!(out, ",")?;
+            if let Edge::End(_) = edge {
+                write!(out, r#"{{"ph":"e",{key},"ts":{}}}"#, micros(call.end))?;
+                continue;
+            }
+            let mut args = timeline::json_object(lanes::notes(call).map(|(name, value)| (name.into(), value)));
+            args.insert("outcome".into(), lanes::outcome(call).into());
+            write!(out, r#"{{"ph":"b",{key},"ts":{},"args":{}}}"#, micros(call.start), json(args))?;
+        }
+        Ok(())
+    })
 }
 
 /// Writes a thread's waits as async slices, which viewers put on a track of their own.

@@ -11,6 +11,7 @@ mod firefox;
 mod flamegraph;
 mod folded;
 mod html;
+mod lanes;
 mod lcov;
 #[cfg(feature = "parquet")]
 mod parquet;

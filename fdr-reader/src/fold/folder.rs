@@ -7,7 +7,7 @@ use fdr_core::block::BlockKind;
 use fdr_core::buffer::{BufferHeader, NewBuffer};
 use fdr_core::header::{Header, Mode};
 use fdr_core::metadata::{self, Standalone};
-use fdr_core::nesting::Rule;
+
 use fdr_core::record::MetaKind;
 use fdr_core::watched::{self, ForkPoint, Run};
 use fdr_core::{FunctionId, Nanos, Ticks, table};
@@ -184,15 +184,13 @@ impl Folder {
     fn add_object(&mut self, body: &[u8]) -> Option<()> {
         let (object, _) = table::Object::ref_from_prefix(body).ok()?;
         let functions = <[table::Function]>::ref_from_bytes(object.functions.of(body)?).ok()?;
-        let is_exact = [table::Object::SLEDS, table::Object::DETOURS].contains(&object.kind.get());
+        
         let ids = &mut self.context.ids;
         for (id, function) in (object.first_function.get()..=FunctionId::MAX.0).zip(functions) {
             ids.resize(ids.len().max(id as usize + 1), IdInfo::default());
             if function.flags.get() & table::Function::HIDDEN == 0 {
                 ids[id as usize] = IdInfo::shown(
-                    FunctionIndex(id),
-                    if is_exact { Rule::Exact } else { Rule::InFrame },
-                );
+                    FunctionIndex(id), object.kind.get());
             }
         }
         self.sums.tallies.grow(ids.len());

@@ -152,6 +152,10 @@ pub struct Task {
     pub polls: u64,
     /// How it ended.
     pub outcome: Outcome,
+    /// The number of the outermost async call that awaits it, or else its own.
+    pub root: u64,
+    /// That of the call that awaits it or, if it is a root, of the one that has spawned it.
+    pub parent: Option<u64>,
 }
 
 /// How a task ended.

@@ -68,10 +68,11 @@ const _: () = assert!(
         && Frame::COROUTINE == watched::Caller::COROUTINE
         && Frame::PRESUMED == watched::Caller::PRESUMED
         && Frame::INHERITED == watched::Caller::INHERITED
+ && Frame::SPAN == watched::Caller::SPAN
 );
 
 impl Caller {
-    pub const FLAGS: u32 = Frame::ROOT | Frame::COROUTINE | Frame::PRESUMED | Frame::INHERITED;
+    pub const FLAGS: u32 = Frame::ROOT | Frame::COROUTINE | Frame::PRESUMED | Frame::INHERITED | Frame::SPAN;
 
     pub fn of(frame: &Frame) -> Caller {
         let Frame { function, sp, .. } = *frame;
@@ -110,6 +111,8 @@ impl Frame {
     pub(crate) const JUMPED: u32 = 128;
     /// One of its callees has, and may have taken some of its own time.
     pub(crate) const HAS_JUMPED_CALLEE: u32 = 256;
+    /// It is a span, which only its own exit ends. Its stack pointer is raised to make room for its callees.
+    pub(crate) const SPAN: u32 = 512;
 
     #[inline]
     pub(crate) fn new(function: FunctionIndex, flags: u32, sp: u64, since: u64) -> Self {
@@ -153,7 +156,8 @@ impl Frame {
     /// Takes in what followed its entry record.
     pub(crate) fn annotate(&mut self, trailer: &Trailer<'_>) {
         if let Some((task, first)) = trailer.poll {
-            self.detail.get_or_insert_default().poll = Some(Poll { task, first });
+            let root = trailer.root.unwrap_or(task);
+            self.detail.get_or_insert_default().poll = Some(Poll { task, first, root });
         }
         let arguments = trailer.arguments().map(|(kind, bits)| Argument::new(kind, bits));
         if arguments.len() > 0 {
@@ -218,13 +222,13 @@ impl Frame {
         self.detail.as_ref().map_or(&[], |detail| &detail.arguments)
     }
 
-    /// The same, with those of every kind that `--args` records.
+    /// The same, with those of every other kind.
     pub fn values(&self) -> impl Iterator<Item = Value> {
         let values = self.detail.as_ref().map_or(&[][..], |detail| &detail.values);
         self.arguments().iter().copied().map(Value::Plain).chain(values.iter().cloned())
     }
 
-    /// What the call has returned, if it is over and `--args` has recorded that.
+    /// What the call has returned, if it is over and that was recorded.
     pub fn result(&self) -> Option<&Value> {
         self.detail.as_ref()?.result.as_ref()
     }
@@ -236,7 +240,7 @@ impl Frame {
         self.has(Self::JUMPED)
     }
 
-    /// Which task this polls, if the function is async.
+    /// Which call this polls, if the function is async.
     #[inline]
     pub fn poll(&self) -> Option<Poll> {
         self.detail.as_ref()?.poll
@@ -253,8 +257,10 @@ impl Frame {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Poll {
-    /// The task's number in its process, as in [`Task::id`](crate::Task::id).
+    /// The call's number in its process, as in [`Task::id`](crate::Task::id).
     pub task: u64,
-    /// Whether the task began with this poll.
+    /// Whether the call began with this poll.
     pub first: bool,
+    /// The number of the outermost async call that awaits it, or else its own.
+    pub root: u64,
 }

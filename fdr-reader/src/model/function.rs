@@ -4,7 +4,8 @@ use std::hash::{Hash, Hasher};
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 
-use fdr_core::Reason;
+use fdr_core::names::{demangle, name_coroutine};
+use fdr_core::{Reason, table};
 
 /// A function's place in [`Log::functions`](crate::Log::functions).
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -31,6 +32,8 @@ pub enum ObjectKind {
     Hooks,
     /// Detours, in an object that was not instrumented.
     Detours,
+/// The spans of `tracing`.
+Spans,
 }
 
 impl ObjectKind {
@@ -40,6 +43,7 @@ impl ObjectKind {
             Self::Sleds => "sleds",
             Self::Detours => "detours",
             Self::Macro => "macro",
+Self::Spans => "spans",
             Self::Hooks => "hooks",
         }
     }
@@ -111,7 +115,8 @@ pub struct Function {
     pub(crate) calls: u64,
     pub(crate) exact: bool,
     pub(crate) unpatched: Option<Reason>,
-    pub(crate) is_async: bool,
+    /// Those of its flags in the log that say whether and how it is async.
+pub(crate) async_flags: u32,
     pub(crate) selected: bool,
     /// Whether its calls are to come from line counters.
     pub(crate) is_left_to_lines: bool,
@@ -131,7 +136,7 @@ impl Function {
             calls: 0,
             exact: true,
             unpatched: None,
-            is_async: false,
+            async_flags: 0,
             selected: true,
             is_left_to_lines: false,
         }
@@ -147,7 +152,7 @@ impl Function {
     pub fn name(&self) -> &str {
         self.name.get_or_init(|| match &*self.symbol {
             "" => format!("{}+{:#x}", self.object.file_name(), self.address).into(),
-            symbol => fdr_core::names::demangle(symbol).into(),
+            symbol => name_coroutine(demangle(symbol).into(), self.async_flags).into(),
         })
     }
 
@@ -192,9 +197,10 @@ impl Function {
         self.unpatched
     }
 
-    /// Whether its frames are polls and its calls are tasks.
+    /// Whether its frames are polls, and its calls end as [`Task`](crate::Task)s. A span is such a function.
     pub fn is_async(&self) -> bool {
-        self.is_async
+        self.async_flags & table::Function::ASYNC != 0
+
     }
 
     /// Whether [`Options::functions`](crate::Options::functions) keeps it.

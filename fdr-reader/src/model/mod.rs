@@ -8,6 +8,7 @@ mod counted;
 mod frame;
 mod function;
 mod options;
+mod pending;
 mod recording;
 mod sources;
 mod status;
@@ -24,6 +25,8 @@ pub(crate) use frame::{Caller, Earlier, Entry};
 pub use frame::{Frame, Poll};
 pub use function::{Function, FunctionIndex, Location, Object, ObjectKind};
 pub use options::{Options, Progress};
+pub(crate) use pending::Listed;
+pub use pending::{AsyncCall, PendingCall};
 pub use recording::{Missing, Recording, Switch, SwitchCause, Trigger, TriggerCause};
 pub use sources::{
     CoverageOptions, LineCount, LineTotals, SourceCoverage, SourceFile, SourceFunction,

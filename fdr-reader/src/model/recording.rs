@@ -10,6 +10,7 @@ use fdr_core::header::Mode;
 use fdr_core::{Nanos, TickRate};
 
 use super::function::{FunctionIndex, Object};
+use super::pending::Listed;
 use super::thread::Thread;
 use super::unwound::UnwoundStack;
 use super::watched::{ProcessEnd, Watched};
@@ -55,7 +56,11 @@ pub struct Recording {
     pub(crate) marked_off: Vec<FunctionIndex>,
     /// As the log has them: a frame's name is its symbol, or empty.
     pub(crate) stacks: Vec<UnwoundStack>,
-    /// The writer had room for every Switch block.
+    /// From all of its logs, with no time at which they were seen.
+pub(crate) pending: Vec<Listed>,
+/// When the latest Pending block was copied, unless one is as the processes have left it.
+pub(crate) pending_at: Option<Nanos>,
+/// The writer had room for every Switch block.
     pub(crate) has_all_switches: bool,
     /// Every call reached a counter that is in the log.
     pub(crate) has_all_counts: bool,
@@ -68,11 +73,15 @@ pub struct Recording {
 impl Recording {
     /// What became of the process of one of its threads.
     pub fn end_of(&self, thread: &Thread) -> Option<ProcessEnd> {
+        self.end_after((thread.pid, thread.program_number), thread.start)
+    }
+
+    /// The same, given its id, its program's number and a time at which it ran.
+    pub(crate) fn end_after(&self, key: (u32, u32), time: Nanos) -> Option<ProcessEnd> {
         // An id may be used again, and the list is in order of ids and then of time.
-        let key = (thread.pid, thread.program_number);
         let first = self
             .process_ends
-            .partition_point(|end| (end.pid, end.program, end.time) < (key.0, key.1, thread.start));
+            .partition_point(|end| (end.pid, end.program, end.time) < (key.0, key.1, time));
         self.process_ends.get(first).filter(|end| (end.pid, end.program) == key).copied()
     }
 

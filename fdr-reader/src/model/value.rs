@@ -55,12 +55,14 @@ impl fmt::Display for Argument {
 }
 
 /// An argument or a result, of any kind.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub enum Value {
     /// A number, a truth value or a character.
     Plain(Argument),
-    /// An address. So is a text that could not be read.
+    /// A number with a fraction.
+Float(f64),
+/// An address. So is a text that could not be read.
     Pointer(u64),
     /// A whole register, of a function whose types are not known. It may hold no value, or one in its low bytes.
     Register(u64),
@@ -71,7 +73,9 @@ pub enum Value {
         bytes: Box<[u8]>,
         /// Whether it went on.
         is_cut: bool,
-    },
+/// Whether it is the `Debug` or `Display` text of a value of another type.
+is_formatted: bool,
+},
     /// One whose type or whose place the recorder could not read.
     Unknown,
 }
@@ -84,16 +88,22 @@ impl Value {
             Tag::BOOL => Value::Plain(Argument::Bool(word != 0)),
             Tag::POINTER => Value::Pointer(word),
             Tag::REGISTER => Value::Register(word),
-            Tag::TEXT | Tag::CUT_TEXT => {
-                Value::Text { bytes: text.into(), is_cut: tag == Tag::CUT_TEXT }
-            }
-            _ => Value::Unknown,
+            Tag::CHAR => Value::Plain(Argument::new(ArgumentType::Char, word)),
+            // By its shortest digits, or 0.1 would read 0.10000000149011612.
+            Tag::F32 => f32::from_bits(word as u32).to_string().parse().map_or(Value::Unknown, Value::Float),
+            Tag::F64 => Value::Float(f64::from_bits(word)),
+            _ if tag.has_text() => Value::Text {
+                bytes: text.into(),
+                is_cut: tag == Tag::CUT_TEXT || tag == Tag::CUT_FORMATTED,
+                is_formatted: tag == Tag::FORMATTED || tag == Tag::CUT_FORMATTED,
+            },
+_ => Value::Unknown,
         })
     }
 
     /// For a text: itself, with escapes such as `\xff` if it is not UTF-8, and with `...` if it is cut.
     pub fn text(&self) -> Option<String> {
-        let Value::Text { bytes, is_cut } = self else { return None };
+        let Value::Text { bytes, is_cut, .. } = self else { return None };
         let mut text = String::new();
         for chunk in bytes.utf8_chunks() {
             text += chunk.valid();
@@ -103,7 +113,7 @@ impl Value {
     }
 }
 
-/// A text is in quotes, and a register is followed by a `?`.
+/// A string is in quotes, and a register is followed by a `?`.
 impl fmt::Display for Value {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
@@ -111,8 +121,10 @@ impl fmt::Display for Value {
             Self::Pointer(address) => write!(f, "{address:#x}"),
             Self::Register(small @ ..0x1_0000_0000) => write!(f, "{small}?"),
             Self::Register(large) => write!(f, "{large:#x}?"),
-            Self::Text { bytes, is_cut } => {
-                let whole = Value::Text { bytes: bytes.clone(), is_cut: false };
+            Self::Float(number) => write!(f, "{number:?}"),
+            Self::Text { is_formatted: true, .. } => f.write_str(&self.text().unwrap_or_default()),
+            Self::Text { bytes, is_cut, .. } => {
+                let whole = Value::Text { bytes: bytes.clone(), is_cut: false, is_formatted: false };
                 let text = whole.text().unwrap_or_default().replace('"', "\\\"");
                 write!(f, "\"{text}\"{}", if *is_cut { "..." } else { "" })
             }

@@ -2,11 +2,10 @@
 
 use std::sync::Arc;
 
-use fdr_core::FunctionId;
-use fdr_core::nesting::Rule;
+use fdr_core::{FunctionId, table};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::model::{Function, FunctionIndex, Object};
+use crate::model::{Function, FunctionIndex, Location, Object, ObjectKind};
 use crate::stack::IdInfo;
 
 pub(super) struct Catalog {
@@ -15,7 +14,9 @@ pub(super) struct Catalog {
     objects: FxHashMap<Arc<Object>, usize>,
     /// By object number and ordinal.
     known: FxHashMap<(usize, u32), FunctionIndex>,
-    source_files: FxHashSet<Arc<str>>,
+    /// The ordinal of each span, by object number, name and place.
+spans: FxHashMap<(usize, Box<str>, Option<Location>), u32>,
+source_files: FxHashSet<Arc<str>>,
     /// How many more function ids the size of the files can justify.
     id_room: usize,
 }
@@ -26,7 +27,8 @@ impl Catalog {
             functions: Vec::new(),
             objects: FxHashMap::default(),
             known: FxHashMap::default(),
-            source_files: FxHashSet::default(),
+            spans: FxHashMap::default(),
+source_files: FxHashSet::default(),
             id_room: (FunctionId::MAX.0 as usize + 1).saturating_add(file_bytes as usize / 4),
         }
     }
@@ -49,8 +51,14 @@ impl Catalog {
     }
 
     /// Adds `function` of the object with this number, unless it is there.
-    pub fn add(&mut self, object: usize, function: Function) -> FunctionIndex {
-        let key = (object, function.ordinal);
+    pub fn add(&mut self, object: usize, mut function: Function) -> FunctionIndex {
+        // Each has a block of its own, in the order in which a run has reached them.
+        if function.object.kind == ObjectKind::Spans {
+            let next = self.spans.len() as u32;
+            let key = (object, function.symbol.clone(), function.location.clone());
+            function.ordinal = *self.spans.entry(key).or_insert(next);
+        }
+let key = (object, function.ordinal);
         if let Some(&index) = self.known.get(&key) {
             let known = &mut self.functions[index.get()];
             if known.address == function.address
@@ -90,6 +98,6 @@ impl Catalog {
         let (object, number) = self.object(Object { size, ..Object::default() });
         let mut function = Function::new(object, id, format!("#{id}").into());
         function.exact = false;
-        ids[id as usize] = IdInfo::shown(self.add(number, function), Rule::InFrame);
+        ids[id as usize] = IdInfo::shown(self.add(number, function), table::Object::HOOKS);
     }
 }

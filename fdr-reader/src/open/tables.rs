@@ -8,8 +8,9 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use fdr_core::block::BlockKind;
-use fdr_core::nesting::Rule;
+
 use fdr_core::table::{self, Span};
+use fdr_core::tasks::{self, Pending};
 use fdr_core::{Nanos, Reason};
 use zerocopy::FromBytes;
 
@@ -18,7 +19,7 @@ use crate::clock::Clock;
 use crate::error::Result;
 use crate::format::{Files, RawLog};
 use crate::model::{
-    Caveat, CaveatKind, Function, FunctionIndex, Location, Object, ObjectKind, Switch, SwitchCause,
+    Caveat, CaveatKind, Function, FunctionIndex, Listed, Location, Object, ObjectKind, PendingCall, Switch, SwitchCause,
     Trigger, TriggerCause, UnwoundFrame, UnwoundStack,
 };
 use crate::stack::IdInfo;
@@ -42,7 +43,10 @@ pub(super) struct Tables {
     /// Sorted, each once, as is the next.
     pub shed_calls: Vec<(FunctionIndex, FunctionIndex)>,
     pub marked_off: Vec<FunctionIndex>,
-    /// Until this time, Switch blocks may be missing.
+    pub pending: Vec<Listed>,
+/// When each Pending block was copied, if it was.
+pub pending_times: Vec<Option<Nanos>>,
+/// Until this time, Switch blocks may be missing.
     pub switches_forgotten_until: Option<u64>,
 }
 
@@ -66,6 +70,7 @@ pub(super) fn read(
         (BlockKind::TRIGGER, Parser::trigger),
         (BlockKind::STACK, Parser::stack),
         (BlockKind::BUDGET, Parser::budget),
+(BlockKind::PENDING, Parser::pending),
     ];
     let mut parser = Parser { tables: Tables::default(), clock, catalog, caveats };
     for (kind, parse) in kinds {
@@ -121,13 +126,14 @@ impl Parser<'_> {
     fn object(&mut self, body: &[u8]) -> Option<()> {
         let (raw, _) = table::Object::ref_from_prefix(body).ok()?;
         let entries = <[table::Function]>::ref_from_bytes(raw.functions.of(body)?).ok()?;
-        let (kind, rule) = match raw.kind.get() {
-            table::Object::SLEDS => (ObjectKind::Sleds, Rule::Exact),
-            table::Object::DETOURS => (ObjectKind::Detours, Rule::Exact),
-            table::Object::MACRO => (ObjectKind::Macro, Rule::InFrame),
-            _ => (ObjectKind::Hooks, Rule::InFrame),
+        let kind = match raw.kind.get() {
+            table::Object::SLEDS => ObjectKind::Sleds,
+            table::Object::DETOURS => ObjectKind::Detours,
+            table::Object::MACRO => ObjectKind::Macro,
+            table::Object::SPANS => ObjectKind::Spans,
+            _ => ObjectKind::Hooks,
         };
-        let (object, number) = self.catalog.object(Object {
+let (object, number) = self.catalog.object(Object {
             path: path(raw.path.of(body)?),
             build_id: raw.build_id.of(body)?.to_vec(),
             kind,
@@ -144,18 +150,18 @@ impl Parser<'_> {
         for (ordinal, entry) in entries.iter().enumerate() {
             let id = &mut self.tables.ids[first + ordinal];
             let has = |flag| entry.flags.get() & flag != 0;
-            if !id.is_known() && !has(table::Function::HIDDEN) {
+            if !id.is_known() && !has(table::Function::HIDDEN | table::Function::EVENTS) {
                 let symbol = text(entry.name)?.into();
                 let mut function = Function::new(object.clone(), ordinal as u32, symbol);
                 function.address = entry.address.get();
                 function.arguments = text(entry.arguments)?.into();
-                function.is_async = has(table::Function::ASYNC);
+                function.async_flags = entry.flags.get() & (table::Function::ASYNC | table::Function::ASYNC_BODY);
                 let file = text(entry.file)?;
                 if !file.is_empty() {
                     let file = self.catalog.source_file(&file);
                     function.location = Some(Location { file, line: entry.line.get() });
                 }
-                *id = IdInfo::shown(self.catalog.add(number, function), rule);
+                *id = IdInfo::shown(self.catalog.add(number, function), raw.kind.get());
             }
             id.set_known();
             if has(table::Function::INEXACT) {
@@ -213,6 +219,33 @@ impl Parser<'_> {
         for call in calls.as_chunks().0.iter().map(|call| u64::from_le_bytes(*call)) {
             let call = self.function((call >> 32) as u32).zip(self.function(call as u32));
             self.tables.shed_calls.extend(call);
+        }
+        Some(())
+    }
+
+    fn pending(&mut self, body: &[u8]) -> Option<()> {
+        let (front, calls) = Pending::ref_from_prefix(body).ok()?;
+        let time = |ticks: u64| (ticks != 0).then(|| Nanos(self.clock.at(ticks)));
+        let copied = time(front.ticks.get());
+        self.tables.pending_times.push(copied);
+        for raw in <[tasks::PendingCall]>::ref_from_bytes(calls).ok()?.iter().filter(|raw| raw.is_sound()) {
+            let Some(function) = self.function(raw.function.get()) else { continue };
+            let start = Nanos(self.clock.at(raw.start.get() & !tasks::PendingCall::BEGAN_EARLIER));
+            let call = PendingCall {
+                id: raw.number.get(),
+                root: raw.links.root.get(),
+                parent: Some(raw.links.parent.get()).filter(|&parent| parent != 0),
+                function,
+                recording: 0,
+                pid: raw.pid.get(),
+                start,
+                began_earlier: raw.start.get() & tasks::PendingCall::BEGAN_EARLIER != 0,
+                waiting_since: time(raw.since.get()).map(|since| since.max(start)),
+                seen: start,
+                thread: raw.thread.get(),
+                program: raw.program.get(),
+            };
+            self.tables.pending.push((call, copied));
         }
         Some(())
     }

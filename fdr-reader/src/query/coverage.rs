@@ -5,7 +5,7 @@ use std::sync::Arc;
 use fdr_core::names::{Glob, is_rust};
 use rustc_hash::FxHashMap;
 
-use crate::model::{CoverageTotals, Function, FunctionIndex, Location, Status};
+use crate::model::{ObjectKind, CoverageTotals, Function, FunctionIndex, Location, Status};
 use crate::symbols::Locations;
 
 /// Which of the selected functions ran, by source file.
@@ -93,8 +93,10 @@ impl Located<'_> {
 pub(crate) fn coverage(functions: &[Function], locations: &Locations) -> Coverage {
     let by_name = rust_locations(functions, locations);
     let mut all = Vec::new();
-    for function in functions.iter().filter(|function| function.selected) {
-        let at = locations.get(function.index).or_else(|| *by_name.get(function.name())?);
+    // Only the spans that a program has reached are known.
+    let is_known_beforehand = |function: &&Function| function.object.kind != ObjectKind::Spans;
+    for function in functions.iter().filter(|function| function.selected).filter(is_known_beforehand) {
+let at = locations.get(function.index).or_else(|| *by_name.get(function.name())?);
         if !at.is_some_and(|at| at.file.starts_with("/rustc/")) {
             all.push(Located { at, function });
         }

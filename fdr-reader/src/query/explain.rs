@@ -5,14 +5,15 @@ use std::ops::Range;
 
 use fdr_core::Nanos;
 
-use super::branches::Branches;
+use super::awaits::{self, Awaits};
+use super::clipped::Clipped;
+use super::polls;
 use super::slowest::SlowCall;
-use super::tree::{self, CallTree, Node};
+use super::tree::{CallTree, Node};
 use crate::error::Result;
 use crate::format::Scratch;
-use crate::model::{Frame, FunctionIndex, Schedule, Slice, Split, Time, Wait, WaitKind};
+use crate::model::{FunctionIndex, Split, Time, Wait, WaitKind};
 use crate::open::Contents;
-use crate::stack::Visitor;
 
 /// A cause or a wait of less than this share of the call is not worth a line.
 const LEAST_SHARE: u64 = 10;
@@ -25,6 +26,10 @@ const MOST_THREADS: usize = 64;
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Explanation {
+    /// The waits of the threads that ran it. For an async call, within its polls that are in the log.
+    pub split: Split,
+    /// For an async call, what it did between its polls.
+    pub awaits: Option<Awaits>,
     /// Each kind of time that is a tenth of the call or more, the longest first.
     pub causes: Vec<Cause>,
     /// Its longest time blocked, if that is long.
@@ -61,59 +66,15 @@ pub struct Meanwhile {
     pub split: Split,
 }
 
-/// Sums up, by stack, the part of a thread's calls that lies in some times.
-struct Clipped<'a> {
-    branches: Branches,
-    times: Range<u64>,
-    schedule: &'a Schedule,
-    /// The time before this has gone to a stack.
-    last: u64,
-}
-
-impl Visitor for Clipped<'_> {
-    fn passes(&mut self, stack: &[Frame], now: u64) {
-        let own = self.last.max(self.times.start)..now.min(self.times.end);
-        if !stack.is_empty() && !own.is_empty() {
-            self.branches.spend(own.end - own.start, self.schedule.split(own));
-        }
-        self.last = now;
-    }
-
-    fn restore(&mut self, stack: &[Frame]) {
-        self.branches.restore(stack);
-    }
-
-    fn release(&mut self, stack: &[Frame]) {
-        self.branches.release(stack);
-    }
-
-    fn push(&mut self, stack: &[Frame]) {
-        if let [callers @ .., frame] = stack {
-            self.passes(callers, frame.since);
-        }
-        self.branches.push(stack);
-    }
-
-    fn pop(&mut self, stack: &[Frame], slice: Slice) {
-        self.passes(stack, slice.end.0);
-        self.branches.pop(stack, Slice::default());
-    }
-}
-
 /// The tree of a thread's calls during `times`.
 fn tree_during(contents: &Contents, thread: usize, times: &Range<u64>) -> Result<CallTree> {
     let (index, schedule) = (&contents.index, &contents.schedules[thread]);
-    let mut clipped = Clipped {
-        branches: Branches::new(CallTree::MAX_NODES),
-        times: times.clone(),
-        schedule,
-        last: 0,
-    };
-    for sequence in index.threads.sequences_of(&contents.threads()[thread]) {
+    let mut clipped = Clipped::new(times.clone(), schedule);
+for sequence in index.threads.sequences_of(&contents.threads()[thread]) {
         let chunks = index.chunks_during(sequence, times.start..=times.end);
         index.replay(chunks, &mut Scratch::default(), &mut clipped)?;
     }
-    Ok(tree::finish(clipped.branches, Time::Wall, true))
+    Ok(clipped.finish())
 }
 
 /// The stack of the deepest node that has half of all the `weight`, and that node.
@@ -133,11 +94,12 @@ fn part(kind: Option<WaitKind>, split: Split, whole: Nanos) -> Nanos {
     kind.map_or(split.weigh(Time::Cpu, whole), |kind| split.of(kind))
 }
 
-fn causes(call: &SlowCall, tree: &CallTree) -> Vec<Cause> {
+/// `split` has the waits within `running`, the call's time on a stack.
+fn causes(call: &SlowCall, tree: &CallTree, split: Split, running: Nanos) -> Vec<Cause> {
     let mut causes = Vec::new();
     for kind in [None, Some(WaitKind::Blocked), Some(WaitKind::Preempted), Some(WaitKind::Unknown)]
     {
-        let time = part(kind, call.split, call.duration);
+        let time = part(kind, split, running);
         if time == Nanos(0) || time.0 < call.duration.0 / LEAST_SHARE {
             continue;
         }
@@ -182,26 +144,42 @@ fn meanwhile(contents: &Contents, waiter: usize, times: &Range<u64>) -> Result<V
     Ok(all)
 }
 
+/// The longest time for which a thread was blocked in these stays on its stack, with that thread.
+fn longest_wait(contents: &Contents, stays: &[(usize, Range<u64>)]) -> Option<(usize, Wait)> {
+    let blocked = stays.iter().flat_map(|(thread, times)| {
+        let cut = |wait: &Wait| Wait {
+            start: wait.start.max(Nanos(times.start)),
+            end: wait.end.min(Nanos(times.end)),
+            ..*wait
+        };
+        let waits = contents.schedules[*thread].during(times).iter();
+        waits.filter(|wait| wait.kind == WaitKind::Blocked).map(move |wait| (*thread, cut(wait)))
+    });
+    blocked.max_by_key(|(_, wait)| wait.end.0 - wait.start.0)
+}
+
 pub(crate) fn explain(contents: &Contents, call: &SlowCall) -> Result<Explanation> {
-    if call.task.is_some() {
-        return Ok(Explanation::default());
-    }
-    let times = call.start.0..call.start.0 + call.duration.0;
-    let causes = causes(call, &tree_during(contents, call.thread, &times)?);
-    let cut = |wait: &Wait| Wait {
-        start: wait.start.max(call.start),
-        end: wait.end.min(Nanos(times.end)),
-        ..*wait
+    let mut explanation = Explanation::default();
+    let (tree, stays, running) = if let Some(own) = call.as_async() {
+        let polled = polls::gather(contents, own, contents.threads()[call.thread].process())?;
+        explanation.awaits = Some(awaits::explain(call, own, &polled));
+        for (thread, times) in &polled.polls {
+            explanation.split += contents.schedules[*thread].split(times.clone());
+        }
+        let busy = polled.busy();
+        (polled.tree, polled.polls, busy)
+    } else {
+        let times = call.start.0..call.start.0 + call.duration.0;
+        explanation.split = call.split;
+        (tree_during(contents, call.thread, &times)?, vec![(call.thread, times)], call.duration)
     };
-    let blocked = contents.schedules[call.thread]
-        .during(&times)
-        .iter()
-        .filter(|wait| wait.kind == WaitKind::Blocked);
-    let length = |wait: &Wait| wait.end.0 - wait.start.0;
+    explanation.causes = causes(call, &tree, explanation.split, running);
     let least = LEAST_WAIT.max(call.duration.0 / LEAST_SHARE);
-    let wait = blocked.map(cut).max_by_key(length).filter(|wait| length(wait) >= least);
-    let meanwhile = wait.map_or(Ok(Vec::new()), |wait| {
-        meanwhile(contents, call.thread, &(wait.start.0..wait.end.0))
-    })?;
-    Ok(Explanation { causes, wait, meanwhile })
+    if let Some((thread, wait)) = longest_wait(contents, &stays)
+        && wait.end.0 - wait.start.0 >= least
+    {
+        explanation.wait = Some(wait);
+        explanation.meanwhile = meanwhile(contents, thread, &(wait.start.0..wait.end.0))?;
+    }
+    Ok(explanation)
 }

@@ -3,8 +3,10 @@
 //! A query is a function of an open log's contents, and most are a visitor of the index's replay. Its
 //! memory does not grow with the number of events. It prints nothing.
 
+pub(crate) mod awaits;
 mod best;
 pub(crate) mod branches;
+mod clipped;
 pub(crate) mod coverage;
 pub(crate) mod explain;
 mod filter;
@@ -13,6 +15,8 @@ pub(crate) mod merge;
 pub(crate) mod neighbours;
 pub(crate) mod off;
 pub(crate) mod outline;
+pub(crate) mod pending;
+mod polls;
 pub(crate) mod profile;
 pub(crate) mod run;
 pub(crate) mod slowest;
@@ -20,6 +24,7 @@ pub(crate) mod sources;
 pub(crate) mod subtree;
 pub(crate) mod tail;
 pub(crate) mod tallies;
+mod times;
 pub(crate) mod tree;
 pub(crate) mod unwound;
 pub(crate) mod walk;

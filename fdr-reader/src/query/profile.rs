@@ -145,7 +145,7 @@ impl Sums {
             function: function.index,
             recorded_calls,
             timed_calls: row.distribution.count(),
-            lacks_short_calls: is_filtered && !function.is_async && may_lack_calls,
+            lacks_short_calls: is_filtered && !function.is_async() && may_lack_calls,
             total: Nanos(row.total),
             self_time: Nanos(row.own),
             split: row.split.at_most(row.total),
@@ -157,7 +157,7 @@ impl Sums {
             switched_off_calls,
             calls_with_tail: row.jumps[0],
             callees_with_tail: row.jumps[1],
-            tasks: self.tasks.remove(&function.index).or(function.is_async.then(Tasks::default)),
+            tasks: self.tasks.remove(&function.index).or(function.is_async().then(Tasks::default)),
         }
     }
 

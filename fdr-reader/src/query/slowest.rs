@@ -7,8 +7,9 @@ use fdr_core::watched::Usage;
 use rustc_hash::FxHashMap;
 
 use super::best::{Best, Identity};
+use super::pending;
 use crate::error::Result;
-use crate::model::{Call, Ending, Faults, Frame, FunctionIndex, Outcome, Split, Task};
+use crate::model::{AsyncCall, Call, Ending, Faults, Frame, FunctionIndex, Outcome, PendingCall, Split, Task, Thread};
 use crate::open::Contents;
 use crate::stack::Visitor;
 
@@ -38,8 +39,11 @@ pub struct SlowCall {
     pub split: Split,
     /// Its page faults, if it fired a trigger in a recording without waits.
     pub faults: Option<Faults>,
-    /// If it is async, its task.
+    /// If it is async and has ended, what is known of it.
     pub task: Option<Task>,
+    /// If it is async and has not.
+    pub pending: Option<PendingCall>,
+    recording: usize,
     pub(super) sequence: usize,
     /// Whether another window of the log may have it too.
     may_recur: bool,
@@ -50,6 +54,9 @@ pub struct SlowCall {
 impl SlowCall {
     /// A long call is in each snapshot that was taken meanwhile. Its remembered start may be rounded.
     fn identity(&self) -> Identity {
+        if let Some(call) = self.as_async() {
+            return Some([self.recording as u64, u64::MAX, call.id, 0]);
+        }
         let micros = self.start.0 / 1000;
         self.may_recur.then_some([
             self.thread as u64,
@@ -57,6 +64,38 @@ impl SlowCall {
             self.depth as u64,
             micros,
         ])
+    }
+
+    /// Its number and its links, if it is async.
+    pub fn as_async(&self) -> Option<AsyncCall> {
+        self.task.map(AsyncCall::from).or(self.pending.map(AsyncCall::from))
+    }
+
+    fn of_async(call: AsyncCall, thread: &Thread, sequence: usize) -> SlowCall {
+        SlowCall {
+            function: call.function,
+            thread: thread.index,
+            start: call.start,
+            duration: call.duration(),
+            ending: match call.ended.map(|task| task.outcome) {
+                Some(Outcome::Ready) => Ending::Returned,
+                Some(Outcome::Dropped) => Ending::Unwound,
+                Some(Outcome::Panicked) => Ending::Panicked,
+                None => Ending::Open,
+            },
+            is_inferred: false,
+            includes_tail_call: false,
+            callers: Vec::new(),
+            depth: 0,
+            split: Split::all_unknown(call.duration().0),
+            faults: None,
+            task: call.ended,
+            pending: None,
+            recording: thread.recording,
+            sequence,
+            may_recur: false,
+            resumed_sp: None,
+        }
     }
 
     /// The most callers that are named.
@@ -67,8 +106,8 @@ impl SlowCall {
         if frame.function != self.function {
             return false;
         }
-        if let Some(task) = self.task {
-            return frame.poll().is_some_and(|poll| poll.task == task.id);
+        if let Some(call) = self.as_async() {
+            return frame.poll().is_some_and(|poll| poll.task == call.id);
         }
         let is_same_level = self.resumed_sp.map_or(depth == self.depth, |sp| frame.sp == sp);
         is_same_level && start_of(frame) == self.start
@@ -79,12 +118,14 @@ fn start_of(frame: &Frame) -> Nanos {
     if frame.lacks_start() { frame.start() } else { frame.began() }
 }
 
+/// Duration, start, sequence and depth, so that the order does not depend on the workers.
+type Key = (Reverse<Nanos>, Nanos, usize, usize);
+
 struct Finder<'a> {
     contents: &'a Contents,
     /// Whose calls come now.
     sequence: usize,
-    /// By duration, start, sequence and depth, so that the order does not depend on the workers.
-    best: Best<(Reverse<Nanos>, Nanos, usize, usize), SlowCall>,
+    best: Best<Key, SlowCall>,
     /// By sequence, function and start.
     usages: Vec<((usize, FunctionIndex, Nanos), Usage)>,
 }
@@ -94,8 +135,8 @@ impl Visitor for Finder<'_> {
     fn call(&mut self, call: &Call<'_>) {
         let frame = call.frame;
         let function = self.contents.function(frame.function);
-        if !function.selected || function.is_async || frame.poll().is_some() {
-            return;
+        if !function.selected || frame.poll().is_some() || function.is_async() {
+            return self.open_poll(call);
         }
         // It is the parent's call, and the child has only run inside it.
         if frame.has(Frame::INHERITED) && call.ending == Ending::Open {
@@ -119,6 +160,8 @@ impl Visitor for Finder<'_> {
                 callers: nearest.iter().map(Frame::function).collect(),
                 depth,
                 task: None,
+                pending: None,
+                recording: self.contents.index.thread_of(self.sequence).recording,
                 sequence: self.sequence,
                 may_recur: call.ending == Ending::Open || frame.remembered().is_some(),
                 resumed_sp: (frame.is_resumed() || call.is_suspended).then_some(frame.sp),
@@ -136,29 +179,54 @@ impl Visitor for Finder<'_> {
         if !self.contents.function(task.function).selected {
             return;
         }
-        let duration = Nanos(task.end.0 - task.start.0);
-        self.best.offer((Reverse(duration), task.start, self.sequence, 0), || SlowCall {
-            function: task.function,
-            thread: self.contents.index.thread_of(self.sequence).index,
-            start: task.start,
-            duration,
-            ending: match task.outcome {
-                Outcome::Ready => Ending::Returned,
-                Outcome::Dropped => Ending::Unwound,
-                Outcome::Panicked => Ending::Panicked,
-            },
-            is_inferred: false,
-            includes_tail_call: false,
-            callers: Vec::new(),
-            depth: 0,
-            split: Split::all_unknown(duration.0),
-            faults: None,
-            task: Some(*task),
-            sequence: self.sequence,
-            may_recur: false,
-            resumed_sp: None,
+        self.offer_async((*task).into());
+    }
+}
+
+impl Finder<'_> {
+    fn offer_async(&mut self, call: AsyncCall) {
+        let thread = self.contents.index.thread_of(self.sequence);
+        self.best.offer((Reverse(call.duration()), call.start, self.sequence, 0), || {
+            SlowCall::of_async(call, thread, self.sequence)
         });
     }
+
+    /// Takes a call that is still in its first poll, and so is not among the pending ones.
+    #[inline]
+    fn open_poll(&mut self, call: &Call<'_>) {
+        let (frame, thread) = (call.frame, || self.contents.index.thread_of(self.sequence));
+        if call.ending == Ending::Open
+            && let Some(poll) = frame.poll().filter(|poll| poll.first)
+            && self.contents.function(frame.function).selected
+            && !frame.has(Frame::INHERITED)
+        {
+            let pending = PendingCall {
+                id: poll.task,
+                root: poll.root,
+                parent: None,
+                function: frame.function,
+                recording: thread().recording,
+                pid: thread().pid,
+                start: frame.start(),
+                began_earlier: frame.is_inferred(),
+                waiting_since: None,
+                seen: call.end,
+                thread: thread().number,
+                program: thread().program_number,
+            };
+            offer_pending(&mut self.best, self.contents, pending);
+        }
+    }
+}
+
+fn offer_pending(best: &mut Best<Key, SlowCall>, contents: &Contents, pending: PendingCall) {
+    let Some(thread) = pending::thread_of(contents, &pending) else { return };
+    // It has no sequence of its own.
+    best.offer((Reverse(pending.age()), pending.start, usize::MAX, 0), || SlowCall {
+        pending: Some(pending),
+        is_inferred: pending.began_earlier,
+        ..SlowCall::of_async(pending.into(), &contents.threads()[thread], usize::MAX)
+    });
 }
 
 pub(crate) fn slowest(contents: &Contents, count: usize) -> Result<Vec<SlowCall>> {
@@ -178,8 +246,13 @@ pub(crate) fn slowest(contents: &Contents, count: usize) -> Result<Vec<SlowCall>
         best.absorb(finder.best);
         usages.extend(finder.usages);
     }
+    for call in pending::of_all_logs(contents) {
+        if contents.function(call.function).selected {
+            offer_pending(&mut best, contents, call);
+        }
+    }
     let mut calls: Vec<SlowCall> = best.finish().collect();
-    for call in calls.iter_mut().filter(|call| call.task.is_none()) {
+    for call in calls.iter_mut().filter(|call| call.as_async().is_none()) {
         call.split =
             contents.schedules[call.thread].split(call.start.0..call.start.0 + call.duration.0);
         if let Some(usage) = usages.get(&(call.sequence, call.function, call.start)) {

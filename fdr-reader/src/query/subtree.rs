@@ -29,7 +29,7 @@ pub(crate) fn subtree(contents: &Contents, call: &SlowCall, calls: usize) -> Res
     let mut scratch = Scratch::default();
     for sequence in 0..index.threads.sequences.len() {
         let thread = index.thread_of(sequence);
-        let may_poll = call.task.is_some() && thread.process() == process;
+        let may_poll = call.as_async().is_some() && thread.process() == process;
         if sequence == call.sequence || may_poll {
             let chunks =
                 index.chunks_during(sequence, call.start.0..=call.start.0 + call.duration.0);

@@ -277,6 +277,11 @@ impl Frames {
         }
     }
 
+    /// Ends the frame at `index`, and keeps those above it.
+    pub fn end_under(&mut self, index: usize, time: u64, ending: Ending, visitor: &mut impl Visitor) {
+        self.end_some(index, |at, _| at == index, (time, ending), visitor);
+    }
+
     /// Ends the frames whose functions are off at `time`, and keeps those above them.
     pub fn switch_off(
         &mut self,
@@ -285,13 +290,24 @@ impl Frames {
         visitor: &mut impl Visitor,
     ) {
         let Some(lowest) = self.entered().iter().position(&is_off) else { return };
+        self.end_some(self.base + lowest, |_, frame| is_off(frame), (time, Ending::SwitchedOff), visitor);
+    }
+
+    /// Ends the frames from the index `lowest` up of which `ends` says so, given their indices.
+    fn end_some(
+        &mut self,
+        lowest: usize,
+        ends: impl Fn(usize, &Frame) -> bool,
+        (time, ending): (u64, Ending),
+        visitor: &mut impl Visitor,
+    ) {
         let mut kept: Vec<Frame> = Vec::new();
-        while self.frames.len() > self.base + lowest {
-            if is_off(self.top()) {
-                if let Some(callee) = kept.last_mut() {
+        while self.frames.len() > lowest {
+            if ends(self.frames.len() - 1, self.top()) {
+if let Some(callee) = kept.last_mut() {
                     callee.flags |= self.top().flags & (Frame::ROOT | Frame::COROUTINE);
                 }
-                self.end_top(time, Ending::SwitchedOff, visitor);
+                self.end_top(time, ending, visitor);
             } else {
                 kept.push(self.suspend_top(time, visitor));
             }

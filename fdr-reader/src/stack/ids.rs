@@ -1,10 +1,11 @@
 //! What the function id in a record stands for, in the four bytes that the hot loops load.
 
 use fdr_core::nesting::Rule;
+use fdr_core::table::Object;
 
 use crate::model::{Frame, FunctionIndex};
 
-/// A [`FunctionIndex`] above four flags. The default is an id that the tables lack.
+/// A [`FunctionIndex`] above five flags. The default is an id that the tables lack.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct IdInfo(u32);
 
@@ -14,15 +15,25 @@ impl IdInfo {
     const SHOWN: u32 = 4;
     /// It goes by [`Rule::Exact`]. This is also that rule's gap, so one mask gives the gap.
     const EXACT_STACK: u32 = 8;
-    const FLAG_BITS: u32 = 4;
+    const SPAN: u32 = 16;
+const FLAG_BITS: u32 = 5;
 
-    /// An id whose records are calls of `function`.
-    pub fn shown(function: FunctionIndex, rule: Rule) -> Self {
-        let exact = if rule == Rule::Exact { Self::EXACT_STACK } else { 0 };
-        IdInfo(function.0 << Self::FLAG_BITS | Self::KNOWN | Self::SHOWN | exact)
+    /// An id whose records are calls of `function`, in an object of this kind.
+    pub fn shown(function: FunctionIndex, kind: u32) -> Self {
+        let nesting = match kind {
+            Object::SLEDS | Object::DETOURS => Self::EXACT_STACK,
+            Object::SPANS => Self::SPAN,
+            _ => 0,
+        };
+        IdInfo(function.0 << Self::FLAG_BITS | Self::KNOWN | Self::SHOWN | nesting)
     }
 
-    pub fn set_known(&mut self) {
+    #[inline]
+    pub fn is_span(self) -> bool {
+        self.0 & Self::SPAN != 0
+    }
+
+pub fn set_known(&mut self) {
         self.0 |= Self::KNOWN;
     }
 
@@ -66,7 +77,8 @@ impl IdInfo {
     /// The frame that an entry with this id begins.
     #[inline]
     pub fn frame(self, sp: u64, time: u64) -> Frame {
-        Frame::new(self.function(), self.0 & Self::INEXACT, sp, time)
+        let span = if self.is_span() { Frame::SPAN } else { 0 };
+Frame::new(self.function(), self.0 & Self::INEXACT | span, sp, time)
     }
 }
 

@@ -42,7 +42,7 @@ pub(super) fn frame_of(segment: &[Frame], exit: CallEvent) -> Option<usize> {
     let most_above = if is_exact { 0 } else { SEARCHED_FRAMES };
     let mut above = 0;
     for (index, frame) in segment.iter().enumerate().rev() {
-        if frame.sp > exit.sp {
+        if frame.sp > exit.sp && !frame.has(Frame::SPAN) {
             above += 1;
         }
         if above > most_above {

@@ -5,6 +5,9 @@
 //! on top of the others, and a segment that the thread leaves is *suspended* until an event near its
 //! addresses resumes it or shows that it is gone. Within a segment, [`fdr_core::nesting`] rules.
 //!
+//! A span is entered and left deep inside `tracing`, and in any order, so its stack pointer shows nothing. What comes while
+//! it is on top is its callee. When a frame under it ends, it is *lifted* and put back.
+//!
 //! Time never decreases here. A frame that ends without an exit ends at the last event that it is
 //! known to have seen.
 
@@ -24,13 +27,17 @@ use crate::model::{Ending, Frame, FunctionIndex, Switch};
 const SIGNAL_FRAME: u64 = 1 << 10;
 /// The largest frame in which a signal stack is looked for.
 const MAX_FRAME: u64 = 2 << 20;
+/// How many frames are searched for that of a span's exit.
+const MAX_SPANS: usize = 256;
 
 /// All open calls of one thread.
 #[derive(Clone, Debug)]
 pub(super) struct Stacks {
     pub frames: Frames,
     suspended: Suspended,
-    switches: ProcessSwitches,
+/// The innermost first. Empty between two events.
+lifted: Vec<Frame>,
+switches: ProcessSwitches,
     /// The time of the latest event.
     now: u64,
     /// The functions of the ancestors that have ended, innermost first.
@@ -44,6 +51,7 @@ impl Stacks {
         Stacks {
             frames: Frames::new(start),
             suspended: Suspended::default(),
+lifted: Vec::new(),
             switches,
             now: start,
             ended_ancestors: Vec::new(),
@@ -105,7 +113,7 @@ impl Stacks {
     pub fn enter(&mut self, entry: CallEvent, after: &[u64], visitor: &mut impl Visitor) {
         let top = self.frames.top().sp;
         let is_under_top = top != entry.sp && entry.id.rule().nests(top, entry.sp, 2 * NEAR);
-        let starts_segment = !is_under_top && !self.return_to_caller(entry, visitor);
+        let starts_segment = !is_under_top && self.make_room_for(entry, visitor);
         self.frames.push(entry.id.frame(entry.sp, entry.time), starts_segment, after, visitor);
         self.now = entry.time;
     }
@@ -134,8 +142,56 @@ impl Stacks {
         self.now = exit.time;
     }
 
-    /// Leaves on top the caller of a call at `event`. Gives false if that call starts a segment.
+    /// Leaves on top the caller of an entry that is not plainly the top frame's callee. Says whether it starts a segment.
     #[inline(never)]
+    fn make_room_for(&mut self, entry: CallEvent, visitor: &mut impl Visitor) -> bool {
+        let above = entry.id.rule().lowest_caller(entry.sp);
+        let top = self.frames.top_mut();
+        if top.has(Frame::SPAN) && above.wrapping_sub(top.sp) < MAX_FRAME {
+            top.sp = above;
+            return false;
+        }
+        let starts_segment = !self.return_to_caller(entry, visitor);
+        let Some(outermost) = self.lifted.last_mut() else { return starts_segment };
+        if starts_segment {
+            outermost.flags |= Frame::ROOT;
+        }
+        self.put_back(above, entry.time, visitor);
+        false
+    }
+
+    /// Takes the top frame, a span, off the stack until the end of this event.
+    fn lift(&mut self, time: u64, visitor: &mut impl Visitor) {
+        let mut frame = self.frames.suspend_top(time, visitor);
+        frame.flags &= !(Frame::ROOT | Frame::COROUTINE);
+        self.lifted.push(frame);
+    }
+
+    fn put_back(&mut self, sp: u64, time: u64, visitor: &mut impl Visitor) {
+        while let Some(frame) = self.lifted.pop() {
+            self.frames.resume(Frame { sp, ..frame }, time, visitor);
+        }
+    }
+
+    /// Ends the innermost frame of a span's function, and keeps the live ones above it.
+    fn exit_span(&mut self, exit: CallEvent, ending: Ending, visitor: &mut impl Visitor) {
+        let is_own = |frame: &Frame| frame.function == exit.id.function();
+        let Some(above) = self.frames.entered().iter().rev().take(MAX_SPANS).position(is_own) else {
+            if self.frames.is_at_base() && !exit.id.is_inexact() {
+                self.ended_ancestors.push(exit.id.function());
+                self.frames.end_ancestor(exit.time, ending, visitor);
+            }
+            return;
+        };
+        let index = self.frames.end() - 1 - above;
+        let is_gone = |top: &Frame| !top.has(Frame::SPAN) && (1..MAX_FRAME).contains(&exit.sp.wrapping_sub(top.sp));
+        while is_gone(self.frames.top()) {
+            self.unwind_to(self.frames.end() - 1, visitor);
+        }
+        self.frames.end_under(index, exit.time, ending, visitor);
+    }
+
+    /// Leaves on top the caller of a call at `event`. Gives false if that call starts a segment.
     fn return_to_caller(&mut self, event: CallEvent, visitor: &mut impl Visitor) -> bool {
         if event.sp == 0 || self.is_empty() {
             return true;
@@ -178,6 +234,18 @@ impl Stacks {
     /// Takes an exit that is not plainly the top frame's.
     #[inline(never)]
     fn exit_elsewhere(&mut self, exit: CallEvent, ending: Ending, visitor: &mut impl Visitor) {
+        if exit.id.is_span() {
+            return self.exit_span(exit, ending, visitor);
+        }
+        // No more of them, or exits that match nothing would take time in the square of the depth.
+        while self.frames.top().has(Frame::SPAN) && self.lifted.len() < MAX_SPANS {
+            self.lift(exit.time, visitor);
+        }
+        self.exit_frame(exit, ending, visitor);
+        self.put_back(exit.sp, exit.time, visitor);
+    }
+
+    fn exit_frame(&mut self, exit: CallEvent, ending: Ending, visitor: &mut impl Visitor) {
         if let Some((index, segment_end)) = self.find_frame(exit, visitor) {
             self.return_to(index + 1, segment_end, visitor);
             self.frames.end_top(exit.time, ending, visitor);
@@ -241,7 +309,11 @@ impl Stacks {
 
     fn unwind_to(&mut self, len: usize, visitor: &mut impl Visitor) {
         while self.frames.end() > len {
-            let ending = self.switches.end_without_exit(self.frames.top(), self.now, visitor);
+            if self.frames.top().has(Frame::SPAN) {
+                self.lift(self.now, visitor);
+                continue;
+            }
+let ending = self.switches.end_without_exit(self.frames.top(), self.now, visitor);
             self.frames.end_top(self.now, ending, visitor);
         }
     }
@@ -253,7 +325,14 @@ impl Stacks {
         let height = root.checked_sub(self.frames.base() + 1);
         let mut frames = Vec::with_capacity(self.frames.end() - root);
         while self.frames.end() > root {
-            frames.push(self.frames.suspend_top(self.now, visitor));
+            if self.frames.top().has(Frame::SPAN) {
+                self.lift(self.now, visitor);
+            } else {
+                frames.push(self.frames.suspend_top(self.now, visitor));
+            }
+        }
+        if frames.is_empty() {
+            return;
         }
         frames.reverse();
         let segment = SuspendedSegment {

@@ -3,6 +3,7 @@
 use fdr_core::Nanos;
 use fdr_core::metadata::{Standalone, Trailer};
 use fdr_core::record::{Meta, TaskEnd};
+use fdr_core::tasks::Links;
 
 use super::bases::Bases;
 use super::boundary::{BoundaryCursor, BoundaryKind};
@@ -247,8 +248,8 @@ impl Tracker {
                     visitor.event(&Event { time, kind, bytes, callers: self.visible() });
                 }
             }
-            Some(Standalone::TaskEnd(id, end)) => {
-                if let Some(task) = task(context, bases, id, end) {
+            Some(Standalone::TaskEnd(id, end, links)) => {
+                if let Some(task) = task(context, bases, (id, links), end) {
                     visitor.task(&task);
                 }
             }
@@ -340,7 +341,7 @@ fn starts_with_two_calls(records: &[u64]) -> bool {
 }
 
 /// The task of a TaskEnd record, unless its function is hidden or it ended outside the windows.
-fn task(context: Context<'_>, bases: &Bases, id: u64, record: &TaskEnd) -> Option<Task> {
+fn task(context: Context<'_>, bases: &Bases, (id, links): (u64, Links), record: &TaskEnd) -> Option<Task> {
     let function = context.ids.get(record.function.get() as usize)?;
     let end = bases.time(context.clock, record.end.get());
     if !function.is_shown() || !context.boundaries.in_window(end) {
@@ -355,6 +356,8 @@ fn task(context: Context<'_>, bases: &Bases, id: u64, record: &TaskEnd) -> Optio
         end: Nanos(end),
         busy: Nanos(epoch.length(record.busy.get())),
         polls: record.polls.get(),
+root: links.root.get(),
+parent: Some(links.parent.get()).filter(|&parent| parent != 0),
         outcome: match record.outcome.get() {
             TaskEnd::READY => Outcome::Ready,
             TaskEnd::PANICKED => Outcome::Panicked,

@@ -3,6 +3,7 @@
 use std::cell::LazyCell;
 use std::collections::BTreeMap;
 
+use fdr_core::table;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::locations::Locations;
@@ -44,6 +45,19 @@ impl Labels {
             let tags = details.iter().find_map(|&detail| distinct(group, detail));
             for (function, tag) in group.iter().zip(tags.unwrap_or_default()) {
                 labels.insert(function.index, format!("{} ({tag})", function.name()));
+            }
+        }
+        // A function that does more than to make its future has the name of that too.
+        let ran = || functions.iter().filter(|function| function.calls > 0);
+        let mut bodies = FxHashMap::<_, Vec<_>>::default();
+        for body in ran().filter(|function| function.async_flags & table::Function::ASYNC_BODY != 0) {
+            bodies.entry(body.name()).or_default().push(body.index);
+        }
+if !bodies.is_empty() {
+            for maker in ran().filter(|function| !function.is_async()) {
+                for &body in bodies.get(maker.name()).into_iter().flatten() {
+                    labels.insert(body, format!("{} (async)", maker.name()));
+                }
             }
         }
         Labels(labels)

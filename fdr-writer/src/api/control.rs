@@ -115,7 +115,7 @@ pub fn typed_event(kind: u16, payload: impl AsRef<[u8]>) {
 /// Names this thread in the log, with up to 32 bytes. Otherwise it has the name that the system has.
 pub fn set_thread_name(name: &str) {
     if let Some(runtime) = runtime() {
-        let cut = &name[..name.floor_char_boundary(32)];
+        let cut = fdr_core::cut(name, 32);
         (runtime.name_thread)(Bytes::new(cut.as_bytes()));
     }
 }

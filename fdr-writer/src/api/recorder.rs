@@ -37,7 +37,7 @@ impl Recorder {
     pub fn init(options: Options) -> Result<Recorder, Error> {
         let (handle, _) = ask(Request::Init(Bytes::new(options.text()?.as_bytes())))?;
         #[cfg(recorder)]
-        crate::client::constructor::hook_panics();
+        crate::client::constructor::follow_recording();
         Ok(Recorder(Finalized(Handle(handle))))
     }
 
@@ -45,6 +45,8 @@ impl Recorder {
     pub fn finalize(self) -> Finalized {
         // This fails only for a handle that was closed, and we hold it.
         let _ = ask(Request::Finalize(self.0.0));
+#[cfg(recorder)]
+crate::client::constructor::follow_recording();
         self.0
     }
 }

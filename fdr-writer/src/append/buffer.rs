@@ -46,7 +46,7 @@ pub static FULL_BUFFER: LiveBuffer = LiveBuffer {
     stack_base: AtomicU64::new(0),
     generation: AtomicU64::new(0),
     word: AtomicU64::new(0),
-    start: [const { AtomicU64::new(0) }; _],
+    start: [const { AtomicU64::new(0) }; size_of::<NewBuffer>() / 8],
 };
 
 impl LiveBuffer {

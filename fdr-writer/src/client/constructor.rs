@@ -1,10 +1,11 @@
 //! The table of this object's macro functions, and the constructor that gives it to the host.
 
 use std::ptr::null_mut;
-use std::sync::Once;
+use std::sync::OnceLock;
 use std::sync::atomic::AtomicPtr;
 
-use super::runtime::{ask, has_status, runtime};
+use super::panics;
+use super::runtime::{ask, runtime};
 use crate::abi::{Hooks, MacroFunction, Request};
 use crate::host::lifetime;
 use crate::sys::{self, ProgramState};
@@ -16,6 +17,9 @@ pub static FDR_SITES: [MacroFunction];
 /// What those functions call while they are on.
 pub static HOOKS: Hooks =
     Hooks { entry: AtomicPtr::new(null_mut()), exit: AtomicPtr::new(null_mut()) };
+
+/// If the object has callsites: what is told when the program starts or ends a recording.
+pub static LISTENER: OnceLock<fn()> = OnceLock::new();
 
 // Priorities up to 100 belong to the implementation, so this runs before the program's constructors
 // and `unload` after its destructors.
@@ -38,32 +42,23 @@ extern "C" fn load() {
         // The host reports its own failures, and the program runs on.
         let _ = ask(Request::AddFunctions(&HOOKS, FDR_SITES.as_ptr(), FDR_SITES.len()));
     }
-    hook_panics();
+    panics::hook();
 }
 
 extern "C" fn unload() {
     if sys::is_foreign_libc() {
         return;
     }
-    if !FDR_SITES.is_empty() {
+    if !FDR_SITES.is_empty() || LISTENER.get().is_some() {
         let _ = ask(Request::RemoveFunctions(&HOOKS));
     }
     lifetime::close_after_destructors();
 }
 
-/// Puts a hook in front of the panic hook, if the recording has the `on-panic` trigger.
-pub fn hook_panics() {
-    static HOOKED: Once = Once::new();
-    if std::thread::panicking() || !has_status(Request::ON_PANIC) {
-        return;
+/// Takes up a recording that the program has started or ended.
+pub fn follow_recording() {
+    panics::hook();
+    if let Some(listener) = LISTENER.get() {
+        listener();
     }
-    HOOKED.call_once(|| {
-        let next = std::panic::take_hook();
-        std::panic::set_hook(Box::new(move |info| {
-            if let Some(runtime) = runtime() {
-                (runtime.panicked)();
-            }
-            next(info);
-        }));
-    });
 }

@@ -4,8 +4,12 @@
 
 #[cfg(recorder)]
 pub mod constructor;
+#[cfg(recorder)]
+pub mod panics;
 mod runtime;
+#[cfg(all(recorder, feature = "instrument"))]
+pub mod self_timed;
 
 #[cfg(recorder)]
-pub use self::runtime::is_host;
+pub use self::runtime::{is_host, task_runtime};
 pub use self::runtime::{ask, has_status, runtime};

@@ -1,7 +1,14 @@
 //! Finds the host, and sends it requests.
 
+#[cfg(recorder)]
+use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
+
+#[cfg(recorder)]
+use crate::abi::TaskRuntime;
 use crate::abi::{Answer, Request, Runtime, Writer};
 use crate::error::{Error, ErrorKind};
+#[cfg(recorder)]
+use crate::{host, sys};
 
 /// The host's functions, or nothing on a target without a recorder.
 #[cfg(not(recorder))]
@@ -14,7 +21,7 @@ pub fn runtime() -> Option<&'static Runtime> {
 #[cfg(recorder)]
 #[inline]
 pub fn runtime() -> Option<&'static Runtime> {
-    use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
+    
 
     // Orders nothing: it points at a constant, and every thread would store the same value.
     static HOST: AtomicPtr<Runtime> = AtomicPtr::new(std::ptr::null_mut());
@@ -25,18 +32,43 @@ pub fn runtime() -> Option<&'static Runtime> {
     unsafe { HOST.load(Relaxed).as_ref() }
 }
 
+/// The host's functions for async calls. It is set with the others, by a constructor, and so orders nothing.
+#[cfg(recorder)]
+static TASKS: AtomicPtr<TaskRuntime> = AtomicPtr::new(std::ptr::null_mut());
+
+/// Those, unless the host is of the first release. Signal-safe.
+#[cfg(recorder)]
+#[inline(always)]
+pub fn task_runtime() -> Option<&'static TaskRuntime> {
+    // SAFETY: as in `runtime`.
+    unsafe { TASKS.load(Relaxed).as_ref() }
+}
+
+/// The table that libfdr exports under this name.
+///
+/// # Safety
+///
+/// Whoever defines the symbol must make it a reference to a `T`.
+#[cfg(recorder)]
+unsafe fn exported<T>(name: &std::ffi::CStr) -> Option<&'static T> {
+    // SAFETY: the caller's promise.
+    unsafe { sys::symbol(libc::RTLD_DEFAULT, name).cast::<&T>().as_ref() }.copied()
+}
+
 #[cfg(recorder)]
 #[cold]
 fn find() -> &'static Runtime {
-    use crate::{host, sys};
-
     sys::clock::bind();
     sys::worker::prepare();
     sys::stderr_is_unchanged();
-    let exported = sys::symbol(libc::RTLD_DEFAULT, c"fdr_runtime_v1");
-    // SAFETY: only libfdr defines this symbol, as a reference to its `Runtime`.
-    let libfdr = unsafe { exported.cast::<&Runtime>().as_ref() };
-    libfdr.copied().or_else(host::offer::find).unwrap_or(&host::RUNTIME)
+    // SAFETY: only libfdr defines these symbols, as references to these tables.
+    let libfdr = unsafe { exported(c"fdr_runtime_v1").map(|runtime| (runtime, exported(c"fdr_task_runtime_v1"))) };
+    let own = (&host::RUNTIME, Some(&host::TASK_RUNTIME));
+    let (runtime, tasks) = libfdr.or_else(host::offer::find).unwrap_or(own);
+    if let Some(tasks) = tasks {
+        TASKS.store(std::ptr::from_ref(tasks).cast_mut(), Relaxed);
+    }
+    runtime
 }
 
 /// Whether this copy is the host.

@@ -216,7 +216,10 @@ pub const OPTIONS: &[Declaration] = &[
         name: "on-panic",
         takes: Takes::Nothing,
         help: "Save a snapshot when a Rust thread panics",
-        set: |config, value| put(&mut config.on_panic, flag(value)?),
+        set: |config, value| {
+            config.patch.panics = flag(value)?;
+            put(&mut config.on_panic, config.patch.panics)
+        },
         ..SAVING
     },
     Declaration {

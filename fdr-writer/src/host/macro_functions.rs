@@ -12,7 +12,7 @@ use crate::append::site_word;
 use crate::arch;
 use crate::log::functions::{FunctionInfo, ObjectFile};
 use crate::session::source::Source;
-use crate::sys::loaded;
+
 
 pub struct MacroFunctions {
     file: ObjectFile,
@@ -22,11 +22,8 @@ pub struct MacroFunctions {
 
 impl MacroFunctions {
     pub fn new(hooks: &'static Hooks, functions: &'static [MacroFunction]) -> MacroFunctions {
-        let file = match loaded::containing(functions.as_ptr() as usize) {
-            Some(object) => ObjectFile::of(&object, Object::MACRO),
-            None => ObjectFile { kind: Object::MACRO, ..ObjectFile::default() },
-        };
-        MacroFunctions { file, hooks, functions }
+        let file = ObjectFile::around(functions.as_ptr() as usize, Object::MACRO);
+MacroFunctions { file, hooks, functions }
     }
 }
 

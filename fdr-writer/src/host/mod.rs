@@ -5,6 +5,7 @@
 //! does so without the lock, so that a slow disk holds up no `fork`.
 
 pub mod attached;
+mod callsites;
 mod closing;
 mod handles;
 pub mod lifetime;
@@ -18,4 +19,4 @@ mod service_thread;
 mod start;
 mod unloading;
 
-pub use self::requests::RUNTIME;
+pub use self::requests::{RUNTIME, TASK_RUNTIME};

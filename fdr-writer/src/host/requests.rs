@@ -11,17 +11,20 @@ use fdr_core::names::Glob;
 use fdr_core::table::Switch;
 use fdr_core::{Nanos, Ticks};
 
+use super::callsites::CallsiteSource;
 use super::lock::lock;
 use super::macro_functions::MacroFunctions;
 use super::{closing, lifetime, start};
-use crate::abi::{Answer, Handle, Hooks, MacroFunction, Request, Runtime, Selection, Writer};
+use crate::abi::{Answer, Callsite, Handle, Hooks, Request, Runtime, Selection, TaskRuntime, Writer};
 use crate::config;
 use crate::error::{Context, Error, ErrorKind};
 use crate::log::copy::{self, Excerpt};
 use crate::output::pattern::{Naming, Pattern};
 use crate::output::{self, Output, save};
 use crate::session::current::Guest;
+use crate::session::source::Source;
 use crate::session::sources::Sources;
+use crate::session::tasks::polls;
 use crate::session::thread::Thread;
 use crate::session::{Session, Setting, record};
 use crate::sys::{self, CancellationDisabled, ProgramState};
@@ -37,6 +40,29 @@ pub static RUNTIME: Runtime = Runtime {
     now: record::now,
     request: serve,
 };
+
+/// Those for async calls and spans.
+pub static TASK_RUNTIME: TaskRuntime = TaskRuntime {
+    origin: polls::origin,
+ origin_of: polls::origin_of,
+    begin_poll: polls::begin_poll,
+    end_poll: polls::end_poll,
+    end_call: polls::end_call,
+    set_spawner: polls::set_spawner,
+    event: record::callsite_event,
+    lose_call: record::lose_call,
+    add_callsite,
+};
+
+extern "C" fn add_callsite(hooks: &'static Hooks, callsite: &'static Callsite) {
+    if sys::is_foreign_libc() {
+        return;
+    }
+    let _guards = (CancellationDisabled::new(), ProgramState::save());
+    lifetime::prepare();
+    // Only a thread that is inside the host fails to get its lock, and that reaches no callsite.
+    let _ = add_source(hooks, Box::new(CallsiteSource::new(hooks, callsite)));
+}
 
 /// # Safety
 ///
@@ -65,7 +91,8 @@ unsafe fn answer(request: &mut Request<'_>, reply: &mut Writer<'_>) -> Result<u6
     match request {
         Request::AddFunctions(hooks, start, len) => {
             // SAFETY: the caller's promise.
-            add_functions(hooks, unsafe { std::slice::from_raw_parts(*start, *len) })?;
+            let functions = unsafe { std::slice::from_raw_parts(*start, *len) };
+            add_source(hooks, Box::new(MacroFunctions::new(hooks, functions)))?;
         }
         Request::RemoveFunctions(hooks) => lock()?.sources.remove(key(hooks)),
         Request::Rescan => {
@@ -126,14 +153,13 @@ fn key(hooks: &Hooks) -> u64 {
     &raw const *hooks as u64
 }
 
-fn add_functions(hooks: &'static Hooks, functions: &'static [MacroFunction]) -> Result<(), Error> {
-    let source = MacroFunctions::new(hooks, functions);
-    if start::environment_wants_recording() {
+fn add_source(hooks: &Hooks, source: Box<dyn Source>) -> Result<(), Error> {
+if start::environment_wants_recording() {
         lifetime::pin();
     }
     let mut host = lock()?;
     host.objects.note_change();
-    host.sources.add(key(hooks), Box::new(source));
+    host.sources.add(key(hooks), source);
     start::refresh(&mut host, false);
     Ok(())
 }

@@ -1,119 +1,230 @@
-//! The values of `args(...)`, and the metadata records that follow an entry.
+//! The values of `args(...)` and `ret`: what is kept of each type, and the record that they make.
 
+use std::borrow::Cow;
+use std::fmt::{Debug, Display};
+use std::mem::MaybeUninit;
 use std::num::NonZero;
+use std::ops::Deref;
 
-use fdr_core::record::{ArgumentType, MAX_ARGUMENTS, MetaKind, Word};
-use zerocopy::IntoBytes;
+use fdr_core::record::{ArgumentType, MetaKind};
+use fdr_core::values::Tag;
 
+use super::values::{MOST_WORDS, Text, Values};
 use crate::abi::Bytes;
 
-/// A type whose every value fits an Arguments record.
-#[diagnostic::on_unimplemented(
-    message = "`args` cannot record a `{Self}`",
-    label = "not an integer of up to 64 bits, `bool`, `char` or raw pointer",
-    note = "record other values with `fdr_writer::event`"
-)]
+/// A value that is kept in one word, with the number of its [`Tag`].
+#[derive(Clone, Copy)]
+pub struct Scalar<const TAG: u8>(u64);
+
+/// What is kept of some values until they are recorded: one, nothing, or a pair of one and the rest.
+pub trait Kept {
+    /// Their number.
+    const COUNT: usize = 1;
+    /// Their types as an Arguments record has them, which any release reads, if it has them all.
+    const TYPES: Option<u64> = None;
+
+    /// Sets them, from an index on.
+    fn set(&self, values: &mut Values<'_>, index: usize);
+}
+
+impl<const TAG: u8> Kept for Scalar<TAG> {
+    const TYPES: Option<u64> = match Tag(TAG) {
+        Tag::UNSIGNED => Some(ArgumentType::Unsigned as u64),
+        Tag::SIGNED => Some(ArgumentType::Signed as u64),
+        Tag::BOOL => Some(ArgumentType::Bool as u64),
+        Tag::CHAR => Some(ArgumentType::Char as u64),
+        _ => None,
+    };
+
+    #[inline(always)]
+    fn set(&self, values: &mut Values<'_>, index: usize) {
+        values.set(index, Tag(TAG), self.0);
+    }
+}
+
+impl Kept for Text {
+    #[inline(always)]
+    fn set(&self, values: &mut Values<'_>, index: usize) {
+        values.set_text(index, self);
+    }
+}
+
+impl Kept for () {
+    const COUNT: usize = 0;
+    const TYPES: Option<u64> = Some(0);
+
+    #[inline(always)]
+    fn set(&self, _: &mut Values<'_>, _: usize) {}
+}
+
+impl<First: Kept, Rest: Kept> Kept for (First, Rest) {
+    const COUNT: usize = 1 + Rest::COUNT;
+    const TYPES: Option<u64> = match (First::TYPES, Rest::TYPES) {
+        (Some(first), Some(rest)) => Some(first | rest << 2),
+        _ => None,
+    };
+
+    #[inline(always)]
+    fn set(&self, values: &mut Values<'_>, index: usize) {
+        self.0.set(values, index);
+        self.1.set(values, index + 1);
+    }
+}
+
+/// Room for the record of some values.
+pub(super) struct Room([MaybeUninit<u64>; MOST_WORDS]);
+
+impl Room {
+    #[inline(always)]
+    pub fn new() -> Room {
+        Room([MaybeUninit::uninit(); MOST_WORDS])
+    }
+
+    #[inline(always)]
+    fn values<K: Kept>(&mut self, kept: &K) -> Values<'_> {
+        let mut values = Values::new(&mut self.0, K::COUNT);
+        kept.set(&mut values, 0);
+        values
+    }
+
+    /// The record that follows an entry.
+    #[inline(always)]
+    pub fn arguments<K: Kept>(&mut self, kept: &Option<K>) -> Bytes<'_> {
+        Bytes::new(match (kept, K::TYPES) {
+            (None, _) => &[],
+            (Some(kept), Some(types)) => self.values(kept).finish_as(MetaKind::ARGUMENTS, types),
+            (Some(kept), None) => self.values(kept).finish(),
+        })
+    }
+
+    /// The one that follows an exit.
+    #[inline(always)]
+    pub fn result<K: Kept>(&mut self, kept: &K) -> Bytes<'_> {
+        Bytes::new(self.values(kept).finish())
+    }
+}
+
+/// A type that is recorded as it is, with no formatting.
 pub trait Argument {
-    /// How to show it, and its bits.
-    fn encode(&self) -> (ArgumentType, u64);
+    /// What is kept of it.
+    type Kept: Kept;
+
+    /// Takes that.
+    fn keep(&self) -> Self::Kept;
 }
 
-macro_rules! scalars {
-    ($shown:ident: $($scalar:ty),*) => {$(
-        #[diagnostic::do_not_recommend]
-        impl Argument for $scalar {
-            #[inline(always)]
-            fn encode(&self) -> (ArgumentType, u64) {
-                (ArgumentType::$shown, *self as u64)
-            }
-        }
-    )*};
-}
+macro_rules! arguments {
+    ($([$($generics:tt)*] $type:ty => $kept:ty, |$value:ident| $keep:expr;)*) => {$(
+        impl<$($generics)*> Argument for $type {
+            type Kept = $kept;
 
-scalars!(Unsigned: u8, u16, u32, u64, usize);
-scalars!(Signed: i8, i16, i32, i64, isize);
-scalars!(Bool: bool);
-scalars!(Char: char);
-
-macro_rules! wrappers {
-    ($([$($generics:tt)*] $wrapper:ty, |$value:ident| $inner:expr;)*) => {$(
-        #[diagnostic::do_not_recommend]
-        impl<$($generics)*> Argument for $wrapper {
             #[inline(always)]
-            fn encode(&self) -> (ArgumentType, u64) {
+            fn keep(&self) -> $kept {
                 let $value = self;
-                Argument::encode(&$inner)
+                $keep
             }
         }
     )*};
-    (nonzero $($integer:ty),*) => {
-        wrappers!($([] NonZero<$integer>, |value| value.get();)*);
+    ($tag:ident: $($integer:ty),*) => {
+        arguments! {$(
+            [] $integer => Scalar<{ Tag::$tag.0 }>, |value| Scalar(*value as u64);
+            [] NonZero<$integer> => Scalar<{ Tag::$tag.0 }>, |value| Scalar(value.get() as u64);
+        )*}
     };
 }
 
-wrappers!(nonzero u8, u16, u32, u64, usize, i8, i16, i32, i64, isize);
-wrappers! {
-    [T: Argument] &T, |value| **value;
-    [T: Argument] &mut T, |value| **value;
-    [T: ?Sized] *const T, |pointer| pointer.addr();
-    [T: ?Sized] *mut T, |pointer| pointer.addr();
+arguments!(UNSIGNED: u8, u16, u32, u64, usize);
+arguments!(SIGNED: i8, i16, i32, i64, isize);
+arguments! {
+    [] bool => Scalar<{ Tag::BOOL.0 }>, |value| Scalar(*value as u64);
+    [] char => Scalar<{ Tag::CHAR.0 }>, |value| Scalar(*value as u64);
+    [] f32 => Scalar<{ Tag::F32.0 }>, |value| Scalar(value.to_bits() as u64);
+    [] f64 => Scalar<{ Tag::F64.0 }>, |value| Scalar(value.to_bits());
+    [T: ?Sized] *const T => Scalar<{ Tag::UNSIGNED.0 }>, |pointer| Scalar(pointer.addr() as u64);
+    [T: ?Sized] *mut T => Scalar<{ Tag::UNSIGNED.0 }>, |pointer| Scalar(pointer.addr() as u64);
+    [] str => Text, |text| Text::of(text);
+    [] String => Text, |text| Text::of(text);
+    [] Box<str> => Text, |text| Text::of(text);
+    [] Cow<'_, str> => Text, |text| Text::of(text);
+    [T: Argument + ?Sized] &T => T::Kept, |value| T::keep(value);
+    [T: Argument + ?Sized] &mut T => T::Kept, |value| T::keep(value);
 }
 
-/// The recorded arguments of one call.
-#[derive(Clone, Copy)]
-pub struct Arguments<const N: usize> {
-    values: [u64; N],
-    types: u16,
+/// What `?value` keeps.
+pub fn debugged<T: Debug + ?Sized>(value: &T) -> Text {
+    Text::formatted(format_args!("{value:?}"))
 }
 
-impl<const N: usize> Arguments<N> {
-    /// Packs what [`Argument::encode`] gave.
+/// What `%value` keeps.
+pub fn displayed<T: Display + ?Sized>(value: &T) -> Text {
+    Text::formatted(format_args!("{value}"))
+}
+
+/// A value without a sigil. Method resolution takes the first of three `keep`s whose bound its type meets.
+pub struct Plain<'a, T: ?Sized>(ByDebug<'a, T>);
+/// The second of those.
+pub struct ByDebug<'a, T: ?Sized>(ByDisplay<'a, T>);
+/// The third.
+pub struct ByDisplay<'a, T: ?Sized>(&'a T);
+
+/// Wraps such a value.
+#[inline(always)]
+pub fn plain<T: ?Sized>(value: &T) -> Plain<'_, T> {
+    Plain(ByDebug(ByDisplay(value)))
+}
+
+impl<T: Argument + ?Sized> Plain<'_, T> {
+    /// Keeps it as it is.
     #[inline(always)]
-    pub fn new(encoded: [(ArgumentType, u64); N]) -> Self {
-        const { assert!(N <= MAX_ARGUMENTS) };
-        let mut arguments = Arguments { values: [0; N], types: 0 };
-        let mut index = 0;
-        // No iterator: in a debug build by `fdr cargo`, its functions would show in the log.
-        while index < N {
-            arguments.types |= (encoded[index].0 as u16) << (2 * index);
-            arguments.values[index] = encoded[index].1;
-            index += 1;
-        }
-        arguments
-    }
-
-    /// The Arguments record, if there are any, after `first`.
-    #[inline]
-    pub(super) fn after(&self, first: Option<Word>) -> Extra {
-        let mut extra = Extra { words: [0; _], len: 0 };
-        if let Some(first) = first {
-            extra.push(first.bits());
-        }
-        if N > 0 {
-            extra.push(Word::meta(MetaKind::ARGUMENTS, 8 * N, self.types.into()).bits());
-            for value in self.values {
-                extra.push(value);
-            }
-        }
-        extra
+    pub fn keep(&self) -> T::Kept {
+        T::keep(self.0.0.0)
     }
 }
 
-/// The metadata of one entry: at most a Poll record and an Arguments record.
-pub(super) struct Extra {
-    words: [u64; 2 + MAX_ARGUMENTS],
-    len: usize,
+impl<T: Debug + ?Sized> ByDebug<'_, T> {
+    /// Keeps its `Debug` text.
+    #[inline(always)]
+    pub fn keep(&self) -> Text {
+        debugged(self.0.0)
+    }
 }
 
-impl Extra {
+/// The last way to record a value.
+#[diagnostic::on_unimplemented(
+    message = "fdr cannot record a `{Self}`",
+    label = "neither `Debug` nor `Display`",
+    note = "record a part of it, as in `args(request.id)`"
+)]
+pub trait Shown: Display {}
+
+#[diagnostic::do_not_recommend]
+impl<T: Display + ?Sized> Shown for T {}
+
+impl<T: ?Sized> ByDisplay<'_, T> {
+    /// Keeps its `Display` text.
     #[inline(always)]
-    fn push(&mut self, word: u64) {
-        self.words[self.len] = word;
-        self.len += 1;
+    pub fn keep(&self) -> Text
+    where
+        T: Shown,
+    {
+        displayed(self.0)
     }
+}
+
+impl<'a, T: ?Sized> Deref for Plain<'a, T> {
+    type Target = ByDebug<'a, T>;
 
     #[inline(always)]
-    pub fn bytes(&self) -> Bytes<'_> {
-        Bytes::new(self.words[..self.len].as_bytes())
+    fn deref(&self) -> &ByDebug<'a, T> {
+        &self.0
+    }
+}
+
+impl<'a, T: ?Sized> Deref for ByDebug<'a, T> {
+    type Target = ByDisplay<'a, T>;
+
+    #[inline(always)]
+    fn deref(&self) -> &ByDisplay<'a, T> {
+        &self.0
     }
 }

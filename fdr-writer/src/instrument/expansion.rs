@@ -8,26 +8,27 @@ use fdr_core::table::Function;
 pub use fdr_macros::inherited;
 pub use linkme;
 
-pub use super::arguments::{Argument, Arguments};
-pub use super::frame::Frame;
+pub use super::arguments::{debugged, displayed, plain};
+pub use super::frame::{Frame, wants_values};
 pub use super::task::Task;
 pub use crate::abi::{Bytes, MacroFunction};
 pub use crate::client::constructor::FDR_SITES;
 
 /// Puts a macro function in the table and gives a reference to it. The path of `$item` gives the name, unless
-/// there is one. libfdr turns off the sled of the function around an item called `__fdr_site`.
+/// there is one. libfdr turns off the sled of the function around an item called `__fdr_site`, and that of its async block
+/// if `$static` is `__FDR_TASK`.
 #[doc(hidden)]
 #[macro_export]
 macro_rules! __site {
-    ($item:ident, $name:expr, $is_async:expr, $file:expr, $line:expr, $arguments:expr, $slow:expr) => {{
+    ($item:ident, $static:ident, $name:expr, $is_async:expr, $file:expr, $line:expr, $arguments:expr, $slow:expr) => {{
         extern "C" fn $item() -> $crate::__private::Bytes<'static> {
             $crate::__private::name($name, ::core::any::type_name_of_val(&$item))
         }
         #[$crate::__private::linkme::distributed_slice($crate::__private::FDR_SITES)]
         #[linkme(crate = $crate::__private::linkme)]
-        static __FDR_SITE: $crate::__private::MacroFunction =
+        static $static: $crate::__private::MacroFunction =
             $crate::__private::macro_function($item, $is_async, $file, $line, $arguments, $slow);
-        &__FDR_SITE
+        &$static
     }};
 }
 
@@ -37,6 +38,7 @@ macro_rules! __scope {
     ($name:expr) => {
         let _scope = $crate::__private::Frame::enter($crate::__site!(
             __fdr_scope,
+            __FDR_SITE,
             const { $name },
             false,
             ::core::file!(),
@@ -74,9 +76,9 @@ pub const fn macro_function(
 /// A macro function's name: `given`, or else the path of the function around `item`.
 ///
 /// The host asks for it when a recording takes up this object's functions, before it turns any on. That
-/// is how tasks learn of a new recording.
+/// is how calls that time themselves learn of a new recording.
 pub fn name(given: &'static str, item: &'static str) -> Bytes<'static> {
-    super::task::forget_earlier_tasks();
+    crate::client::self_timed::forget_earlier_calls();
     Bytes::new(if given.is_empty() { parent(item) } else { given }.as_bytes())
 }
 
@@ -95,18 +97,14 @@ fn parent(item: &'static str) -> &'static str {
     if let Some(known) = rewritten.iter().find(|known| **known == path) {
         return known;
     }
-    rewritten.push_mut(path.leak())
+    let path = path.leak();
+ rewritten.push(path);
+ path
 }
 
 /// Makes a `move` closure or async block take the whole of a value.
 #[inline(always)]
 pub fn capture<T: ?Sized>(_: &T) {}
-
-/// Moves a value.
-#[inline(always)]
-pub fn pass<T>(value: T) -> T {
-    value
-}
 
 /// Calls a closure as `FnOnce`, which lets its result borrow through what it captured.
 #[inline(always)]

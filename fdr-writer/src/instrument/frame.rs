@@ -8,7 +8,7 @@
 //! jumps behind its reads of the clock; the `append` benchmark measures both.
 
 use std::cell::Cell;
-use std::hint::cold_path;
+
 use std::marker::PhantomData;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use std::thread::panicking;
@@ -16,11 +16,13 @@ use std::thread::panicking;
 use fdr_core::record::{CallKind, MetaKind, Word};
 use zerocopy::IntoBytes;
 
-use super::arguments::Arguments;
+use super::arguments::{Kept, Room};
 use crate::abi::{Bytes, Call, MacroFunction};
+use crate::append::site_word;
 use crate::arch::{call_hook, stack_pointer};
 use crate::client::constructor::HOOKS;
 use crate::client::runtime;
+use crate::sys::cold_path;
 
 /// Records an exit when it is dropped.
 pub struct Frame {
@@ -36,10 +38,21 @@ pub(super) fn word(function: &MacroFunction) -> u32 {
     function.word.load(Acquire)
 }
 
-/// Records an entry or an exit by way of the host's Rust code. Gives its ticks, or zero.
+/// Whether the function's values may be recorded, and so are worth working out.
+#[inline(always)]
+pub fn wants_values(function: &MacroFunction) -> bool {
+    let word @ 1.. = word(function) else { return false };
+    cold_path();
+    // The call of a paused function may be the one that turns it on. The exit's word orders nothing here.
+    word & site_word::PAUSED != 0 || function.exit_word.load(Relaxed) != 0
+}
+
+/// Records an entry or an exit by way of the host's Rust code.
 #[inline]
-pub(super) fn record(word: u32, what: u32, stack: u64, extra: Bytes<'_>) -> u64 {
-    runtime().map_or(0, |runtime| (runtime.call)(&Call { word, what, stack, extra }))
+fn record(word: u32, kind: CallKind, stack: u64, extra: Bytes<'_>) {
+    if let Some(runtime) = runtime() {
+        (runtime.call)(&Call { word, what: kind as u32, stack, extra });
+    }
 }
 
 /// The record that marks an exit as taken by a panic.
@@ -66,20 +79,23 @@ extern "C" fn enter_in_panic(function: &MacroFunction) {
 extern "C" fn leave_in_panic(function: &MacroFunction, stack: u64) {
     let begun_in_panic = BEGUN_IN_PANIC.replace(BEGUN_IN_PANIC.get().saturating_sub(1));
     let extra = if begun_in_panic == 0 { UNWOUND.as_bytes() } else { &[] };
-    record(word(function), CallKind::Exit as u32, stack, Bytes::new(extra));
+    record(word(function), CallKind::Exit, stack, Bytes::new(extra));
 }
 
 #[inline(never)]
-extern "C" fn enter_with<const N: usize>(
-    function: &MacroFunction,
-    word: u32,
-    stack: u64,
-    arguments: &Arguments<N>,
-) {
-    record(word, CallKind::Entry as u32, stack, arguments.after(None).bytes());
+extern "C" fn enter_with<A: Kept>(function: &MacroFunction, word: u32, stack: u64, arguments: &Option<A>) {
+    record(word, CallKind::Entry, stack, Room::new().arguments(arguments));
     if panicking() {
         enter_in_panic(function);
     }
+}
+
+#[inline(never)]
+extern "C" fn leave_with<R: Kept>(function: &MacroFunction, stack: u64, result: &R) {
+    if panicking() {
+        BEGUN_IN_PANIC.set(BEGUN_IN_PANIC.get().saturating_sub(1));
+    }
+    record(word(function), CallKind::Exit, stack, Room::new().result(result));
 }
 
 impl Frame {
@@ -99,15 +115,19 @@ impl Frame {
 
     /// Records an entry with arguments.
     #[inline(always)]
-    pub fn enter_with<const N: usize>(
-        function: &'static MacroFunction,
-        arguments: Arguments<N>,
-    ) -> Frame {
+    pub fn enter_with<A: Kept>(function: &'static MacroFunction, arguments: Option<A>) -> Frame {
         if let word @ 1.. = word(function) {
             cold_path();
             enter_with(function, word, stack_pointer(), &arguments);
         }
         Frame { function, on_one_thread: PhantomData }
+    }
+
+    /// Records an exit with a result.
+    #[inline(always)]
+    pub fn leave_with<R: Kept>(self, result: R) {
+        leave_with(self.function, stack_pointer(), &result);
+        std::mem::forget(self);
     }
 }
 

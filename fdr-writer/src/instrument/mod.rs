@@ -2,6 +2,7 @@
 //!
 //! Each has a static [`MacroFunction`](crate::abi::MacroFunction). A `Frame` records a plain call, and a
 //! `Task` an async one. Where nothing can be recorded, the macros add no code and none of that is built.
+//! `spans` is the same for `fdr-tracing`.
 
 #[cfg(all(recorder, feature = "instrument"))]
 mod arguments;
@@ -9,8 +10,13 @@ mod arguments;
 pub mod expansion;
 #[cfg(all(recorder, feature = "instrument"))]
 mod frame;
+pub mod linked;
+#[cfg(recorder)]
+pub mod spans;
 #[cfg(all(recorder, feature = "instrument"))]
 mod task;
+#[cfg(recorder)]
+mod values;
 
 #[cfg(not(feature = "instrument"))]
 pub use fdr_macros::as_written as instrument;

@@ -1,13 +1,13 @@
 //! For the C API and XRay's: what a program can say that the Rust API has no word for.
 
 use crate::abi::Request;
-pub use crate::abi::{Bytes, Call, Runtime};
+pub use crate::abi::{Bytes, Call, Runtime, TaskRuntime};
 use crate::api::snapshot::Timestamp;
 pub use crate::arch::Registers;
 use crate::client::ask;
 pub use crate::client::{is_host, runtime};
 use crate::error::Error;
-pub use crate::host::RUNTIME;
+pub use crate::host::{RUNTIME, TASK_RUNTIME};
 pub use crate::session::record::{divert, slow_path};
 use crate::session::thread::Thread;
 

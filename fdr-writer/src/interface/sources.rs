@@ -12,7 +12,7 @@ pub use crate::host::loader::{
 pub use crate::log::functions::{FunctionInfo, ObjectFile};
 pub use crate::output::inherit::{LOG_VARIABLE, OPTIONS_VARIABLE};
 pub use crate::session::lines::LineCounters;
-pub use crate::session::signature::{Place, Signature, Value};
+pub use crate::session::signature::{Place, Signature, StatePlace, Value};
 pub use crate::session::source::Source;
 pub use crate::session::sources::Sources;
 use crate::sys::ProgramState;

@@ -103,6 +103,9 @@ pub fn write_since(
     if let Some(trigger) = &excerpt.trigger {
         out.write_all(&block::sealed(BlockKind::TRIGGER, &[trigger.as_bytes()]))?;
     }
+    let has_ended = excerpt.has_other_clock || log.control().closed.load(Relaxed) != 0;
+    let now = if has_ended { Ticks(0) } else { log.clock.now() };
+    log.pending().write(Ticks(header.window_end.get()), now, &mut out)?;
     write_tables(log, &counts.since(counts_before), since, &mut out)?;
     lines.write_since(lines_before, &mut out)?;
 
@@ -129,7 +132,8 @@ pub fn write_since(
 
 fn write_tables(log: &Log, counts: &Counts, since: Ticks, out: &mut dyn Write) -> io::Result<()> {
     for table in log.tables().all() {
-        if treatment(table.kind) == Treatment::Keep && !rewritten::is_rewritten(table.kind) {
+        let is_written_apart = rewritten::is_rewritten(table.kind) || table.kind == BlockKind::PENDING;
+        if treatment(table.kind) == Treatment::Keep && !is_written_apart {
             let sealed = table.sealed()?;
             let body = &sealed[size_of::<BlockHeader>() / 8..];
             if table.kind != BlockKind::SWITCH || switches::is_whole(table, body) {
@@ -277,6 +281,7 @@ pub fn close_in_place(log: &Log) -> io::Result<bool> {
     log.stream().save_the_rest()?;
     let mut header = log.header();
     let mut rest = Vec::new();
+    log.pending().write(Ticks(u64::MAX), Ticks(0), &mut rest)?;
     write_tables(log, &log.counters().current(), Ticks(0), &mut rest)?;
     let cleared_lines = log.lines().cleared()?;
     log.lines().counted()?.write_since(&cleared_lines, &mut rest)?;

@@ -13,7 +13,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use fdr_core::FunctionId;
 use fdr_core::block::BlockKind;
-use fdr_core::names::{Candidate, Glob};
+use fdr_core::names::{Candidate, Glob, name_coroutine};
 use fdr_core::table::{Function, Object, Program, Span};
 use zerocopy::IntoBytes;
 
@@ -21,7 +21,7 @@ use super::mapped::Mapped;
 use super::tables::{Block, Tables, span_after};
 use crate::append::shared;
 use crate::sys;
-use crate::sys::loaded::Loaded;
+use crate::sys::loaded::{self, Loaded};
 
 const FUNCTION_WORDS: usize = size_of::<Function>() / 8;
 
@@ -29,16 +29,14 @@ const FUNCTION_WORDS: usize = size_of::<Function>() / 8;
 pub type Demangle = fn(&str) -> Cow<'_, str>;
 
 /// A function without a symbol goes by its object and its address, as in the reader.
-pub fn readable_name(
-    symbol: &[u8],
-    address: u64,
+pub fn readable_name( symbol: &[u8], (address, flags): (u64, u32),
     object: impl FnOnce() -> PathBuf,
     demangle: Demangle,
 ) -> String {
     if symbol.is_empty() {
         return format!("{}+{address:#x}", object().file_name().unwrap_or_default().display());
     }
-    demangle(&String::from_utf8_lossy(symbol)).into_owned()
+    name_coroutine(demangle(&String::from_utf8_lossy(symbol)).into_owned(), flags)
 }
 
 /// A file that holds instrumented functions.
@@ -57,6 +55,14 @@ pub struct ObjectFile {
 }
 
 impl ObjectFile {
+    /// Describes the file of the loaded object that has an address, as far as that can be found.
+    pub fn around(address: usize, kind: u32) -> ObjectFile {
+        match loaded::containing(address) {
+            Some(object) => ObjectFile::of(&object, kind),
+            None => ObjectFile { kind, ..ObjectFile::default() },
+        }
+    }
+
     /// Describes the file of a loaded object.
     pub fn of(loaded: &Loaded, kind: u32) -> ObjectFile {
         let path = loaded.openable();
@@ -141,8 +147,7 @@ impl<'a> Functions<'a> {
         let function: Function = shared::load(&self.entries[index]);
         readable_name(
             &self.block.span(function.name),
-            function.address.get(),
-            || self.path(),
+            (function.address.get(), function.flags.get()), || self.path(),
             demangle,
         )
     }
@@ -152,6 +157,11 @@ impl<'a> Functions<'a> {
         let function: Function = shared::load(&self.entries[index]);
         let file = self.block.span(function.file);
         (!file.is_empty()).then(|| String::from_utf8_lossy(&file).into_owned())
+    }
+
+    /// The kind of their object.
+    pub(super) fn kind(&self) -> u32 {
+        self.block.front::<Object>().kind.get()
     }
 
     /// The path of their object.
@@ -295,11 +305,26 @@ impl<'a> FunctionTable<'a> {
         self.objects().find_map(|object| Some(object.flags(object.index(function)?))).unwrap_or(0)
     }
 
+    /// The kind of a function's object.
+    pub(super) fn kind(self, function: FunctionId) -> Option<u32> {
+        self.objects().find(|object| object.index(function).is_some()).map(|own| own.kind())
+    }
+
     /// Whether a function's entries have the stack pointer of its call.
     pub(super) fn has_exact_stack(self, function: FunctionId) -> bool {
-        let own = self.objects().find(|object| object.index(function).is_some());
-        own.is_some_and(|own| {
-            [Object::SLEDS, Object::DETOURS].contains(&own.block.front::<Object>().kind.get())
+        matches!(self.kind(function), Some(Object::SLEDS | Object::DETOURS))
+    }
+
+    /// The same function of a file that has an object for each, if this or another process has added it.
+    pub fn find_one(self, file: &ObjectFile, wanted: &FunctionInfo<'_>) -> Option<Functions<'a>> {
+        self.objects().find(|object| {
+            let [only] = object.entries else { return false };
+            let function: Function = shared::load(only);
+            function.line == wanted.line
+                && object.block.span(function.name) == wanted.name
+                && object.block.span(function.file) == wanted.file
+                && object.block.span(function.arguments) == wanted.arguments
+                && object.describes(file)
         })
     }
 

@@ -1,5 +1,7 @@
-//! Calls that are still open well past their limits. A thread shows one in its seat, and the service looks.
+//! Calls that are still open well past their limits. A thread shows one in its seat, an async call shows itself among
+//! the pending ones, and the service looks.
 
+use std::collections::{HashMap, HashSet};
 use std::os::unix::fs::FileExt;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::fence;
@@ -7,14 +9,17 @@ use std::sync::atomic::fence;
 use fdr_core::buffer::BufferHeader;
 use fdr_core::record::{CallKind, Record, Records};
 use fdr_core::seats::Seat;
-use fdr_core::table::{Function, Trigger};
+use fdr_core::table::{Function, Object, Trigger};
+use fdr_core::tasks::PendingCall;
 use fdr_core::{FunctionId, Ticks, slot};
 use zerocopy::FromBytes;
 
 use super::functions::FunctionTable;
 use super::mapped::Mapped;
+use super::pending::PendingCalls;
 use super::seats::Seats;
 use super::slots::Slots;
+use crate::arch::PAGE;
 use crate::sys::Descriptor;
 use crate::sys::identity::Owner;
 
@@ -44,6 +49,16 @@ impl FrameMark {
 
     pub fn stack(self) -> u64 {
         self.0 & ((1 << Self::ADDRESS_BITS) - 1)
+    }
+
+    /// Whether another call has taken its place, as far as the page of `stack` shows.
+    ///
+    /// # Safety
+    ///
+    /// `stack` must point into the caller's stack.
+    pub unsafe fn is_overwritten_near(self, stack: u64) -> bool {
+        // SAFETY: it is on a page of the caller's stack, and a return address is aligned.
+        (self.stack() ^ stack) < PAGE as u64 && unsafe { FrameMark::at(self.stack()) }.0 != self.0
     }
 
     /// Whether another call has taken its place, as far as the caller may read the memory of the thread `tid`.
@@ -107,6 +122,9 @@ impl Hangs<'_> {
     /// Whether the thread's latest records show that a throw or a `longjmp` has left the call.
     fn was_unwound(self, seat: &Seat, call: OpenCall) -> bool {
         let Some(slot) = seat.slot() else { return false };
+        if FunctionTable(self.0).kind(call.function) == Some(Object::SPANS) {
+            return false;
+        }
         let mut copied = Vec::new();
         slot::copy(Slots(self.0).words(slot), false, &mut copied);
         let ends_it = |record: Record<'_>| {
@@ -126,6 +144,40 @@ impl Hangs<'_> {
                 .is_ok_and(|(header, _)| header.start.thread.get() == seat.thread.load(Relaxed));
             is_own && Records::new(&buffer[start..]).flatten().any(ends_it)
         })
+    }
+
+    /// A trigger for each async call that has become a hang between two polls. `known` has the numbers of those that
+    /// were hangs the last time.
+    pub fn find_pending(self, known: &mut HashSet<u64>) -> Vec<Trigger> {
+        let now = self.0.clock.now();
+        let start = |call: &PendingCall| call.start.get() & !PendingCall::BEGAN_EARLIER;
+        let is_overdue = |call: &PendingCall| {
+            let patience = u64::from(call.patience.get()) << PATIENCE_SHIFT;
+            patience != 0 && now.0.saturating_sub(start(call)) >= patience
+        };
+        let earlier = std::mem::take(known);
+        let mut triggers = Vec::new();
+        let mut gone = HashMap::new();
+        for call in PendingCalls(self.0).all().filter(is_overdue) {
+            let is_known = earlier.contains(&call.number.get());
+            if !is_known && call.since == 0 {
+                continue;
+            }
+            known.insert(call.number.get());
+            let is_gone = |&pid: &u32| Seats(self.0).is_process_gone(pid, Owner::this_process());
+            if !is_known && !*gone.entry(call.pid.get()).or_insert_with_key(is_gone) {
+                triggers.push(Trigger {
+                    start: start(&call).into(),
+                    end: now.0.into(),
+                    function: call.function,
+                    cause: Trigger::HANG.into(),
+                    thread: call.thread,
+                    pid: call.pid,
+                });
+            }
+        }
+        triggers.sort_by_key(|trigger| trigger.start.get());
+        triggers
     }
 
     /// A trigger for each hang of which `is_new` says so, given its thread's number and its start.

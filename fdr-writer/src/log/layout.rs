@@ -74,6 +74,8 @@ pub struct Control {
     pub server: AtomicU64,
     /// The number and the bytes of the snapshots that the services have left so far.
     pub snapshots: [AtomicU64; 2],
+    /// Where the first place of each Pending block is, in words from the start of the tables, or zero.
+    pub(super) pending_blocks: [AtomicU32; 11],
 }
 
 // SAFETY: every field is an atomic or is made of atomics.

@@ -16,6 +16,7 @@ use super::lines::LineTables;
 use super::mailbox::Mailbox;
 use super::mapped::Mapped;
 use super::notices::Notices;
+use super::pending::PendingCalls;
 use super::ring::Ring;
 use super::seats::Seats;
 use super::slots::Slots;
@@ -104,6 +105,12 @@ impl Log {
     /// Its calls that do not end.
     pub fn hangs(&self) -> Hangs<'_> {
         Hangs(self)
+    }
+
+    /// Its async calls that have not ended.
+    #[inline]
+    pub fn pending(&self) -> PendingCalls<'_> {
+        PendingCalls(self)
     }
 
     pub fn mailbox(&self) -> Mailbox<'_> {

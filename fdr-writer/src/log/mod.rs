@@ -23,6 +23,7 @@ mod live;
 mod mailbox;
 mod mapped;
 mod notices;
+pub mod pending;
 pub mod rewritten;
 mod ring;
 mod seats;

@@ -10,6 +10,8 @@ use super::tables::{Block, Tables};
 use crate::sys;
 
 const MAX_NOTICES: u64 = 100;
+/// The bytes of one.
+const LONGEST: usize = 504;
 
 /// A log's notices. Its counts only bound them and keep one from being printed twice, and order nothing.
 #[derive(Clone, Copy)]
@@ -20,7 +22,7 @@ impl Notices<'_> {
     ///
     /// Signal-safe if formatting `message` is.
     pub fn add(self, message: impl Display) {
-        let mut text = ShortText { bytes: [0; _], len: 0 };
+        let mut text = ShortText { bytes: [0; LONGEST], len: 0 };
         // This writer never fails.
         let _ = write!(text, "{message}");
         let text = text.bytes.get(..text.len).unwrap_or_default();
@@ -62,14 +64,14 @@ fn holds(notice: Block<'_>, text: &[u8]) -> bool {
 
 /// A message built without allocating.
 struct ShortText {
-    bytes: [u8; 504],
+    bytes: [u8; LONGEST],
     len: usize,
 }
 
 impl Write for ShortText {
     fn write_str(&mut self, text: &str) -> fmt::Result {
         let room = self.bytes.get_mut(self.len..).unwrap_or_default();
-        let fits = text.floor_char_boundary(room.len());
+        let fits = fdr_core::cut(text, room.len()).len();
         for (to, from) in room.iter_mut().zip(text.bytes().take(fits)) {
             *to = from;
         }

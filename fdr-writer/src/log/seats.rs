@@ -74,6 +74,12 @@ impl<'a> Seats<'a> {
         self.take(me, image);
     }
 
+    /// Whether no thread of the process `pid` that may still run has a seat.
+    pub fn is_process_gone(self, pid: u32, me: Owner) -> bool {
+        let owners = self.table().used().iter().filter_map(Seat::owner).map(Owner);
+        pid != me.pid() && owners.filter(|owner| owner.pid() == pid).all(|owner| owner.is_gone(me))
+    }
+
     /// The processes with a seat that still run, as far as the caller can tell.
     pub fn living_processes(self) -> impl Iterator<Item = u32> {
         let me = Owner::this_process();

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::atomic::Ordering::Relaxed;
 
 use fdr_core::names::{Glob, plain_path};
-use fdr_core::table::Function;
+use fdr_core::table::{Function, Object};
 
 use super::functions::Demangle;
 use super::live::Log;
@@ -18,7 +18,7 @@ const NEAREST: usize = 3;
 const LEAST_LIKENESS: u32 = 60;
 
 /// Longer words are compared by their start.
-const COMPARED_BYTES: usize = 64;
+const COMPARED_CHARACTERS: usize = 64;
 
 /// Prints them while the program runs, unless that has been done. A library may yet be loaded.
 pub fn warn_early(log: &Log, config: &Config, demangle: Demangle) {
@@ -56,7 +56,10 @@ fn messages(log: &Log, config: &Config, demangle: Demangle, when: &str) -> Vec<S
     }
     for (option, glob) in config.globs() {
         if !objects().any(|object| object.matching(glob, demangle).next().is_some()) {
-            let cure = cure(log, glob, demangle);
+            let mut cure = cure(log, glob, demangle);
+            if objects().any(|object| object.kind() == Object::SPANS) {
+                cure += "; a span is known only once the program has reached it";
+            }
             messages.push(format!("--{option} '{glob}' matches no function{when}; {cure}"));
         }
     }
@@ -84,7 +87,7 @@ fn cure(log: &Log, glob: &Glob, demangle: Demangle) -> String {
 fn nearest_names(log: &Log, glob: &Glob, demangle: Demangle) -> Vec<String> {
     let last_word = |path: &str| {
         let word = path.rsplit("::").next().unwrap_or(path).replace('*', "").to_lowercase();
-        word[..word.floor_char_boundary(COMPARED_BYTES)].to_owned()
+        String::from_iter(word.chars().take(COMPARED_CHARACTERS))
     };
     let (wanted, wide) = (last_word(&plain_path(&glob.to_string())), Glob::new(&widened(glob)));
     // By how unlike they are.

@@ -3,7 +3,7 @@
 //! It deletes only files that it has written and that nobody has changed. Each trigger ends as one file, or is
 //! counted as skipped.
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::{BTreeSet, HashSet, VecDeque};
 use std::fs::{self, Metadata};
 use std::io::{self, Write};
 use std::os::unix::fs::MetadataExt;
@@ -69,6 +69,8 @@ pub struct TriggeredSnapshots {
     waiting: Vec<Trigger>,
     /// By thread and start.
     hangs: VecDeque<(u32, Ticks)>,
+    /// The numbers of the async calls that are hangs.
+    pending_hangs: HashSet<u64>,
 }
 
 impl TriggeredSnapshots {
@@ -88,6 +90,7 @@ impl TriggeredSnapshots {
             raised: Instant::now(),
             waiting: Vec::new(),
             hangs: VecDeque::new(),
+ pending_hangs: HashSet::new(),
         }
     }
 
@@ -108,6 +111,7 @@ impl TriggeredSnapshots {
         }
         if !is_last {
             triggers.extend(self.new_hangs(log));
+ triggers.extend(log.hangs().find_pending(&mut self.pending_hangs));
         }
         let periods = (self.raised.elapsed().as_nanos() / PACE.as_nanos()) as u32;
         self.raised += PACE * periods;
@@ -190,7 +194,8 @@ impl TriggeredSnapshots {
 
     /// Takes a new file, and deletes those for which there is no room.
     fn keep(&mut self, log: &Log, new: File) {
-        let call = |trigger: &Trigger| (trigger.thread, trigger.start, trigger.function);
+        // An async call may end on another thread, and the list of pending ones has lost a bit of its start.
+        let call = |trigger: &Trigger| (trigger.pid, trigger.start.get() >> 1, trigger.function);
         let is_its_hang = |file: &File| {
             file.held.trigger.cause == Trigger::HANG
                 && call(&file.held.trigger) == call(&new.held.trigger)
@@ -253,7 +258,7 @@ impl TriggeredSnapshots {
         save::to(&path, |out| copy::write(log, &excerpt, &mut Limited { out, room }))?;
         self.number += 1;
         // One that is gone already is like any other that the user has taken.
-        let identity = fs::symlink_metadata(&path).map_or([0; _], |file| identity(&file));
+        let identity = fs::symlink_metadata(&path).map_or([0; 5], |file| identity(&file));
         Ok(File { path, identity, held: Held { trigger, bytes: identity[2] } })
     }
 }

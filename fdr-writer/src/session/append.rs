@@ -91,6 +91,17 @@ pub fn append(
     bytes: usize,
     attempt: impl Fn(&Attempt<'_>) -> bool,
 ) -> Ticks {
+    append_by(thread, session, (stack, bytes), || session.log.clock.now(), attempt)
+}
+
+#[inline(always)]
+fn append_by(
+    thread: &Thread,
+    session: &'static Session,
+    (stack, bytes): (u64, usize),
+    clock: impl Fn() -> Ticks,
+    attempt: impl Fn(&Attempt<'_>) -> bool,
+) -> Ticks {
     let bytes = bytes.next_multiple_of(8);
     // Without rseq, `busy` tells a signal handler that it has interrupted an append.
     let sets_busy = session.thread_flags & AppendState::NO_RSEQ != 0;
@@ -105,7 +116,7 @@ pub fn append(
             // Read before the clock, so that a signal handler's later records fail the commit.
             let before = buffer.commit.load(Relaxed);
             if buffer.has_room(before, bytes) {
-                let now = session.log.clock.now();
+                let now = clock();
                 if attempt(&Attempt { thread, buffer, before, now }) {
                     thread.busy.set(0);
                     return now;
@@ -122,7 +133,7 @@ pub fn append(
     if !session.is_finalized() {
         session.log.totals().lost_events.fetch_add(1, Relaxed);
     }
-    session.log.clock.now()
+ clock()
 }
 
 /// An entry or an exit.
@@ -139,7 +150,21 @@ pub struct CallRecord<'a> {
 /// Appends a call record, and gives its time.
 #[inline(always)]
 pub fn call(thread: &Thread, session: &'static Session, call: &CallRecord<'_>) -> Ticks {
-    append(thread, session, call.stack, 8 + call.extra.len(), |attempt| {
+    call_with(thread, session, call, 0, |_| [0])
+}
+
+/// The same, with the next `more` words that `head` gives for that time between the record and its extra ones. The first
+/// word of the head is the record's place.
+#[inline(always)]
+pub fn call_with<const N: usize>(
+    thread: &Thread,
+    session: &'static Session,
+    call: &CallRecord<'_>,
+    more: usize,
+    head: impl Fn(Ticks) -> [u64; N],
+) -> Ticks {
+    let len = N.min(1 + more);
+    append(thread, session, call.stack, 8 * len + call.extra.len(), |attempt| {
         if let Some(filtered_events) = call.filtered_events
             && attempt.follows_recent_entry(call.function, session.min_ticks)
         {
@@ -159,9 +184,10 @@ pub fn call(thread: &Thread, session: &'static Session, call: &CallRecord<'_>) -
             arch::rebase_time(attempt.now.0 >> 32);
             return false;
         }
-        let word = Word::call(call.kind, call.function, attempt.now, offset);
+        let mut head = head(attempt.now);
+        head[0] = Word::call(call.kind, call.function, attempt.now, offset).bits();
         // SAFETY: these are the bytes that were asked for.
-        unsafe { attempt.commit(word.as_bytes(), call.extra, 1) }
+        unsafe { attempt.commit(head[..len].as_bytes(), call.extra, 1) }
     })
 }
 
@@ -177,5 +203,14 @@ pub fn metadata(
     append(thread, session, stack, size_of_val(&head) + payload.len(), |attempt| {
         // SAFETY: these are the bytes that were asked for.
         unsafe { attempt.commit(head.as_bytes(), payload, 0) }
+    });
+}
+
+/// Appends whole metadata records that are no events, without reading the clock.
+#[inline(always)]
+pub fn timeless(thread: &Thread, session: &'static Session, stack: u64, records: &[u8]) {
+    append_by(thread, session, (stack, records.len()), Ticks::default, |attempt| {
+        // SAFETY: these are the bytes that were asked for.
+        unsafe { attempt.commit(records, &[], 0) }
     });
 }

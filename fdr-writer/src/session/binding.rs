@@ -3,18 +3,20 @@
 //! Each function has a [`Setting`], from which its site word follows. Settings are changed first, and
 //! [`Binding::apply`] then has the source carry them out. Only what says so is signal-safe.
 
+use std::collections::BTreeSet;
 use std::io;
 
 use fdr_core::FunctionId;
 use fdr_core::header::Mode;
 use fdr_core::names::{Candidate, Glob};
-use fdr_core::table::Function;
+use fdr_core::table::{Function, Object};
 
 use super::budget::Budget;
 use super::describing;
 use super::signature::Signatures;
 use super::source::Source;
-use super::triggers::Triggers;
+use super::tasks::futures::Futures;
+use super::triggers::{Trigger, Triggers, Wanted};
 use crate::append::site_word;
 use crate::config::Config;
 use crate::log::Log;
@@ -42,6 +44,10 @@ pub struct FunctionState {
     pub setting: Setting,
     /// Whether the budget must leave it on.
     pub is_kept: bool,
+    /// Whether an option has given it a trigger.
+    is_watched: bool,
+    /// Whether its calls are polls, which are joined.
+    has_polls: bool,
     /// Its number among the session's triggers, or zero.
     trigger: u8,
     /// The last switch from outside that it has followed.
@@ -83,6 +89,7 @@ pub struct Target<'a> {
     pub config: &'a Config,
     pub triggers: &'a Triggers,
     pub(super) signatures: &'a Signatures,
+pub(super) futures: &'a Futures,
     pub(super) budget: Option<&'a Budget>,
 }
 
@@ -96,12 +103,11 @@ pub struct Binding {
     is_stale: bool,
 }
 
-/// The state that the options give the function at `index`.
+/// The state that the options give the function at `index`, for which the source has `wanted` some things.
 fn first_state(
     source: &dyn Source,
     (index, function): (usize, &Candidate<'_>),
-    has_values: bool,
-    target: Target<'_>,
+    wanted: Wanted, target: Target<'_>,
 ) -> FunctionState {
     let Target { log, config, triggers, .. } = target;
     let selects = |globs: &[Glob]| globs.iter().any(|glob| glob.selects(function));
@@ -111,37 +117,55 @@ fn first_state(
         limit = limit.into_iter().chain(source.slow(index)).min();
     }
     let limit = limit.map(|limit| log.clock.rate.to_ticks(limit));
-    let trigger =
-        triggers.number(limit, selects(&config.on_entry), has_values).unwrap_or_else(|| {
-            log.notices()
-                .add("a process can have 127 different triggers; further ones are ignored");
-            0
-        });
-
+    let trigger = Trigger::new(Wanted { limit, on_entry: selects(&config.on_entry), ..wanted });
+    let is_watched = trigger.is_watched();
+    let trigger = triggers.number(trigger).unwrap_or_else(|| {
+        log.notices().add("a process can have 127 different triggers; further ones are ignored");
+        0
+    });
     let is_skipped = selects(&config.skip) || config.own_code && function.is_foreign();
     let is_selected = (config.only.is_empty() || selects(&config.only)) && !is_skipped;
-    let setting = if !is_selected && trigger == 0 {
+    let setting = if !is_selected && !is_watched {
         Setting::Off
     } else if config.paused {
         Setting::Paused
     } else {
         Setting::On
     };
-    let is_kept = trigger != 0 || selects(&config.keep);
-    FunctionState { setting, is_kept, trigger, followed: Stamp::default() }
+    let is_kept = is_watched || selects(&config.keep);
+    let has_polls = wanted.has_polls;
+    FunctionState { setting, is_kept, is_watched, has_polls, trigger, followed: Stamp::default() }
+}
+
+/// The index of the function whose entry is to fire `on-panic`.
+fn panic_function(source: &dyn Source, Target { log, config, .. }: Target<'_>) -> Option<usize> {
+    if !config.on_panic {
+        return None;
+    }
+    source.panic_function().unwrap_or_else(|why| {
+        let path = source.file().path.display();
+        log.notices().add(format_args!("--on-panic cannot see the panics of {path}: {why}"));
+        None
+    })
 }
 
 impl Binding {
     /// Puts the source's functions into the log, and gives them their first settings.
     pub fn new(source: &dyn Source, target: Target<'_>, demangle: Demangle) -> io::Result<Binding> {
         let log = target.log;
-        let (functions, signatures) =
+        let (functions, mut signatures) =
             describing::find_or_add(source, log, target.config, demangle)?;
         if let Some(notice) = source.notice() {
             log.notices().add(notice);
         }
         log.counters().shared(functions.id(functions.count().saturating_sub(1)));
 
+        let has_values: BTreeSet<usize> = signatures.keys().copied().collect();
+        for (index, place) in source.coroutines() {
+            target.futures.prepare();
+            signatures.entry(index).or_default().state = Some(place);
+        }
+        let panic_function = panic_function(source, target);
         let needs_names = !target.config.globs().is_empty() || target.config.own_code;
         let mut states = Vec::with_capacity(functions.count());
         for index in 0..functions.count() {
@@ -152,12 +176,20 @@ impl Binding {
             };
             let function =
                 Candidate { name: &name, file: file.as_deref(), object: &source.file().path };
-            let mut state =
-                first_state(source, (index, &function), signatures.contains_key(&index), target);
-            if let Some(budget) = target.budget
-                && state.trigger != 0
-            {
-                budget.watch(functions.id(index));
+            let wanted = Wanted {
+                has_values: has_values.contains(&index),
+                has_polls: signatures.get(&index).is_some_and(|own| own.state.is_some()),
+                panics: panic_function == Some(index),
+                ..Wanted::default()
+            };
+            let mut state = first_state(source, (index, &function), wanted, target);
+            if let Some(budget) = target.budget {
+                if state.is_watched {
+                    budget.watch(functions.id(index));
+                }
+                if source.file().kind == Object::SPANS {
+                    budget.note_span(functions.id(index));
+                }
             }
             if functions.flags(index) & Function::HIDDEN != 0 {
                 state.setting = Setting::Hidden;
@@ -258,7 +290,10 @@ impl Binding {
             return Ok(());
         }
         for (index, (state, word)) in self.states.iter().zip(&mut self.words).enumerate() {
-            *word = state.word(self.functions.id(index));
+            let earlier = std::mem::replace(word, state.word(self.functions.id(index)));
+            if state.has_polls && site_word::is_on(earlier) && !site_word::is_on(*word) {
+                Futures::forget_all();
+            }
             self.functions.mark_off(index, !matches!(state.setting, Setting::On | Setting::Hidden));
         }
         source.apply(&self.words, self.log.mode)

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::io;
 
 use fdr_core::names::Candidate;
+use fdr_core::table::Object;
 
 use super::signature::Signature;
 use super::source::Source;
@@ -22,7 +23,7 @@ pub fn find_or_add(
     config: &Config,
     demangle: Demangle,
 ) -> io::Result<(Functions<'static>, Signatures)> {
-    if let Some(functions) = log.functions().find(source.file(), source.count()) {
+    if let Some(functions) = find(source, log) {
         let chosen = config.args.iter().flat_map(|glob| functions.matching(glob, demangle));
         return Ok((functions, signatures(source, log, chosen.collect())));
     }
@@ -31,6 +32,17 @@ pub fn find_or_add(
     let (functions, signatures) = added?;
     log.switches().catch_up(functions, demangle);
     Ok((functions, signatures))
+}
+
+fn find(source: &dyn Source, log: &'static Log) -> Option<Functions<'static>> {
+    if source.file().kind != Object::SPANS {
+        return log.functions().find(source.file(), source.count());
+    }
+    let mut found = None;
+    source.describe(&mut |described| {
+        found = described.first().and_then(|only| log.functions().find_one(source.file(), only));
+    });
+    found
 }
 
 fn add(
@@ -50,7 +62,7 @@ fn add(
 
     let object = &source.file().path;
     let has_values = |function: &FunctionInfo<'_>| {
-        let name = readable_name(function.name, function.address, || object.clone(), demangle);
+        let name = readable_name(function.name, (function.address, function.flags), || object.clone(), demangle);
         let candidate = Candidate { name: &name, file: str::from_utf8(function.file).ok(), object };
         config.args.iter().any(|glob| glob.selects(&candidate))
     };
@@ -65,7 +77,8 @@ fn add(
 }
 
 fn signatures(source: &dyn Source, log: &Log, chosen: Vec<usize>) -> Signatures {
-    if chosen.is_empty() {
+    // A span has its fields in any case.
+if chosen.is_empty() || source.file().kind == Object::SPANS {
         return Signatures::new();
     }
     let Some(signatures) = source.signatures(&chosen) else {

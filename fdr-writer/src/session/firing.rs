@@ -39,6 +39,10 @@ pub fn at_call(
     if kind == CallKind::Entry && trigger.is_on_entry() && !is_later_poll {
         fire(session, thread, Fired::ENTRY, word, now, now);
     }
+    if kind == CallKind::Entry && trigger.is_panic() {
+        thread.has_fired_for_panic.set(true);
+        fire(session, thread, Fired::PANIC, 0, now, now);
+    }
     let (Some(limit), Some(member)) = (trigger.limit(), thread.member_of(session)) else { return };
     let (rate, open) = (session.log.clock.rate, &member.open_calls);
     let seat = thread.seat_in(session);
@@ -66,7 +70,7 @@ pub fn at_call(
     }
     let left = open.leave(word, call.stack);
     show_next_hang();
-    // A task times itself.
+    // An async call has its account.
     if let (Some((start, counts)), false) = (left, is_poll) {
         if session.measures_calls
             && now.since(start) > limit
@@ -96,13 +100,22 @@ fn due(session: &Session, word: u32, start: Ticks) -> Ticks {
     Ticks(start.0.saturating_add(limit.0 + limit.0.max(session.least_grace.0)))
 }
 
+/// For how long a call may stay open, as the log has it. Zero if it has no limit.
+#[inline]
+pub fn patience(session: &Session, word: u32) -> u32 {
+    if session.triggers.of(word).limit().is_none() {
+        return 0;
+    }
+    hangs::patience(due(session, word, Ticks(0)))
+}
+
 /// Leaves the next calls with this word's trigger to the machine code.
 fn set_timer(session: &Session, timer: &Timer, seat: &Seat, word: u32) {
     timer.trigger.store(0, Relaxed);
     // Both fences are for a signal handler on this thread.
     compiler_fence(SeqCst);
     timer.limit.store(session.triggers.of(word).limit().unwrap_or_default().0, Relaxed);
-    timer.patience.store(hangs::patience(due(session, word, Ticks(0))), Relaxed);
+    timer.patience.store(patience(session, word), Relaxed);
     timer.call.store(std::ptr::from_ref(&seat.watched).cast_mut(), Relaxed);
     compiler_fence(SeqCst);
     timer.trigger.store(word & !site_word::ID, Relaxed);
@@ -123,6 +136,7 @@ fn take_over_from_timer(session: &Session, seat: &Seat, open: &OpenCalls) {
 }
 
 /// Fires if a call that has ended took longer than its function may.
+#[inline]
 pub fn at_end(session: &Session, thread: &Thread, word: u32, start: Ticks, end: Ticks) {
     if session.triggers.of(word).limit().is_some_and(|limit| end.since(start) > limit) {
         fire(session, thread, Fired::SLOW, word, start, end);
@@ -135,9 +149,12 @@ pub fn at_end(session: &Session, thread: &Thread, word: u32, start: Ticks, end: 
     }
 }
 
-pub fn at_panic(session: &Session, thread: &Thread) {
-    if session.config.on_panic {
-        let now = session.log.clock.now();
+/// For the panic hook, to which a function with a trigger may have led.
+pub fn at_panic_hook(session: &Session, thread: &Thread) {
+    let has_fired = thread.has_fired_for_panic.get();
+    thread.has_fired_for_panic.set(false);
+    if session.config.on_panic && !has_fired {
+let now = session.log.clock.now();
         fire(session, thread, Fired::PANIC, 0, now, now);
     }
 }

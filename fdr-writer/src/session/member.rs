@@ -10,6 +10,7 @@ use std::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize};
 
 use rustix::mm::Advice;
 
+use super::tasks::open::OpenPolls;
 use super::triggers::OpenCalls;
 use crate::append::gate::Gate;
 use crate::append::shared::Shared;
@@ -41,7 +42,10 @@ pub struct Member {
     pub buffer: AtomicUsize,
     /// What the events in that buffer have cost in Rust, counted in plain ones there.
     pub slow_events: AtomicU64,
+    /// The index of a place in the list of pending calls that it keeps for its next, or zero.
+    pub spare_place: AtomicU32,
     pub open_calls: OpenCalls,
+    pub open_polls: OpenPolls,
 }
 
 // SAFETY: every field is made of atomics.
@@ -96,6 +100,8 @@ impl Member {
 pub struct Process {
     /// An [`Owner`](crate::sys::identity::Owner), or zero before the first event.
     pub identity: AtomicU64,
+    /// Its session's epoch, or zero before the first async call.
+    pub epoch: AtomicU32,
     /// Changes of buffers under way.
     pub changes: AtomicU64,
     /// One more than the index of this process's first member, or zero. After a fork without the C
@@ -148,6 +154,7 @@ impl Members {
         let member =
             free.or_else(|| self.take_from_dead(pid, tid)).or_else(|| self.take_unused(tid))?;
         member.open_calls.clear();
+ member.open_polls.clear();
         Some(member)
     }
 

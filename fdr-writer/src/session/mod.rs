@@ -1,7 +1,7 @@
 //! One process's part in a recording, and the recording path in Rust.
 //!
 //! ```text
-//! source -> site word -> arch -> record -> thread -> log
+//! source -> site word -> arch -> record -> admission -> thread -> log
 //! ```
 //!
 //! The host makes a [`Session`], makes it [current], binds the [`sources`] to it, and later finalizes and
@@ -10,6 +10,7 @@
 //! on or off it tries the host's, by a function that the host has given the session, and otherwise leaves
 //! that to a later event. Nothing here knows where the log ends up.
 
+mod admission;
 mod append;
 mod binding;
 mod budget;
@@ -26,6 +27,7 @@ pub mod source;
 pub mod sources;
 mod state;
 mod switching;
+pub mod tasks;
 #[cfg(test)]
 mod tests;
 pub mod thread;

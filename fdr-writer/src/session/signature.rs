@@ -44,6 +44,15 @@ impl Value {
     }
 }
 
+/// Where the function that resumes a coroutine finds the byte that says how far that has come.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct StatePlace {
+    /// The register for integer arguments that has the coroutine's address, counted from 0.
+    pub argument: u8,
+    /// From that address.
+    pub offset: u32,
+}
+
 /// A function's values.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Signature {
@@ -53,6 +62,8 @@ pub struct Signature {
     pub arguments: Vec<Value>,
     /// Its result, if it has one.
     pub result: Option<Value>,
+/// If it resumes a coroutine, where that has its state.
+pub state: Option<StatePlace>,
 }
 
 /// A session's signatures: a list that only grows, under the host's lock, by one source's at a time.

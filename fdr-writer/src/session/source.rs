@@ -7,7 +7,7 @@ use std::sync::Arc;
 use fdr_core::Nanos;
 use fdr_core::header::Mode;
 
-use super::signature::Signature;
+use super::signature::{Signature, StatePlace};
 use crate::config::Patching;
 use crate::log::functions::{FunctionInfo, ObjectFile};
 
@@ -31,6 +31,16 @@ pub trait Source: Any + Send {
     /// registers of a call.
     fn signatures(&self, _indices: &[usize]) -> Option<Vec<Signature>> {
         None
+    }
+
+    /// The indices of the functions that resume coroutines, in order, if its sites hand in all the registers of a call.
+    fn coroutines(&self) -> Vec<(usize, StatePlace)> {
+        Vec::new()
+    }
+
+    /// The index of the function through which Rust's panics go, or why an object that has panics lacks one.
+    fn panic_function(&self) -> Result<Option<usize>, &'static str> {
+        Ok(None)
     }
 
     /// Whether turning this function on needs the other threads stopped. Signal-safe.

@@ -16,6 +16,7 @@ use super::budget::Budget;
 use super::member::Members;
 use super::signature::Signatures;
 use super::sources::Sources;
+use super::tasks::futures::Futures;
 use super::triggers::Triggers;
 use crate::append::state::AppendState;
 use crate::arch;
@@ -65,6 +66,7 @@ pub struct Session {
     pub(super) measures_calls: bool,
     pub(super) budget: Option<Budget>,
     pub(super) signatures: Signatures,
+ pub(super) futures: Futures,
     pub(super) paused_sample: PausedSample,
     try_switching: TrySwitching,
     forks_before: u64,
@@ -117,6 +119,7 @@ impl Session {
             measures_calls: log.control().measures_calls.load(Relaxed) != 0,
             budget,
             signatures: Signatures::default(),
+ futures: Futures::default(),
             paused_sample: PausedSample::default(),
             try_switching,
             forks_before: FORKS.load(Relaxed),
@@ -127,7 +130,7 @@ impl Session {
             log,
             config,
         };
-        session.process();
+        session.log.pending().disarm(session.process().pid());
         Ok(Box::leak(Box::new(session)))
     }
 
@@ -143,6 +146,7 @@ impl Session {
             config: &self.config,
             triggers: &self.triggers,
             signatures: &self.signatures,
+ futures: &self.futures,
             budget: self.budget.as_ref(),
         }
     }
@@ -183,6 +187,19 @@ impl Session {
             }
         }
         Owner(known.load(Relaxed))
+    }
+
+    /// Tells the async calls that this process has begun in this session from all others. Never zero. Signal-safe.
+    #[inline]
+    pub(super) fn epoch(&self) -> u32 {
+        // A forked child goes on from its parent's count. The values are all that there is to see.
+        static EPOCHS: AtomicU32 = AtomicU32::new(0);
+        let epoch = &self.members.process().epoch;
+        if epoch.load(Relaxed) == 0 {
+            let next = EPOCHS.fetch_add(1, Relaxed).wrapping_add(1).max(1);
+            let _ = epoch.compare_exchange(0, next, Relaxed, Relaxed);
+        }
+        epoch.load(Relaxed)
     }
 
     /// Whether no other process is known to have the log. A child that was forked without the C

@@ -52,7 +52,7 @@ pub struct Thread {
     numbered_in: Local<[u64; 2]>,
     number: Local<u32>,
     sequence: Local<u32>,
-    pub(super) next_task: Local<u64>,
+    next_call_number: Local<u64>,
     /// By the budget's clock.
     buffer_began: Local<Nanos>,
     name: Local<[u8; 32]>,
@@ -62,6 +62,8 @@ pub struct Thread {
     is_forked: Local<bool>,
     /// Whether no call that begins inside the recorder can be a signal handler's.
     pub(super) takes_no_signal: Local<bool>,
+    /// Whether its panic has fired a trigger on the way to the panic hook.
+    pub(super) has_fired_for_panic: Local<bool>,
 }
 
 const _: () = assert!(size_of::<Thread>() <= TLS_LEN);
@@ -161,6 +163,20 @@ impl Thread {
         (self.numbered_in.get() == [session.serial, session.process().0]).then(|| self.number.get())
     }
 
+    /// A number for an async call that is unique in `session`, which the thread has joined.
+    #[inline]
+    pub(super) fn take_call_number(&self, session: &Session) -> u64 {
+        /// They are taken from the log this many at a time.
+        const BATCH: u64 = 1024;
+        let mut number = self.next_call_number.get();
+        if number.is_multiple_of(BATCH) {
+            // Only has to be unique.
+            number = session.log.control().tasks.fetch_add(BATCH, Relaxed).wrapping_add(1);
+        }
+        self.next_call_number.set(number.wrapping_add(1));
+        number
+    }
+
     /// The thread's number, and the sequence number of its buffer.
     pub(super) fn buffer_place(&self) -> [u32; 2] {
         [self.number.get(), self.sequence.get().wrapping_sub(1)]
@@ -233,7 +249,7 @@ impl Thread {
             // Only has to be unique.
             self.number.set(session.log.control().threads.fetch_add(1, Relaxed).wrapping_add(1));
             self.sequence.set(0);
-            self.next_task.set(0);
+            self.next_call_number.set(0);
         }
         let link = self.take_seat(session).map_or(&member.counters, |seat| &seat.counters);
         let Some(counters) = session.log.counters().for_thread(link, function) else {

@@ -15,14 +15,49 @@ use crate::log::hangs::{self, FrameMark};
 
 const ON_ENTRY: u64 = 1 << 63;
 const VALUES: u64 = 1 << 62;
-const TICKS: u64 = VALUES - 1;
+const PANICS: u64 = 1 << 61;
+const POLLS: u64 = 1 << 60;
+const TICKS: u64 = POLLS - 1;
 
-/// What is done for a function's calls: whether an entry asks for a snapshot, whether values are recorded, and the
-/// ticks that a call may take, or zero for any.
+/// What is to be done for a function's calls.
+#[derive(Clone, Copy, Default)]
+pub struct Wanted {
+    /// The ticks that a call may take.
+    pub limit: Option<Ticks>,
+    /// An entry asks for a snapshot.
+    pub on_entry: bool,
+    /// An entry is the start of a panic, and asks for one.
+    pub panics: bool,
+    pub has_values: bool,
+    /// They are the polls of futures, which are to be joined.
+    pub has_polls: bool,
+}
+
+/// The same, in one word.
 #[derive(Clone, Copy)]
 pub struct Trigger(u64);
 
 impl Trigger {
+    pub fn new(wanted: Wanted) -> Trigger {
+        let bit = |bit: u64, is_set: bool| if is_set { bit } else { 0 };
+        let limit = wanted.limit.map_or(0, |limit| limit.0.clamp(1, TICKS));
+        let fires = bit(ON_ENTRY, wanted.on_entry) | bit(PANICS, wanted.panics);
+        Trigger(limit | fires | bit(VALUES, wanted.has_values) | bit(POLLS, wanted.has_polls))
+    }
+
+    /// Whether an option has asked for it, so that its function must stay on.
+    pub fn is_watched(self) -> bool {
+        self.0 & !POLLS != 0
+    }
+
+    pub fn is_panic(self) -> bool {
+        self.0 & PANICS != 0
+    }
+
+    pub fn has_polls(self) -> bool {
+        self.0 & POLLS != 0
+    }
+
     pub fn is_on_entry(self) -> bool {
         self.0 & ON_ENTRY != 0
     }
@@ -47,19 +82,12 @@ pub struct Triggers([AtomicU64; 127]);
 
 impl Triggers {
     pub fn new() -> Self {
-        Triggers([const { AtomicU64::new(0) }; _])
+        Triggers(std::array::from_fn(|_| AtomicU64::new(0)))
     }
 
     /// The number for a site word: zero if there is no trigger, and none if the table is full.
-    pub fn number(&self, limit: Option<Ticks>, on_entry: bool, has_values: bool) -> Option<u8> {
-        let mut trigger = limit.map_or(0, |limit| limit.0.clamp(1, TICKS));
-        if has_values {
-            trigger |= VALUES;
-        }
-        if on_entry {
-            trigger |= ON_ENTRY;
-        }
-        if trigger == 0 {
+    pub fn number(&self, Trigger(trigger): Trigger) -> Option<u8> {
+if trigger == 0 {
             return Some(0);
         }
         let index = self.0.iter().position(|known| [0, trigger].contains(&known.load(Relaxed)))?;

@@ -6,3 +6,4 @@
 mod calls;
 mod support;
 mod tasks;
+mod values;

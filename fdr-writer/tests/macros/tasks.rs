@@ -6,7 +6,7 @@ use std::thread;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use fdr_reader::{Outcome, Step};
+use fdr_reader::{FunctionIndex, Outcome, Step, TriggerCause};
 use fdr_writer::instrument;
 
 use crate::support::{Recorded, fail, finish, pend, poll, record, turn};
@@ -204,4 +204,137 @@ fn the_limit_of_a_task_is_on_its_wall_time() {
     let [trigger] = &log.recordings()[0].triggers[..] else { panic!("not one trigger") };
     assert_eq!(log.function(trigger.function.unwrap()).name(), "macros::tasks::waits");
     assert!(trigger.end.0 - trigger.start.0 > 9_000_000);
+}
+
+#[test]
+fn nested_calls_are_one_task() {
+    let log = record(|| _ = finish(parent(1)));
+    let ([outer], [inner]) = (&log.tasks("parent")[..], &log.tasks("child")[..]) else { panic!() };
+    assert_eq!((outer.root, outer.parent), (outer.id, None));
+    assert_eq!((inner.root, inner.parent), (outer.id, Some(outer.id)));
+    log.visit(|step| {
+        if let Step::Call(call) = step
+            && let Some(poll) = call.frame.poll()
+        {
+            assert_eq!(poll.root, outer.id);
+        }
+    });
+}
+
+#[instrument]
+async fn spawns(spawned: &mut Vec<Pin<Box<dyn Future<Output = ()>>>>) {
+    spawned.push(Box::pin(child(0)));
+    spawned.push(Box::pin(fdr_writer::linked(async { child(1).await })));
+    spawned.push(Box::pin(async { child(0).await }));
+}
+
+#[test]
+fn a_spawned_task_is_linked_to_the_call_that_has_made_or_wrapped_its_future() {
+    let log = record(|| {
+        let mut spawned = Vec::new();
+        finish(spawns(&mut spawned));
+        for future in spawned {
+            finish(future);
+        }
+    });
+    let spawner = Some(log.tasks("spawns")[0].id);
+    let links = Vec::from_iter(log.tasks("child").iter().map(|task| (task.root == task.id, task.parent)));
+    assert_eq!(links, [(true, spawner), (true, spawner), (true, None)]);
+}
+
+#[test]
+fn calls_are_pending_until_they_end_whatever_the_ring_has_kept() {
+    let mut kept = Vec::new();
+    let turn = turn();
+    let log = turn.record("", || {
+        for id in 0..3000 {
+            let mut future = Box::pin(parent(0));
+            assert!(poll(future.as_mut()).is_pending());
+            match id % 3 {
+                0 => kept.push(future),
+                1 => _ = finish(future),
+                _ => {}
+            }
+        }
+        for _ in 0..300_000 {
+            work();
+        }
+    });
+    assert!(log.0.missing().overwritten_events > 0 && log.tasks("parent").is_empty());
+    let pending = log.0.pending();
+    assert_eq!(pending.len(), 2000);
+    for [outer, inner] in pending.as_chunks().0 {
+        let names = [outer, inner].map(|call| log.0.function(call.function).name());
+        assert_eq!(names, ["macros::tasks::parent", "macros::tasks::child"]);
+        assert_eq!((inner.parent, inner.root), (Some(outer.id), outer.id));
+        assert!(outer.age() >= inner.age() && outer.waiting_since.is_some());
+    }
+}
+
+#[instrument]
+async fn gathers() {
+    for _ in 0..3 {
+        parent(0).await;
+    }
+    let (mut short, mut long) = (pin!(only_a_block()), pin!(prepares(2)));
+    let mut is_short_done = false;
+    std::future::poll_fn(|context| {
+        is_short_done = is_short_done || short.as_mut().poll(context).is_ready();
+        long.as_mut().poll(context)
+    })
+    .await;
+}
+
+#[test]
+fn each_wait_goes_to_the_innermost_calls_that_were_pending() {
+    let log = record(|| {
+        let mut future = pin!(gathers());
+        while poll(future.as_mut()).is_pending() {
+            thread::sleep(Duration::from_millis(20));
+        }
+    });
+    let slowest = &log.0.slowest(1).unwrap()[0];
+    let awaits = log.0.explain(slowest).unwrap().awaits.unwrap();
+    let names = |stack: &[FunctionIndex]| {
+        Vec::from_iter(stack.iter().map(|&one| log.0.function(one).name().rsplit("::").next().unwrap())).join(">")
+    };
+    let gaps = Vec::from_iter(awaits.gaps.iter().filter(|gap| gap.duration.0 > 19_000_000));
+    let nested = "gathers>parent>child";
+    let stacks = Vec::from_iter(gaps.iter().map(|gap| names(&gap.stack)));
+    assert_eq!(stacks, [nested, nested, nested, "gathers>only_a_block", "gathers>prepares"]);
+    assert!(awaits.is_whole && !awaits.places.is_empty());
+    for place in &awaits.places {
+        let (own, calls) = match &*names(&place.stack) {
+            "gathers>only_a_block" => (&gaps[3..4], 1),
+            "gathers>prepares" => (&gaps[3..], 1),
+            other => (&gaps[..3], if other == nested { 3 } else { 0 }),
+        };
+        assert_eq!((place.time.0, place.calls), (own.iter().map(|gap| gap.duration.0).sum(), calls));
+    }
+}
+
+#[instrument(slow = "1ms")]
+async fn hangs() {
+    child(u32::MAX).await;
+}
+
+#[test]
+fn a_call_that_stays_pending_fires_its_trigger() {
+    let directory = tempfile::tempdir().unwrap();
+    turn().record(&format!("snapshots={}", directory.path().display()), || {
+        let mut future = Box::pin(hangs());
+        assert!(poll(future.as_mut()).is_pending());
+        let has_snapshot = || fdr_reader::Log::open(directory.path()).is_ok();
+        assert!((0..6000).any(|_| {
+            thread::sleep(Duration::from_millis(10));
+            has_snapshot()
+        }));
+        std::mem::forget(future);
+    });
+    let log = fdr_reader::Log::open(directory.path()).unwrap();
+    let [trigger] = &log.recordings()[0].triggers[..] else { panic!("not one trigger") };
+    assert_eq!(trigger.cause, TriggerCause::Hang);
+    let slowest = &log.slowest(1).unwrap()[0];
+    assert!(slowest.pending.is_some() && slowest.duration.0 > 500_000_000, "{slowest:?}");
+    assert_eq!(log.explain(slowest).unwrap().awaits.unwrap().places[0].stack.len(), 2);
 }

@@ -9,27 +9,13 @@ use fdr_reader::{
 };
 use serde_json::{Value, json};
 
+use crate::ui::names::place;
 use crate::ui::{self, waits};
 
-/// The callers that a line names, and the other threads that get one.
-const NAMED_CALLERS: usize = 4;
+/// The other threads that get a line.
 const NAMED_THREADS: usize = 4;
 
-/// As in `fdatasync under beforeSleep > flushAppendOnlyFile`.
-fn place(log: &Log, stack: &[FunctionIndex]) -> Option<String> {
-    let (&innermost, callers) = stack.split_last()?;
-    let hidden = callers.len().saturating_sub(NAMED_CALLERS);
-    let mut names: Vec<_> =
-        callers[hidden..].iter().map(|&caller| ui::names::within(log, caller, 0)).collect();
-    if hidden > 0 {
-        names.insert(0, "...".into());
-    }
-    let under =
-        if names.is_empty() { String::new() } else { format!(" under {}", names.join(" > ")) };
-    Some(format!("{}{under}", ui::names::short(log, innermost)))
-}
-
-fn cause_line(log: &Log, call: &SlowCall, lines: &[Line], cause: &Cause) -> Option<String> {
+fn cause_line(log: &Log, call: &SlowCall, explanation: &Explanation, lines: &[Line], cause: &Cause) -> Option<String> {
     let is_split = log.has_waits() || call.faults.is_some();
     let whole = duration(call.duration);
     // Its own function is the first, and the heading has that.
@@ -45,12 +31,15 @@ fn cause_line(log: &Log, call: &SlowCall, lines: &[Line], cause: &Cause) -> Opti
     }
     let state = match cause.kind {
         None => "running",
-        Some(WaitKind::Blocked) => "blocked",
+        Some(WaitKind::Blocked) if explanation.awaits.is_some() => "blocked in a poll, which holds up its thread",
+Some(WaitKind::Blocked) => "blocked",
         Some(WaitKind::Preempted) => "preempted, while others had its core",
         Some(_) if call.faults.is_some() => "blocked or preempted",
         Some(_) => "running or waiting; the log does not say which",
     };
-    let bound = if call.split.is_known() || cause.kind == Some(WaitKind::Unknown) {
+    let has_all_polls = explanation.awaits.as_ref().is_none_or(|awaits| awaits.is_whole);
+    let is_known = explanation.split.is_known() || cause.kind == Some(WaitKind::Unknown);
+    let bound = if is_known && has_all_polls {
         ""
     } else {
         "at least "
@@ -90,7 +79,7 @@ pub fn print(
     lines: &[Line],
     out: &mut dyn Write,
 ) -> io::Result<()> {
-    for line in explanation.causes.iter().filter_map(|cause| cause_line(log, call, lines, cause)) {
+    for line in explanation.causes.iter().filter_map(|cause| cause_line(log, call, explanation, lines, cause)) {
         writeln!(out, "   {}", printable(&line))?;
     }
     if let Some(faults) = call.faults {

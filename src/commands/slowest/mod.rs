@@ -1,13 +1,14 @@
 //! `fdr slowest`: the slowest calls of a function, and what each did.
 
 mod answer;
+mod awaits;
 
 use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use fdr_reader::text::{count, duration, printable, time};
-use fdr_reader::{Explanation, Item, Line, Log, Outcome, SlowCall};
+use fdr_reader::{Explanation, FunctionIndex, Item, Line, Log, Outcome, SlowCall};
 use serde_json::{Value, json};
 
 use crate::ui::input::{Functions, Logs, Scope};
@@ -87,10 +88,10 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
                 for call in &slowest {
                     let lines = log.subtree(call, limit)?;
                     let subtree = lines.iter().map(|line| outline::fields(&log, line));
-                    let head = ui::joined(
-                        fields(&log, call),
-                        answer::fields(&log, call, &log.explain(call)?),
-                    );
+                    let explanation = log.explain(call)?;
+                    let awaits = explanation.awaits.as_ref().map(|own| awaits::fields(&log, own));
+                    let head = ui::joined(fields(&log, call), answer::fields(&log, call, &explanation));
+                    let head = ui::joined(head, json!({ "awaits": awaits }));
                     table::json_row(rows.next_row()?, &head, "subtree", subtree)?;
                 }
                 rows.finish()?;
@@ -115,7 +116,9 @@ fn fields(log: &Log, call: &SlowCall) -> Value {
     "includes_tail_call": call.includes_tail_call,
         "busy_ns": call.task.map(|task| task.busy.0),
         "polls": call.task.map(|task| task.polls),
-        "depth": call.depth,
+        "task": call.as_async().map(|own| own.id),
+"root_task": call.as_async().map(|own| own.root),
+"depth": call.depth,
         "callers": Value::from_iter(call.callers.iter().map(|&caller| log.label(caller))),
     });
     let figures = ui::joined(figures, waits::known_fields(Some(call.split)));
@@ -125,11 +128,11 @@ fn fields(log: &Log, call: &SlowCall) -> Value {
 }
 
 /// As many of the nearest callers as fit in a line. Frames may be missing where it says `[off?]`.
-fn callers_line(log: &Log, call: &SlowCall) -> String {
+fn callers_line(log: &Log, call: &SlowCall, callers: &[FunctionIndex]) -> String {
     const MARGIN: usize = "   under ... > ".len();
     let mut room = names::columns().saturating_sub(MARGIN);
     let mut named = Vec::new();
-    for &caller in call.callers.iter().rev() {
+    for &caller in callers.iter().rev() {
         let may_hide = !log.off_callees(caller, call.start..=call.start).is_empty();
         let name =
             format!("{}{}", names::within(log, caller, 0), if may_hide { " > [off?]" } else { "" });
@@ -139,7 +142,7 @@ fn callers_line(log: &Log, call: &SlowCall) -> String {
         }
         named.push(name);
     }
-    if call.depth > named.len() {
+    if call.depth.max(callers.len()) > named.len() {
         named.push("...".into());
     }
     named.reverse();
@@ -162,22 +165,32 @@ fn print(
         (false, true) => "about ",
     };
     let took = format!("{bound}{}", duration(call.duration));
-    let ended = if was_dropped(call) { Some("dropped") } else { outline::remark(call.ending) };
+    let ended = match call.pending {
+        Some(_) => Some("pending"),
+        None if was_dropped(call) => Some("dropped"),
+        None => outline::remark(call.ending),
+    };
     let ended = ended.map_or(String::new(), |how| format!(" [{how}]"));
     let name = printable(&names::short(log, call.function)).into_owned();
     let thread = outline::heading(&log.threads()[call.thread]);
     writeln!(out, "{rank}. {name} took {took}{ended} from {} on {thread}", time(call.start))?;
+    let awaits = explanation.awaits.as_ref();
+    if let Some(own) = awaits {
+        awaits::print(log, call, own, out)?;
+    }
     answer::print(log, call, explanation, lines, out)?;
     if let Some(task) = call.task {
         writeln!(out, "   busy for {} in {}", duration(task.busy), count(task.polls, "poll"))?;
     }
-    if !call.callers.is_empty() {
-        writeln!(out, "   under {}", printable(&callers_line(log, call)))?;
+    let callers = awaits.map_or(&call.callers, |own| &own.callers);
+    if !callers.is_empty() {
+        writeln!(out, "   under {}", printable(&callers_line(log, call, callers)))?;
     }
-    if !lines.is_empty() {
-        outline::print(log, lines, out)?;
+    let gaps = awaits.map_or(&[][..], |own| &own.gaps);
+    if !lines.is_empty() || !gaps.is_empty() {
+        outline::print_with_gaps(log, lines, gaps, out)?;
     }
-    if lines.iter().any(|line| matches!(line.item, Item::Omitted { .. })) {
+if lines.iter().any(|line| matches!(line.item, Item::Omitted { .. })) {
         writeln!(out, "(shorter calls are summed up; --calls N gives more of them a line)")?;
     }
     writeln!(out)

@@ -16,6 +16,8 @@ mod target;
 #[cfg(libfdr)]
 pub mod convention;
 #[cfg(libfdr)]
+pub mod coroutine;
+#[cfg(libfdr)]
 pub mod detour_site;
 #[cfg(libfdr)]
 mod event;

@@ -14,6 +14,7 @@ use super::patcher::Patcher;
 use crate::analysis::{self, detours};
 use crate::elf::Elf;
 use crate::image::{self, Announcement, Image};
+use crate::sources::debug_file;
 use crate::sources::instrumented::Sites;
 use crate::text::{self, Fingerprint, is_loaded};
 
@@ -26,7 +27,9 @@ pub struct Detours {
     fingerprint: Option<Fingerprint>,
     /// In the C library, the names of the only functions that are recorded.
     chosen: Option<BTreeMap<u64, String>>,
-    patcher: Patcher,
+    /// If it is only for panics, the index in the plan of its one function.
+only: Option<usize>,
+patcher: Patcher,
 }
 
 /// The place of the section headers and the entry point, which tell one file from most others.
@@ -73,9 +76,19 @@ impl Detours {
                 .collect(),
             arrival,
             chosen: None,
+only: None,
             fingerprint: fingerprint(image, elf),
             patcher,
         })
+    }
+
+    /// Those of a Rust object with sleds: only the function through which its panics go, which has none.
+    pub fn for_panics(image: &Arc<Image>, elf: &Elf<'_>, arrival: Option<Announcement>) -> Result<Detours, &'static str> {
+        let address = debug_file::with_symbols(image, |_, named| analysis::rust::panic_function(named)).flatten();
+        let address = address.ok_or("it has no symbol for the function through which they go")?;
+        let all = Detours::new(image, elf, arrival, &Patching::NOTHING)?;
+        let index = all.addresses.iter().position(|&own| own == address).ok_or("that function has no unwind table")?;
+        Ok(Detours { addresses: vec![address], reasons: vec![all.reasons[index]], only: Some(index), ..all })
     }
 
     /// Whether the same file has been loaded anew at the same address, if it is loaded.
@@ -108,8 +121,10 @@ impl Sites for Detours {
         self.chosen.as_ref()?.get(self.addresses.get(index)?).map(String::as_str)
     }
 
-    fn is_asked_for(image: &Image, patching: &Patching) -> bool {
-        if image::is_libc(&image.loaded) {
+    fn is_asked_for(&self, image: &Image, patching: &Patching) -> bool {
+        if self.only.is_some() {
+            patching.panics
+        } else if image::is_libc(&image.loaded) {
             patching.libc
         } else {
             image::is_selected(&image.loaded, patching)
@@ -117,11 +132,11 @@ impl Sites for Detours {
     }
 
     fn needs_pause(&self, index: usize) -> bool {
-        self.patcher.needs_pause_to_turn_on(index)
+        self.patcher.needs_pause_to_turn_on(self.only.unwrap_or(0) + index)
     }
 
     fn patch(&mut self, first: usize, words: &[u32], mode: Mode) -> io::Result<()> {
         let is_unused = self.arrival.take().is_some_and(Announcement::is_under_way);
-        self.patcher.grant((first, words), mode, is_unused, || is_loaded(self.fingerprint))
+        self.patcher.grant((self.only.unwrap_or(0) + first, words), mode, is_unused, || is_loaded(self.fingerprint))
     }
 }

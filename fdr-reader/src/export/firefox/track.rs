@@ -91,7 +91,7 @@ impl<'a> Track<'a> {
                 let polls = text::count(task.polls, "poll");
                 let busy = text::duration(task.busy);
                 let outcome = timeline::outcome_name(task.outcome);
-                let text = format!("task {}: {polls}, busy for {busy}, {outcome}", task.id);
+                let text = format!("task {}: {polls}, busy for {busy}, {outcome}", task.root);
                 let name = self.frame(task.function) as usize;
                 self.add_marker(name, task.start, Some(task.end), text, limits);
             }

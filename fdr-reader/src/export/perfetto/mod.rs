@@ -17,10 +17,11 @@ use schema::{
 };
 
 use super::depth_limit::DepthLimit;
+use super::lanes::{self, Edge, Lane, Lanes};
 use super::timeline::{self, Identity};
 use crate::error::Result;
 use crate::log::Log;
-use crate::model::{self, Argument, Caveat, FunctionIndex, Outcome, Task, Thread};
+use crate::model::{self, Argument, Caveat, FunctionIndex, Outcome, Thread};
 use crate::query::walk::Step;
 
 /// The most async tracks that are kept for reuse.
@@ -29,7 +30,7 @@ const MAX_ASYNC_TRACKS: usize = 1 << 16;
 /// Writes a timeline for the Perfetto UI and its trace processor.
 ///
 /// Each call is a slice on its thread, with its arguments. A custom event is an instant. Each async
-/// call is also a slice on a track of its function, from its first poll to its end. A thread's waits
+/// call is also a slice on the track of its task, from its first poll to its end. A thread's waits
 /// are slices on a track under it. Calls beyond 511 frames are folded into their callers.
 pub fn perfetto(log: &Log, out: &mut dyn Write) -> Result<Vec<Caveat>> {
     log.need_times()?;
@@ -40,6 +41,7 @@ pub fn perfetto(log: &Log, out: &mut dyn Write) -> Result<Vec<Caveat>> {
     let mut current = None;
     let mut ending = None;
     let mut limit = DepthLimit::default();
+let mut lanes = Lanes::default();
     log.walk(|thread, step| {
         if limit.hides(&step) {
             return Ok(());
@@ -78,11 +80,17 @@ pub fn perfetto(log: &Log, out: &mut dyn Write) -> Result<Vec<Caveat>> {
                 trace.annotate(&mut event, "data", text);
                 trace.event(custom.time, event)?;
             }
-            Step::Task(task) => trace.task(identity, &task)?,
+            Step::Task(task) => {
+                if lanes.add(thread, task.into()) {
+                    lanes.draw(|lane| trace.lane(&identities[lane.thread], lane))?;
+                }
+            }
         }
         Ok(())
     })?;
-    Ok(Vec::from_iter(limit.caveat()))
+    lanes.add_pending(log);
+lanes.draw(|lane| trace.lane(&identities[lane.thread], lane))?;
+Ok(Vec::from_iter(limit.caveat()))
 }
 
 fn of_type(r#type: u32) -> TrackEvent {
@@ -162,14 +170,19 @@ impl<'a> Trace<'a> {
         Ok(self.tracks)
     }
 
+    fn process_track(&mut self, identity: &Identity) -> io::Result<u64> {
+        if let Some(&track) = self.process_tracks.get(&identity.pid) {
+            return Ok(track);
+        }
+        let process = Some(ProcessDescriptor { pid: identity.pid, process_name: identity.process_name.clone() });
+        let track = self.track(TrackDescriptor { process, ..TrackDescriptor::default() })?;
+        self.process_tracks.insert(identity.pid, track);
+        Ok(track)
+    }
+
     fn begin_thread(&mut self, recorded: &Thread, identity: &Identity) -> io::Result<()> {
         let Identity { pid, tid, .. } = *identity;
-        if !self.process_tracks.contains_key(&pid) {
-            let process_name = identity.process_name.clone();
-            let process = Some(ProcessDescriptor { pid, process_name });
-            let track = self.track(TrackDescriptor { process, ..TrackDescriptor::default() })?;
-            self.process_tracks.insert(pid, track);
-        }
+self.process_track(identity)?;
         let thread = Some(ThreadDescriptor { pid, tid, thread_name: identity.name.clone() });
         let track_uuid = self.track(TrackDescriptor { thread, ..TrackDescriptor::default() })?;
         let track_event_defaults = Some(TrackEventDefaults { track_uuid });
@@ -225,38 +238,44 @@ impl<'a> Trace<'a> {
         iid
     }
 
-    /// A track of the task's function that is free for the task's time. Slices on one track must nest.
-    fn async_track(&mut self, pid: u32, task: &Task) -> io::Result<u64> {
-        let free = (pid, task.function, Nanos(0), 0)..(pid, task.function, task.start, 0);
+    /// A track of the function of a lane's root that is free for the lane's time.
+    fn async_track(&mut self, identity: &Identity, lane: &Lane<'_>) -> io::Result<u64> {
+        let (pid, function) = (identity.pid, lane.root.function);
+        let free = (pid, function, Nanos(0), 0)..(pid, function, lane.start, 0);
         let track = match self.async_tracks.range(free).next_back().copied() {
             Some(key @ (.., track)) => {
                 self.async_tracks.remove(&key);
                 track
             }
-            None => self.track(TrackDescriptor {
-                name: Some(self.log.label(task.function).into()),
-                parent_uuid: self.process_tracks[&pid],
-                ..TrackDescriptor::default()
-            })?,
+            None => {
+                let (name, parent_uuid) = (Some(self.log.label(function).into()), self.process_track(identity)?);
+                self.track(TrackDescriptor { name, parent_uuid, ..TrackDescriptor::default() })?
+            }
         };
         if self.async_tracks.len() == MAX_ASYNC_TRACKS {
             self.async_tracks.clear();
         }
-        self.async_tracks.insert((pid, task.function, task.end, track));
+        self.async_tracks.insert((pid, function, lane.end, track));
         Ok(track)
     }
 
-    fn task(&mut self, identity: &Identity, task: &Task) -> io::Result<()> {
-        let track_uuid = self.async_track(identity.pid, task)?;
-        let mut event = TrackEvent { track_uuid, ..self.begin(task.function) };
-        self.annotate(&mut event, "fdr_task", Value::Uint(task.id));
-        self.annotate(&mut event, "busy_ns", Value::Uint(task.busy.0));
-        self.annotate(&mut event, "polls", Value::Uint(task.polls));
-        if task.outcome != Outcome::Ready {
-            let outcome = Value::String(timeline::outcome_name(task.outcome).into());
-            self.annotate(&mut event, "outcome", outcome);
+    fn lane(&mut self, identity: &Identity, lane: &Lane<'_>) -> io::Result<()> {
+        let track_uuid = self.async_track(identity, lane)?;
+        for edge in &lane.edges {
+            match edge {
+                Edge::Begin(call) => {
+                    let mut event = TrackEvent { track_uuid, ..self.begin(call.function) };
+                    for (name, note) in lanes::notes(call) {
+                        self.annotate(&mut event, name, value(note));
+                    }
+                    if call.ended.is_none_or(|task| task.outcome != Outcome::Ready) {
+                        self.annotate(&mut event, "outcome", Value::String(lanes::outcome(call).into()));
+                    }
+                    self.event(call.start, event)?;
+                }
+                Edge::End(call) => self.event(call.end, TrackEvent { track_uuid, ..of_type(TrackEvent::SLICE_END) })?,
+            }
         }
-        self.event(task.start, event)?;
-        self.event(task.end, TrackEvent { track_uuid, ..of_type(TrackEvent::SLICE_END) })
+        Ok(())
     }
 }

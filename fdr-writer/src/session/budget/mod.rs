@@ -113,6 +113,11 @@ impl Budget {
         self.scanner.watch(function);
     }
 
+    /// Says that a function is a span.
+    pub fn note_span(&self, function: FunctionId) {
+        self.scanner.note_span(function);
+    }
+
     /// Charges a full buffer. Says whether to [shed](Self::shed).
     pub fn charge(&self, buffer: Buffer<'_>, usage: Usage) -> bool {
         let charge = |watched_events| {

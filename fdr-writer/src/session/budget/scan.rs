@@ -5,7 +5,7 @@
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-use fdr_core::record::{Call, CallKind, Record, Records};
+use fdr_core::record::{Call, CallKind, MetaKind, Record, Records};
 use fdr_core::{FunctionId, Nanos, TickRate, Ticks};
 use zerocopy::FromBytes;
 
@@ -87,12 +87,38 @@ impl OpenCalls {
     }
 }
 
+/// A bit for each function. It is set before the function is on, and orders nothing.
+struct Marks(Box<[AtomicU64]>);
+
+impl Marks {
+    fn new() -> Marks {
+        Marks((0..PLACES / 64).map(|_| AtomicU64::new(0)).collect())
+    }
+
+    fn bit(&self, FunctionId(id): FunctionId) -> Option<(&AtomicU64, u64)> {
+        Some((self.0.get(id as usize % PLACES / 64)?, 1 << (id % 64)))
+    }
+
+    fn set(&self, function: FunctionId) {
+        if let Some((word, bit)) = self.bit(function) {
+            word.fetch_or(bit, Relaxed);
+        }
+    }
+
+    #[inline]
+    fn has(&self, function: FunctionId) -> bool {
+        self.bit(function).is_some_and(|(word, bit)| word.load(Relaxed) & bit != 0)
+    }
+}
+
 /// What a scan goes by.
 pub struct Scanner {
     slow: u64,
     long: u64,
-    /// A bit for each function with a trigger. It is set before the function is on, and orders nothing.
-    watched: Box<[AtomicU64]>,
+    /// The functions with a trigger.
+    watched: Marks,
+    /// Those whose callees may lie above them on the stack.
+    spans: Marks,
 }
 
 /// What a buffer holds.
@@ -104,23 +130,16 @@ pub struct Scanned {
 
 impl Scanner {
     pub fn new(rate: TickRate) -> Scanner {
-        let watched = (0..PLACES / 64).map(|_| AtomicU64::new(0)).collect();
-        Scanner { slow: rate.to_ticks(SLOW).0, long: rate.to_ticks(LONG).0, watched }
-    }
-
-    fn bit(&self, FunctionId(id): FunctionId) -> Option<(&AtomicU64, u64)> {
-        Some((self.watched.get(id as usize % PLACES / 64)?, 1 << (id % 64)))
+        let [slow, long] = [SLOW, LONG].map(|length| rate.to_ticks(length).0);
+        Scanner { slow, long, watched: Marks::new(), spans: Marks::new() }
     }
 
     pub fn watch(&self, function: FunctionId) {
-        if let Some((word, bit)) = self.bit(function) {
-            word.fetch_or(bit, Relaxed);
-        }
+        self.watched.set(function);
     }
 
-    #[inline]
-    fn is_watched(&self, function: FunctionId) -> bool {
-        self.bit(function).is_some_and(|(word, bit)| word.load(Relaxed) & bit != 0)
+    pub fn note_span(&self, function: FunctionId) {
+        self.spans.set(function);
     }
 
     /// Follows the calls in `records`. Their events go into the window if it `counts`.
@@ -134,8 +153,16 @@ impl Scanner {
         forget_shed(open, ledger);
         let mut scanned = Scanned::default();
         for record in records.flatten() {
-            let Record::Call(call) = record else { continue };
-            let is_watched = self.is_watched(call.function);
+            let call = match record {
+                Record::Call(call) => call,
+                Record::Meta(meta) => {
+                    if meta.kind == MetaKind::EVENT_SITE && counts {
+                        count_event(FunctionId(meta.value as u32), ledger);
+                    }
+                    continue;
+                }
+            };
+            let is_watched = self.watched.has(call.function);
             let mut unlisted = Standing::default();
             let Seen { marks, caller, length } = if call.kind == CallKind::Entry {
                 self.enter(&call, is_watched, open, ledger)
@@ -168,8 +195,9 @@ impl Scanner {
         ledger: &mut Ledger,
     ) -> Seen {
         let is_gone = |frame: &Frame| {
-            frame.stack < call.stack
-                || frame.stack == call.stack && frame.function == call.function.0
+            let is_left = frame.stack < call.stack
+                || frame.stack == call.stack && frame.function == call.function.0;
+            is_left && !self.spans.has(FunctionId(frame.function))
         };
         while open.frames().last().is_some_and(is_gone) {
             open.depth -= 1;
@@ -190,7 +218,7 @@ impl Scanner {
             since: call.ticks.0,
             children: 0,
         });
-        let is_near = caller.watched > 0 && self.is_watched(FunctionId(caller.function));
+        let is_near = caller.watched > 0 && self.watched.has(FunctionId(caller.function));
         let marks = if is_near { Standing::NEAR_WATCHED } else { 0 };
         Seen { marks, caller: caller.function, length: Ticks(0) }
     }
@@ -225,6 +253,18 @@ struct Seen {
     caller: u32,
     /// At an exit, how long the call took.
     length: Ticks,
+}
+
+/// Takes a custom event for a call of its site that tells nothing of time.
+fn count_event(site: FunctionId, ledger: &mut Ledger) {
+    /// It costs as much as this many entries and exits.
+    const WEIGHT: u32 = 16;
+    if let Some(standing) = ledger.standings.of(site)
+        && (standing.events > 0 || ledger.active.push(site.0))
+    {
+        standing.events = standing.events.saturating_add(WEIGHT);
+        standing.calls = standing.calls.saturating_add(1);
+    }
 }
 
 /// Takes out the calls that will have no exit.
