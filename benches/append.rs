@@ -4,7 +4,6 @@
 
 mod compare;
 
-use std::arch::x86_64::_rdtsc;
 use std::hint::black_box;
 use std::pin::{Pin, pin};
 use std::sync::Barrier;
@@ -12,22 +11,12 @@ use std::task::{Context, Poll, Waker};
 use std::thread;
 use std::time::Duration;
 
-use compare::{recording, time};
+use compare::{floor, recording, time};
 use fdr_writer::{Mode, instrument};
 
 #[inline(never)]
 fn plain(value: u64) -> u64 {
     black_box(value)
-}
-
-#[inline(never)]
-fn floor(value: u64) -> u64 {
-    // SAFETY: every x86-64 CPU has the instruction.
-    let stamp = || black_box(unsafe { _rdtsc() });
-    stamp();
-    let value = black_box(value);
-    stamp();
-    value
 }
 
 #[instrument]

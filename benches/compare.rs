@@ -3,6 +3,7 @@
 //! Criterion measures one case after another, so a change in the machine's load shifts their ratios.
 //! The ratios therefore come from short rounds that take turns, and from each case's best round.
 
+use std::arch::x86_64::_rdtsc;
 use std::hint::black_box;
 use std::time::{Duration, Instant};
 
@@ -13,6 +14,18 @@ const CALLS_PER_ROUND: u64 = 50_000;
 
 /// A name, and a function that gives the time of this many calls, without its set-up.
 pub type Case<'a> = (&'static str, &'a dyn Fn(u64) -> Duration);
+
+/// Reads the TSC twice, as any tracer of entries and exits must.
+#[allow(dead_code, reason = "not every benchmark has a floor")]
+#[inline(never)]
+pub fn floor(value: u64) -> u64 {
+    // SAFETY: every x86-64 CPU has the instruction.
+    let stamp = || black_box(unsafe { _rdtsc() });
+    stamp();
+    let value = black_box(value);
+    stamp();
+    value
+}
 
 /// The time of `calls` calls of `function`.
 #[inline(always)]

@@ -16,8 +16,8 @@ const MAX_ARGUMENTS: usize = 8;
 pub struct Options {
     pub name: Option<LitStr>,
     pub args: Vec<Argument>,
-/// How to record the result, and where that is asked for.
-pub ret: Option<(Format, Span)>,
+    /// How to record the result, and where that is asked for.
+    pub ret: Option<(Format, Span)>,
     pub slow: Option<Slow>,
     pub skip: bool,
 }
@@ -53,7 +53,7 @@ impl Options {
             value.map_err(|_| meta.error(format_args!("write `{key} = \"{example}\"`")))
         };
         let is_bare = meta.input.is_empty() || meta.input.peek(Token![,]);
-match key {
+        match key {
             "name" => {
                 let name: LitStr = text("...")?;
                 if name.value().is_empty() {
@@ -68,10 +68,12 @@ match key {
                 self.slow = Some(Slow { text, nanos });
             }
             "args" => {
-                let cure = "write expressions, as in `args(id, self.port, %path, len = bytes.len())`";
-                let list = parenthesized(meta).and_then(|list| Punctuated::<_, Token![,]>::parse_terminated.parse2(list));
+                let cure =
+                    "write expressions, as in `args(id, self.port, %path, len = bytes.len())`";
+                let list = parenthesized(meta)
+                    .and_then(|list| Punctuated::<_, Token![,]>::parse_terminated.parse2(list));
                 self.args = list.map_err(|_| meta.error(cure))?.into_iter().collect();
-if let Some(extra) = self.args.get(MAX_ARGUMENTS) {
+                if let Some(extra) = self.args.get(MAX_ARGUMENTS) {
                     let limit = format!("a call records at most {MAX_ARGUMENTS} arguments");
                     return Err(Error::new(extra.span(), limit));
                 }
@@ -85,7 +87,7 @@ if let Some(extra) = self.args.get(MAX_ARGUMENTS) {
                 };
                 self.ret = Some((format, meta.path.span()));
             }
-"skip" if is_bare => self.skip = true,
+            "skip" if is_bare => self.skip = true,
             "skip" => {
                 return Err(meta.error(
                     "`skip` leaves out the whole item and takes no value; \

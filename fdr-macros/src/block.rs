@@ -73,10 +73,26 @@ impl Item {
     /// `tokio::main` may look for the keyword.
     pub fn has_only_inert_attributes(&self) -> bool {
         const INERT: [&str; 13] = [
-            "allow", "cfg", "clippy", "cold", "deny", "deprecated", "doc", "expect", "forbid", "inline", "must_use", "rustfmt", "warn",
+            "allow",
+            "cfg",
+            "clippy",
+            "cold",
+            "deny",
+            "deprecated",
+            "doc",
+            "expect",
+            "forbid",
+            "inline",
+            "must_use",
+            "rustfmt",
+            "warn",
         ];
         let is_inert = |attribute: &Attribute| {
-            attribute.path().segments.first().is_some_and(|first| INERT.iter().any(|name| first.ident == name))
+            attribute
+                .path()
+                .segments
+                .first()
+                .is_some_and(|first| INERT.iter().any(|name| first.ident == name))
         };
         self.parsed_attributes().iter().all(is_inert)
     }

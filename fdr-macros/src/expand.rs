@@ -41,9 +41,12 @@ pub fn item(options: TokenStream, tokens: TokenStream, origin: Origin) -> Result
         let name = options.name.as_ref().map(|name| name.span());
         let values = options.args.first().map(Argument::span).or(options.ret.map(|(_, span)| span));
         if let Some(span) = name.or(values) {
-            return Err(Error::new(span, "put `name`, `args` and `ret` on a function inside the block"));
+            return Err(Error::new(
+                span,
+                "put `name`, `args` and `ret` on a function inside the block",
+            ));
         }
-let body = block::hand_down(&options, &body);
+        let body = block::hand_down(&options, &body);
         return Ok(quote!(#attributes #(#head)* #body));
     }
 
@@ -70,7 +73,12 @@ let body = block::hand_down(&options, &body);
 }
 
 /// The item with nothing changed, but that a parameter which is recorded counts as used.
-fn as_written(options: &Options, function: &mut Function, body: &Group, item: &Item) -> TokenStream {
+fn as_written(
+    options: &Options,
+    function: &mut Function,
+    body: &Group,
+    item: &Item,
+) -> TokenStream {
     if !function.allow_unused(|name| options.args.iter().any(|argument| argument.mentions(name))) {
         return item.to_token_stream();
     }
@@ -82,16 +90,24 @@ fn hidden(name: &str) -> Ident {
     Ident::new(name, Span::mixed_site())
 }
 
-fn statements(options: &Options, function: &mut Function, body: &Group, item: &Item) -> Result<TokenStream> {
+fn statements(
+    options: &Options,
+    function: &mut Function,
+    body: &Group,
+    item: &Item,
+) -> Result<TokenStream> {
     let private = quote!(::fdr_writer::__private);
     let tracks_caller = item.has_attribute("track_caller");
     let shape = function.shape(tracks_caller);
     let [site, call, result] = ["__fdr_function", "__fdr_call", "__fdr_result"].map(hidden);
-    
+
     if let (Some((_, span)), Shape::Plain) = (options.ret, &shape)
         && (tracks_caller || matches!(function.output(), Some(Type::Never(_))))
     {
-        return Err(Error::new(span, "`ret` cannot record a function that is `#[track_caller]` or never returns"));
+        return Err(Error::new(
+            span,
+            "`ret` cannot record a function that is `#[track_caller]` or never returns",
+        ));
     }
     // A closure has no caller's location.
     let in_closure = match shape {
@@ -111,7 +127,8 @@ fn statements(options: &Options, function: &mut Function, body: &Group, item: &I
         const _: () = ();
     );
     let nested = regroup(body, quote!(#quiet #written));
-    let unpolled = quote!(let #site = #find_site; let #call = #private::Task::new(#site, #arguments););
+    let unpolled =
+        quote!(let #site = #find_site; let #call = #private::Task::new(#site, #arguments););
     let started = quote!(#unpolled let #call = #call.start(););
     let wrap = |future: TokenStream| match options.ret {
         None => quote!(#call.wrap(#future)),
@@ -127,7 +144,9 @@ fn statements(options: &Options, function: &mut Function, body: &Group, item: &I
                 enter = quote!(#private::Frame::enter_with(#site, #arguments));
             }
             let enter = quote!(let #site = #find_site; let #call = #enter;);
-            let Some((format, span)) = options.ret else { return Ok(quote!(#enter #quiet #written)) };
+            let Some((format, span)) = options.ret else {
+                return Ok(quote!(#enter #quiet #written));
+            };
             let output = function.nameable_output().map(|output| quote!(-> #output));
             let keep = format.keep(quote!(&#result), span);
             quote! {
@@ -144,7 +163,8 @@ fn statements(options: &Options, function: &mut Function, body: &Group, item: &I
             Some(output) if item.has_only_inert_attributes() => {
                 function.signature.asyncness = None;
                 // The edition of these tokens makes the type capture every lifetime, as that of an `async fn` does.
-                function.signature.output = syn::parse_quote!(-> impl ::core::future::Future<Output = #output>);
+                function.signature.output =
+                    syn::parse_quote!(-> impl ::core::future::Future<Output = #output>);
                 // The first `return` gives the block its type, to which the others coerce.
                 let hint = quote!(if false { return #private::Output::<#output>::new().value(); });
                 let future = wrap(quote!(async move { #hint #moves #nested }));
@@ -170,7 +190,11 @@ fn statements(options: &Options, function: &mut Function, body: &Group, item: &I
             quote!(#unpolled #future)
         }
         Shape::MakesFuture => {
-            let made = if in_closure { quote!(#private::run(move || { #moves #nested })) } else { quote!(#nested) };
+            let made = if in_closure {
+                quote!(#private::run(move || { #moves #nested }))
+            } else {
+                quote!(#nested)
+            };
             let future = wrap(made);
             quote!(#started #future)
         }
@@ -191,5 +215,7 @@ fn site_of(options: &Options, function: &Ident, is_async: bool) -> TokenStream {
     let arguments = Vec::from_iter(options.args.iter().map(Argument::name)).join(",");
     let slow = options.slow.as_ref().map_or(0, |slow| slow.nanos);
     let item = if is_async { quote!(__FDR_TASK) } else { quote!(__FDR_SITE) };
-    quote!(::fdr_writer::__site!(__fdr_site, #item, #name, #is_async, #file, #line, #arguments, #slow))
+    quote!(
+        ::fdr_writer::__site!(__fdr_site, #item, #name, #is_async, #file, #line, #arguments, #slow)
+    )
 }

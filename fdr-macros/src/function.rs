@@ -8,7 +8,9 @@ use syn::{
     Token, Type, TypeParamBound, Visibility,
 };
 
-use crate::tokens::{as_group, flatten, for_parsing, is_punct, is_word, split_inner_attributes, take_apart};
+use crate::tokens::{
+    as_group, flatten, for_parsing, is_punct, is_word, split_inner_attributes, take_apart,
+};
 
 pub struct Function {
     /// The visibility, and `default`.
@@ -148,14 +150,16 @@ impl Function {
             if plain.is_some() && matches!(bare(&typed.ty), Type::Reference(_)) {
                 continue;
             }
-            let name = plain.clone().unwrap_or_else(|| format_ident!("argument{index}", span = Span::mixed_site()));
-let (conditions, lints): (Vec<_>, Vec<_>) =
+            let name = plain
+                .clone()
+                .unwrap_or_else(|| format_ident!("argument{index}", span = Span::mixed_site()));
+            let (conditions, lints): (Vec<_>, Vec<_>) =
                 typed.attrs.drain(..).partition(|attribute| attribute.path().is_ident("cfg"));
             if plain.is_none() {
                 // What the pattern leaves behind drops after what it binds.
                 moves.extend(quote!(#(#conditions)* let mut #name = #name;));
             }
-let pattern = &typed.pat;
+            let pattern = &typed.pat;
             moves.extend(quote!(#(#conditions)* #(#lints)* let #pattern = #name;));
             *typed.pat = Pat::Ident(PatIdent {
                 attrs: Vec::new(),

@@ -23,9 +23,13 @@ impl Format {
     pub fn keep(self, reference: TokenStream, span: Span) -> TokenStream {
         let span = Span::call_site().located_at(span);
         match self {
-            Format::Plain => quote_spanned!(span=> ::fdr_writer::__private::plain(#reference).keep()),
+            Format::Plain => {
+                quote_spanned!(span=> ::fdr_writer::__private::plain(#reference).keep())
+            }
             Format::Debug => quote_spanned!(span=> ::fdr_writer::__private::debugged(#reference)),
-            Format::Display => quote_spanned!(span=> ::fdr_writer::__private::displayed(#reference)),
+            Format::Display => {
+                quote_spanned!(span=> ::fdr_writer::__private::displayed(#reference))
+            }
         }
     }
 }

@@ -13,11 +13,11 @@ use crate::elf::Elf;
 use crate::environment::{child, notice};
 use crate::heap;
 use crate::image::{self, Announcement, Image};
-use crate::sources::{self, Instrumented};
 use crate::sources::detours::Detours;
 use crate::sources::hooks::{self, Hooks};
 use crate::sources::lines;
 use crate::sources::sleds::{ReloadCheck, Sleds, handover};
+use crate::sources::{self, Instrumented};
 
 /// Stands between the recorder and an object's sleds.
 pub type WrapSleds = fn(Instrumented<Sleds>) -> Box<dyn Source>;
@@ -36,8 +36,8 @@ struct Known {
     /// Whether it has no sites, and the option `patch` has not asked for any.
     is_bare: bool,
     /// Whether it has sleds, which its panics may not pass, and no detour for those.
-may_miss_panics: bool,
-/// Whether no constructor had run when it was found.
+    may_miss_panics: bool,
+    /// Whether no constructor had run when it was found.
     is_from_first_scan: bool,
 }
 
@@ -108,9 +108,9 @@ impl Known {
         }
         let has_sleds = self.add_sleds(&image, &elf, sources);
         self.is_bare = !has_hooks && !has_sleds;
-// One with fdr-writer has a panic hook, which is of no use after an attach.
-let has_hook = sources::has_writer(&elf) && !image::is_loaded_late();
-self.may_miss_panics = has_sleds && rust::is_rust(&elf) && !has_hook;
+        // One with fdr-writer has a panic hook, which is of no use after an attach.
+        let has_hook = sources::has_writer(&elf) && !image::is_loaded_late();
+        self.may_miss_panics = has_sleds && rust::is_rust(&elf) && !has_hook;
     }
 
     /// Says whether the object has any.
@@ -135,11 +135,16 @@ self.may_miss_panics = has_sleds && rust::is_rust(&elf) && !has_hook;
     }
 
     fn add_panic_detour(&self, arrival: Option<Announcement>, sources: &mut Sources) {
-        let Ok(image) = Image::open(&self.loaded, self.is_from_first_scan).map(Arc::new) else { return };
+        let Ok(image) = Image::open(&self.loaded, self.is_from_first_scan).map(Arc::new) else {
+            return;
+        };
         let Some(elf) = image.elf() else { return };
         match Detours::for_panics(&image, &elf, if image.is_late { None } else { arrival }) {
             Ok(detours) => sources.add(self.key, Box::new(Instrumented::new(&image, detours))),
-            Err(why) => notice::about_object(&self.loaded, format_args!("has panics that --on-panic cannot see: {why}")),
+            Err(why) => notice::about_object(
+                &self.loaded,
+                format_args!("has panics that --on-panic cannot see: {why}"),
+            ),
         }
     }
 
@@ -206,7 +211,7 @@ impl Objects {
                     key: self.last_key,
                     reload_check: None,
                     is_bare: false,
-may_miss_panics: false,
+                    may_miss_panics: false,
                     is_from_first_scan,
                 });
                 new.add_compiled(sources);

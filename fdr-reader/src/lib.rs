@@ -55,11 +55,11 @@ pub use format::write;
 pub use lines::files::CounterFiles;
 pub use log::Log;
 pub use model::{
-    Argument, AsyncCall, Call, Caveat, CaveatKind, CoverageOptions, CoverageTotals, Ending, Event, Fate,
-    Faults, Frame, Function, FunctionIndex, LineCount, LineTotals, Location, Missing, Object,
-    ObjectKind, Options, Outcome, PendingCall, Poll, ProcessEnd, Progress, Recording, Slice, SourceCoverage,
-    SourceFile, SourceFunction, Split, Status, Switch, SwitchCause, Task, Thread, Time, Trigger,
-    TriggerCause, UnwoundFrame, UnwoundStack, Value, Wait, WaitKind,
+    Argument, AsyncCall, Call, Caveat, CaveatKind, CoverageOptions, CoverageTotals, Ending, Event,
+    Fate, Faults, Frame, Function, FunctionIndex, LineCount, LineTotals, Location, Missing, Object,
+    ObjectKind, Options, Outcome, PendingCall, Poll, ProcessEnd, Progress, Recording, Slice,
+    SourceCoverage, SourceFile, SourceFunction, Split, Status, Switch, SwitchCause, Task, Thread,
+    Time, Trigger, TriggerCause, UnwoundFrame, UnwoundStack, Value, Wait, WaitKind,
 };
 pub use query::awaits::{AwaitPlace, Awaits, Gap, Related};
 pub use query::coverage::{Coverage, FileCoverage, FunctionCoverage};

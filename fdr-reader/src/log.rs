@@ -14,8 +14,8 @@ use crate::format::Files;
 use crate::io::Input;
 use crate::lines::files::CounterFiles;
 use crate::model::{
-    Caveat, CoverageOptions, Function, FunctionIndex, Missing, Options, PendingCall, Recording, SourceCoverage,
-    Thread, Time, UnwoundStack, Wait,
+    Caveat, CoverageOptions, Function, FunctionIndex, Missing, Options, PendingCall, Recording,
+    SourceCoverage, Thread, Time, UnwoundStack, Wait,
 };
 use crate::open::{self, Contents};
 use crate::query::coverage::{self, Coverage};

@@ -20,7 +20,8 @@ static KNOWN: [Link; BUCKETS] = [const { OnceLock::new() }; BUCKETS];
 
 #[inline]
 pub fn site(metadata: &'static Metadata<'static>) -> Site {
-    let mut link = &KNOWN[std::ptr::from_ref(metadata).addr() / size_of::<Metadata<'_>>() % BUCKETS];
+    let mut link =
+        &KNOWN[std::ptr::from_ref(metadata).addr() / size_of::<Metadata<'_>>() % BUCKETS];
     loop {
         let known = link.get_or_init(|| add(metadata));
         if std::ptr::eq(known.metadata, metadata) {
@@ -33,7 +34,8 @@ pub fn site(metadata: &'static Metadata<'static>) -> Site {
 #[cold]
 fn add(metadata: &'static Metadata<'static>) -> &'static Known {
     let is_span = metadata.is_span();
-    let name = format!("{}::{}", metadata.target(), if is_span { metadata.name() } else { "{event}" });
+    let name =
+        format!("{}::{}", metadata.target(), if is_span { metadata.name() } else { "{event}" });
     let site = Site::add(Description {
         name: name.leak(),
         file: metadata.file().unwrap_or_default(),
@@ -47,7 +49,8 @@ fn add(metadata: &'static Metadata<'static>) -> &'static Known {
 /// A last `...` stands for those that a record has no room for.
 fn field_names(metadata: &Metadata<'_>) -> String {
     let fields = metadata.fields();
-    let mut names: Vec<_> = fields.iter().take(MAX_VALUES).map(|field| field.name().replace(',', ";")).collect();
+    let mut names: Vec<_> =
+        fields.iter().take(MAX_VALUES).map(|field| field.name().replace(',', ";")).collect();
     if fields.len() > MAX_VALUES {
         names.push("...".into());
     }

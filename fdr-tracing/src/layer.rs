@@ -45,7 +45,11 @@ impl<S: Subscriber> Layer<S> for SpanLayer {
 
     unsafe fn downcast_raw(&self, id: TypeId) -> Option<*const ()> {
         // SAFETY: it answers with a pointer to a static of the type that is asked for, or with nothing.
-        if IS_RECORDING.load(Relaxed) { None } else { unsafe { Layer::<S>::downcast_raw(&ABSENT, id) } }
+        if IS_RECORDING.load(Relaxed) {
+            None
+        } else {
+            unsafe { Layer::<S>::downcast_raw(&ABSENT, id) }
+        }
     }
 
     #[inline]
@@ -105,7 +109,8 @@ impl<S: Subscriber> Layer<S> for SpanLayer {
         let metadata = event.metadata();
         let site = callsites::site(metadata);
         if site.wants_values() {
-            let mut message = Message::new(format_args!("{} {}:", metadata.level(), metadata.target()));
+            let mut message =
+                Message::new(format_args!("{} {}:", metadata.level(), metadata.target()));
             event.record(&mut message);
             site.event(message.finish());
         }

@@ -44,7 +44,8 @@ fn stacks(log: &Log) -> Vec<String> {
     visit(log, |step| {
         let (callers, last) = match step {
             Step::Call(call) => {
-                let values = String::from_iter(call.frame.values().map(|value| format!(" {value}")));
+                let values =
+                    String::from_iter(call.frame.values().map(|value| format!(" {value}")));
                 let ending = if call.ending == Ending::Returned { "" } else { call.ending.name() };
                 (call.callers, format!("{}{values} {ending}", name(call.frame)).trim_end().into())
             }
@@ -66,7 +67,11 @@ fn tasks(log: &Log, name: &str) -> Vec<Task> {
 }
 
 fn calls(log: &Log, name: &str) -> u64 {
-    log.functions().iter().filter(|function| function.name().ends_with(name)).map(|function| function.calls()).sum()
+    log.functions()
+        .iter()
+        .filter(|function| function.name().ends_with(name))
+        .map(|function| function.calls())
+        .sum()
 }
 
 #[instrument]
@@ -95,7 +100,9 @@ fn spans_fields_events_and_macro_functions_make_one_tree() {
         "serve",
     ];
     assert_eq!(stacks(&log), expected);
-    let ([request], [inner]) = (&tasks(&log, "request")[..], &tasks(&log, "inner")[..]) else { panic!() };
+    let ([request], [inner]) = (&tasks(&log, "request")[..], &tasks(&log, "inner")[..]) else {
+        panic!()
+    };
     assert_eq!((request.polls, inner.root, inner.parent), (1, request.id, Some(request.id)));
     assert!(log.pending().is_empty());
 }
@@ -136,7 +143,16 @@ fn spans_may_end_in_any_order_and_in_any_function() {
         work();
         ends(span);
     });
-    let expected = ["first", "second;work", "second", "begins", "outlives;work", "outlives", "ends;work", "ends"];
+    let expected = [
+        "first",
+        "second;work",
+        "second",
+        "begins",
+        "outlives;work",
+        "outlives",
+        "ends;work",
+        "ends",
+    ];
     assert_eq!(stacks(&log), expected);
 }
 
@@ -150,10 +166,12 @@ fn spans_of_one_callsite_keep_their_own_ends() {
     });
     let mut around_work = Vec::new();
     visit(&log, |step| match step {
-        Step::Call(call) if call.frame.poll().is_none() => around_work.extend(call.callers.iter().map(|one| one.poll().unwrap().task)),
+        Step::Call(call) if call.frame.poll().is_none() => {
+            around_work.extend(call.callers.iter().map(|one| one.poll().unwrap().task))
+        }
         _ => {}
     });
-    assert_eq!(around_work, [tasks(&log, "same")[1].id]);
+    assert_eq!(around_work, [tasks(&log, "same").iter().max_by_key(|task| task.start).unwrap().id]);
     assert_eq!(calls(&log, "same"), 2);
 }
 
@@ -168,7 +186,10 @@ fn descend(depth: u32) {
 fn deep_recursion_is_whole() {
     let log = record("", || descend(300));
     let stacks = stacks(&log);
-    assert_eq!(Vec::from_iter(stacks.iter().map(|stack| stack.split(';').count())), Vec::from_iter((1..=300).rev()));
+    assert_eq!(
+        Vec::from_iter(stacks.iter().map(|stack| stack.split(';').count())),
+        Vec::from_iter((1..=300).rev())
+    );
     assert_eq!(tasks(&log, "level").len(), 300);
 }
 
@@ -217,7 +238,12 @@ fn a_future_that_waits_is_pending_with_its_chain_and_its_spawner() {
 fn a_panic_marks_the_span_and_one_that_is_never_entered_is_no_call() {
     let log = record("", || {
         let _unused: Span = info_span!("unused");
-        assert!(catch_unwind(|| info_span!("fails").in_scope(|| std::panic::resume_unwind(Box::new(())))).is_err());
+        assert!(
+            catch_unwind(
+                || info_span!("fails").in_scope(|| std::panic::resume_unwind(Box::new(())))
+            )
+            .is_err()
+        );
     });
     assert_eq!(stacks(&log), ["fails panicked"]);
     assert_eq!((tasks(&log, "fails")[0].outcome, calls(&log, "unused")), (Outcome::Panicked, 0));

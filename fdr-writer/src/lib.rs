@@ -47,10 +47,10 @@ pub use fdr_core::header::Mode;
 #[cfg(all(recorder, feature = "instrument"))]
 #[doc(hidden)]
 pub use instrument::expansion as __private;
+#[doc = include_str!("instrument/instrument.md")]
+#[doc(inline)]
+pub use instrument::instrument;
 pub use instrument::linked::{Linked, linked};
 #[cfg(recorder)]
 #[doc(hidden)]
 pub use instrument::spans as __spans;
-#[doc = include_str!("instrument/instrument.md")]
-#[doc(inline)]
-pub use instrument::instrument;

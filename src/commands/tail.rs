@@ -106,7 +106,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     threads.sort_by_key(|thread| (thread.has_ended, std::cmp::Reverse(thread.end)));
     let stacks = log.unwound_stacks();
     let shown = paired(threads, &stacks);
-let pending = Pending::of(&log);
+    let pending = Pending::of(&log);
 
     ui::output::write(path, |out| {
         let tails = shown.iter().filter_map(|&shown| {
@@ -129,7 +129,7 @@ let pending = Pending::of(&log);
                     print(&log, shown, &tail, out)?;
                 }
                 ui::rest(out, shown.len(), top)?;
-pending.print(&log, top, out)?;
+                pending.print(&log, top, out)?;
             }
             Format::Csv => {
                 let columns = format!("host,pid,tid,thread,{}", outline::COLUMNS);
@@ -143,7 +143,10 @@ pending.print(&log, top, out)?;
                 }
             }
             Format::Json => {
-                let head = ui::joined(ui::summary(&log, &[]), json!({ "pending": pending.json(&log, top) }));
+                let head = ui::joined(
+                    ui::summary(&log, &[]),
+                    json!({ "pending": pending.json(&log, top) }),
+                );
                 let mut rows = JsonRows::begin(out, &head, "threads")?;
                 for next in tails {
                     let (shown, tail) = next?;

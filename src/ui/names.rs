@@ -98,4 +98,3 @@ pub fn place(log: &Log, stack: &[FunctionIndex]) -> Option<String> {
         if names.is_empty() { String::new() } else { format!(" under {}", names.join(" > ")) };
     Some(format!("{}{under}", short(log, innermost)))
 }
-

@@ -40,11 +40,17 @@ pub fn print(log: &Log, lines: &[Line], out: &mut dyn Write) -> io::Result<()> {
 }
 
 /// The same for the polls of an async call, with a row for each of the `gaps` between them.
-pub fn print_with_gaps(log: &Log, lines: &[Line], gaps: &[Gap], out: &mut dyn Write) -> io::Result<()> {
+pub fn print_with_gaps(
+    log: &Log,
+    lines: &[Line],
+    gaps: &[Gap],
+    out: &mut dyn Write,
+) -> io::Result<()> {
     let unexplained = unexplained(log, lines);
     let (mut rows, mut rest) = (Vec::new(), lines);
     for gap in gaps {
-        let is_later = |line: &Line| line.depth == 0 && line.start.is_some_and(|start| start > gap.start);
+        let is_later =
+            |line: &Line| line.depth == 0 && line.start.is_some_and(|start| start > gap.start);
         let (earlier, later) = rest.split_at(rest.iter().position(is_later).unwrap_or(rest.len()));
         rows.extend(rows_of(log, earlier, &unexplained));
         rows.push(gap_row(gap));
@@ -55,7 +61,14 @@ pub fn print_with_gaps(log: &Log, lines: &[Line], gaps: &[Gap], out: &mut dyn Wr
 }
 
 fn gap_row(gap: &Gap) -> Row {
-    let cells = [time(gap.start), duration(gap.duration), String::new(), String::new(), String::new(), String::new()];
+    let cells = [
+        time(gap.start),
+        duration(gap.duration),
+        String::new(),
+        String::new(),
+        String::new(),
+        String::new(),
+    ];
     (cells, Name { margin: "... waits in ".into(), function: gap.stack.last().copied() })
 }
 
@@ -76,9 +89,9 @@ fn rows_of(log: &Log, lines: &[Line], unexplained: &[&Line]) -> Vec<Row> {
             rows.push(note_row(sum, note));
         } else {
             add_rows(stretch, &row, &mut rows);
-}
-}
-rows
+        }
+    }
+    rows
 }
 
 /// The lines at which any function that the budget has off may matter: the innermost open call, and calls with
@@ -262,7 +275,7 @@ pub fn fields(log: &Log, line: &Line) -> Value {
             "return": result.as_ref().map(values::json),
             "raw_registers": values.iter().any(|value| matches!(value, fdr_reader::Value::Register(_))),
                 "task": poll.map(|poll| poll.task),
-"root_task": poll.map(|poll| poll.root),
+            "root_task": poll.map(|poll| poll.root),
             });
             let named = joined(function_fields(log, *function), location_fields(log, *function));
             joined(joined(named, figures), waits::fields(log, line.split))

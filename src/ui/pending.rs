@@ -29,12 +29,16 @@ pub struct Pending {
 impl Pending {
     pub fn of(log: &Log) -> Pending {
         let oldest_first = log.pending();
-        let calls: BTreeMap<_, _> = oldest_first.iter().map(|call| ((call.recording, call.id), *call)).collect();
+        let calls: BTreeMap<_, _> =
+            oldest_first.iter().map(|call| ((call.recording, call.id), *call)).collect();
         let (mut outermost, mut callees) = (Vec::new(), BTreeMap::<_, Vec<_>>::new());
         for call in oldest_first {
-            let mut awaiting = [call.parent, Some(call.root)].into_iter().flatten().map(|id| (call.recording, id));
+            let mut awaiting =
+                [call.parent, Some(call.root)].into_iter().flatten().map(|id| (call.recording, id));
             match awaiting.find(|key| calls.contains_key(key)) {
-                Some(parent) if call.root != call.id => callees.entry(parent).or_default().push(call),
+                Some(parent) if call.root != call.id => {
+                    callees.entry(parent).or_default().push(call)
+                }
                 _ => outermost.push(call),
             }
         }
@@ -64,10 +68,17 @@ impl Pending {
             if shows_process {
                 text += &format!(" of process {}", call.pid);
             }
-            if let Some(parent) = call.parent && call.root == call.id {
+            if let Some(parent) = call.parent
+                && call.root == call.id
+            {
                 let spawner = self.calls.get(&(call.recording, parent));
-                let name = |one: &PendingCall| format!("{} of task {}", names::short(log, one.function), one.root);
-                text += &format!(", spawned by {}", spawner.map_or(format!("async call {parent}"), name));
+                let name = |one: &PendingCall| {
+                    format!("{} of task {}", names::short(log, one.function), one.root)
+                };
+                text += &format!(
+                    ", spawned by {}",
+                    spawner.map_or(format!("async call {parent}"), name)
+                );
             }
             text += "]";
         }
@@ -84,10 +95,16 @@ impl Pending {
         if self.is_empty() {
             return Ok(());
         }
-        let calls = count(self.tasks.iter().map(Vec::len).sum::<usize>() as u64, "pending async call");
+        let calls =
+            count(self.tasks.iter().map(Vec::len).sum::<usize>() as u64, "pending async call");
         writeln!(out, "{calls} in {}, oldest first", count(self.tasks.len() as u64, "task"))?;
         let processes: HashSet<_> = log.threads().iter().map(|thread| thread.pid).collect();
-        let rows = self.tasks.iter().take(top).flatten().map(|call| self.row(log, call, processes.len() > 1));
+        let rows = self
+            .tasks
+            .iter()
+            .take(top)
+            .flatten()
+            .map(|call| self.row(log, call, processes.len() > 1));
         table::named(out, log, ["age", "waiting", "call"], rows)?;
         if let more @ 1.. = self.tasks.len().saturating_sub(top) {
             writeln!(out, "({}; --top 0 shows all)", count(more as u64, "more task"))?;
@@ -113,7 +130,8 @@ impl Pending {
                 "inferred": call.began_earlier,
                 "waiting_ns": waiting(&call).map(|time| time.0),
             });
-            let named = joined(function_fields(log, call.function), location_fields(log, call.function));
+            let named =
+                joined(function_fields(log, call.function), location_fields(log, call.function));
             all.push(joined(named, figures));
         }
         all.into()

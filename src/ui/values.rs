@@ -42,8 +42,8 @@ pub fn json(value: &Value) -> serde_json::Value {
         Value::Plain(other) => json!(other.encoded().1),
         Value::Pointer(number) | Value::Register(number) => json!(number),
         Value::Float(number) if number.is_finite() => json!(number),
-Value::Float(_) => json!(value.to_string()),
-other => json!(other.text()),
+        Value::Float(_) => json!(value.to_string()),
+        other => json!(other.text()),
     }
 }
 

@@ -280,7 +280,8 @@ fn clippy_says_the_same_with_the_attribute_and_without() {
     built("demo");
     let dir = workspace();
     let [with, without] = ["", " --no-default-features"].map(|features| {
-        let arguments = format!("clippy -q -p linted --message-format short{features} -- -W clippy::pedantic");
+        let arguments =
+            format!("clippy -q -p linted --message-format short{features} -- -W clippy::pedantic");
         run(&mut cargo(&dir, env!("CARGO"), &arguments)).ok().stderr
     });
     assert!(with.contains("unused `async`") && with.contains("unneeded `return`"), "{with}");
@@ -299,11 +300,19 @@ fn a_request_that_hangs_is_listed_after_a_kill_and_a_wrap() {
     let (dir, program) = (Dir::new(), built("hangs"));
     let options = "--size 64K --on-panic --snapshots s";
     let output = dir.sh(&format!("ulimit -c 0; fdr record {options} -- {program} || ls s")).ok();
-    assert!(output.stdout.starts_with("its own hook\n") && output.stdout.matches("-panic-").count() == 1, "{output}");
-    dir.sh(&format!("ulimit -c 0; FDR_OPTIONS='size=64K output=alone%c.fdr' {program} || true")).ok();
+    assert!(
+        output.stdout.starts_with("its own hook\n")
+            && output.stdout.matches("-panic-").count() == 1,
+        "{output}"
+    );
+    dir.sh(&format!("ulimit -c 0; FDR_OPTIONS='size=64K output=alone%c.fdr' {program} || true"))
+        .ok();
     for log in ["run.fdr", "alone.fdr*"] {
         let pending = &dir.sh(&format!("fdr tail {log} --format json")).ok().json()["pending"];
-        assert_eq!(pending[1]["chain"], serde_json::json!(["hangs::handle", "hangs::wait_for_peer"]));
+        assert_eq!(
+            pending[1]["chain"],
+            serde_json::json!(["hangs::handle", "hangs::wait_for_peer"])
+        );
         let text = dir.sh(&format!("fdr tail {log}; fdr slowest {log} handle")).ok().stdout;
         for line in ["2 pending async calls in 1 task", "[pending]", " in hangs::wait_for_peer"] {
             assert!(text.contains(line), "{text}");
@@ -321,15 +330,27 @@ fn polls_of_unedited_async_functions_are_joined_and_their_panics_seen() {
         format!("{record} -- fdr cargo run -q"),
         format!("{record} -- fdr cargo run -q --release"),
         format!("rustc --edition 2024 --crate-name app src/main.rs; {record} --patch -- ./app"),
-        format!("rustc --edition 2024 --crate-name app -O -C symbol-mangling-version=v0 src/main.rs; {record} --patch -- ./app"),
+        format!(
+            "rustc --edition 2024 --crate-name app -O -C symbol-mangling-version=v0 src/main.rs; {record} --patch -- ./app"
+        ),
     ] {
-        assert_eq!(dir.sh(&format!("{command}; ls s")).ok().stdout.matches("-panic-").count(), 1, "{command}");
+        assert_eq!(
+            dir.sh(&format!("{command}; ls s")).ok().stdout.matches("-panic-").count(),
+            1,
+            "{command}"
+        );
         let report = dir.report("run.fdr");
         let figures = |name| {
-            let [row] = Vec::from_iter(report.functions(name))[..] else { panic!("{command}: {}", report.0) };
+            let [row] = Vec::from_iter(report.functions(name))[..] else {
+                panic!("{command}: {}", report.0)
+            };
             ["calls", "ended_calls", "polls"].map(|field| row[field].as_u64().unwrap())
         };
-        assert_eq!([figures("app::handle"), figures("app::fetch")], [[5, 3, 11], [5, 4, 16]], "{command}");
+        assert_eq!(
+            [figures("app::handle"), figures("app::fetch")],
+            [[5, 3, 11], [5, 4, 16]],
+            "{command}"
+        );
         let slowest = dir.sh("fdr slowest run.fdr app::handle --top 1 --format json").ok().json();
         let stack = &slowest["calls"][0]["awaits"]["places"][0]["stack"];
         assert_eq!([&stack[0], &stack[1]], ["app::handle", "app::fetch"], "{command}");

@@ -18,10 +18,10 @@ fn as_in_tracing(_a: u8) {}
 #[instrument(skip, name = "a")]
 fn skipped_and_named() {}
 
-#[instrument(args(b))]
+#[instrument(args(missing))]
 fn no_such_parameter(_a: u8) {}
 
-#[instrument(args(a.len()))]
+#[instrument(args(a b))]
 fn expression(_a: &str) {}
 
 #[instrument(args(a, a, a, a, a, a, a, a, a))]
@@ -29,7 +29,14 @@ fn nine(a: u8) -> u8 {
     a
 }
 
-#[instrument(args(text, wide))]
-fn no_integer(text: &str, wide: u128) {}
+#[instrument(args(opaque))]
+fn unrecordable<T>(opaque: T) {}
+
+#[instrument(ret(Hex))]
+fn bad_format() {}
+
+#[instrument(ret)]
+#[track_caller]
+fn tracks_caller() {}
 
 fn main() {}

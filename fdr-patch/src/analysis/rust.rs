@@ -13,7 +13,8 @@ use crate::elf::contents::{Extents, Pointers};
 use crate::elf::{Elf, symbols};
 
 /// The function that calls the panic hook, as versions of the standard library name it.
-const PANIC_FUNCTIONS: [&str; 2] = ["std::panicking::panic_with_hook", "std::panicking::rust_panic_with_hook"];
+const PANIC_FUNCTIONS: [&str; 2] =
+    ["std::panicking::panic_with_hook", "std::panicking::rust_panic_with_hook"];
 /// The one that a coroutine calls if it is resumed after its end.
 const RESUMED: &str = "core::panicking::panic_const::panic_const_async_fn_resumed";
 
@@ -53,7 +54,10 @@ fn copiers(elf: &Elf<'_>) -> Vec<u64> {
         _ => false,
     };
     let relocations = elf.dynamic_relocations().into_iter().flatten();
-    relocations.filter(|(_, relocation)| is_memcpy(relocation.target())).map(|(slot, _)| slot).collect()
+    relocations
+        .filter(|(_, relocation)| is_memcpy(relocation.target()))
+        .map(|(slot, _)| slot)
+        .collect()
 }
 
 /// Finds those among the functions at `addresses`. `named` is the file with the symbols.
@@ -64,7 +68,8 @@ pub fn coroutines(elf: &Elf<'_>, named: &Elf<'_>, addresses: &[u64]) -> Coroutin
         return found;
     }
     let (mut code, pointers) = (Code::new(elf), Pointers::new(elf, RELATIVE));
-    let symbols: Vec<_> = symbols::names(named, addresses).into_iter().map(String::from_utf8_lossy).collect();
+    let symbols: Vec<_> =
+        symbols::names(named, addresses).into_iter().map(String::from_utf8_lossy).collect();
     // The coroutines in each function that is no closure, by what tells them from their siblings.
     let mut inside = HashMap::<String, Vec<(String, usize)>>::new();
     for (index, (symbol, &address)) in symbols.iter().zip(addresses).enumerate() {
@@ -87,7 +92,9 @@ pub fn coroutines(elf: &Elf<'_>, named: &Elf<'_>, addresses: &[u64]) -> Coroutin
     let (extents, copiers) = (Extents::new(elf), copiers(elf));
     for (index, (symbol, &address)) in symbols.iter().zip(addresses).enumerate() {
         if inside.contains_key(&*demangle(symbol))
-            && extents.around(address).is_some_and(|own| coroutine::only_moves(&mut code, own, &copiers))
+            && extents
+                .around(address)
+                .is_some_and(|own| coroutine::only_moves(&mut code, own, &copiers))
         {
             found.flags.push((index, Function::HIDDEN));
         }

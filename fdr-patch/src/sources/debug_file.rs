@@ -9,8 +9,8 @@ use fdr_writer::interface::system::Descriptor;
 use fdr_writer::interface::system::mapping::FileBytes;
 use object::Object;
 
-use crate::elf::Elf;
 use crate::analysis;
+use crate::elf::Elf;
 use crate::image::{self, Image};
 
 const SYSTEM_DIRECTORY: &str = "/usr/lib/debug";
@@ -49,7 +49,8 @@ pub fn find(elf: &Elf<'_>, path: &Path) -> Option<FileBytes> {
 pub fn with_symbols<T>(image: &Image, read: impl FnOnce(&Elf<'_>, &Elf<'_>) -> T) -> Option<T> {
     let elf = image.elf()?;
     let has_symbols = elf.symbol_table().is_some();
-    let debug_file = if has_symbols { None } else { find(&elf, &ObjectFile::of(&image.loaded, 0).path) };
+    let debug_file =
+        if has_symbols { None } else { find(&elf, &ObjectFile::of(&image.loaded, 0).path) };
     let debug_elf = debug_file.as_ref().and_then(|file| analysis::parse(file).ok());
     Some(read(&elf, debug_elf.as_ref().unwrap_or(&elf)))
 }

@@ -17,7 +17,8 @@ const MACRO_ITEM: &str = "__fdr_site";
 /// The one that it puts inside each async function.
 const TASK_ITEM: &str = "__FDR_TASK";
 /// The ends of the names of the functions of `tracing` inside which a span is entered and left.
-const SPAN_PLUMBING: [&str; 7] = ["::enter", "::entered", "::do_enter", "::on_enter", "::exit", "::do_exit", "::on_exit"];
+const SPAN_PLUMBING: [&str; 7] =
+    ["::enter", "::entered", "::do_enter", "::on_enter", "::exit", "::do_exit", "::on_exit"];
 
 /// Describes the functions at `addresses`. Those that may have run before they could be patched, which is
 /// all of them if the object was found late, have counts that are lower bounds.
@@ -66,18 +67,27 @@ fn hide_macro_functions(elf: &Elf<'_>, functions: &mut [FunctionInfo<'_>]) {
             async_functions.insert(parent.to_owned());
         }
     }
-    for name in elf.symbols().filter_map(|symbol| symbol.name().ok()).filter(|name| name.contains(TASK_ITEM)) {
+    for name in elf
+        .symbols()
+        .filter_map(|symbol| symbol.name().ok())
+        .filter(|name| name.contains(TASK_ITEM))
+    {
         async_functions.extend(path(name).rsplit_once("::").map(|(parent, _)| parent.to_owned()));
     }
-    let has_layer = symbols::all(elf).any(|(_, name)| String::from_utf8_lossy(name).contains("fdr_tracing"));
+    let has_layer =
+        symbols::all(elf).any(|(_, name)| String::from_utf8_lossy(name).contains("fdr_tracing"));
     for function in functions {
         let name = String::from_utf8_lossy(function.name);
         let is_macro_function = || {
             let path = path(&name);
             let is_body = |(around, _): (&str, &str)| async_functions.contains(around);
-            macro_functions.contains(&path) || function.flags & Function::ASYNC != 0 && around_closure(&path).is_some_and(is_body)
+            macro_functions.contains(&path)
+                || function.flags & Function::ASYNC != 0
+                    && around_closure(&path).is_some_and(is_body)
         };
-        if name.contains("fdr_writer") || name.contains("__fdr_")|| !macro_functions.is_empty() && is_macro_function()
+        if name.contains("fdr_writer")
+            || name.contains("__fdr_")
+            || !macro_functions.is_empty() && is_macro_function()
             || has_layer && is_span_plumbing(&name)
         {
             function.flags |= Function::HIDDEN;
@@ -92,7 +102,9 @@ fn is_span_plumbing(symbol: &str) -> bool {
     }
     let name = demangle(symbol);
     // Another crate's function may have the layer's type among its generic arguments.
-    path(symbol).contains("fdr_tracing") || name.contains("tracing::span::Entered") || SPAN_PLUMBING.iter().any(|end| name.ends_with(end))
+    path(symbol).contains("fdr_tracing")
+        || name.contains("tracing::span::Entered")
+        || SPAN_PLUMBING.iter().any(|end| name.ends_with(end))
 }
 
 /// A Rust symbol's path without the generic arguments that the newer mangling scheme puts in it.

@@ -8,11 +8,16 @@ use fdr_core::Reason;
 use fdr_core::dwarf::{self, Line};
 use fdr_core::header::Mode;
 use fdr_core::table::{Function, Object};
-use fdr_writer::interface::sources::{FunctionInfo, ObjectFile, Patching, Signature, Source, StatePlace};
+use fdr_writer::interface::sources::{
+    FunctionInfo, ObjectFile, Patching, Signature, Source, StatePlace,
+};
 use object::Object as _;
 
 use super::{debug_file, describe};
-use crate::analysis::{self, rust::{self, Coroutines}};
+use crate::analysis::{
+    self,
+    rust::{self, Coroutines},
+};
 use crate::elf::Elf;
 use crate::image::Image;
 use crate::text::pause;
@@ -79,7 +84,7 @@ pub struct Instrumented<S> {
     pub image: Arc<Image>,
     pub sites: S,
     file: ObjectFile,
-coroutines: OnceCell<Coroutines>,
+    coroutines: OnceCell<Coroutines>,
 }
 
 impl<S: Sites> Instrumented<S> {
@@ -88,15 +93,20 @@ impl<S: Sites> Instrumented<S> {
             image: Arc::clone(image),
             sites,
             file: ObjectFile::of(&image.loaded, S::KIND),
-coroutines: OnceCell::new(),
+            coroutines: OnceCell::new(),
         }
     }
 
     fn find_coroutines(&self) -> &Coroutines {
-        let find = |elf: &Elf<'_>, named: &Elf<'_>| rust::coroutines(elf, named, self.sites.functions());
+        let find =
+            |elf: &Elf<'_>, named: &Elf<'_>| rust::coroutines(elf, named, self.sites.functions());
         self.coroutines.get_or_init(|| {
-            let is_worth_it = S::KIND != Object::HOOKS && self.image.elf().is_some_and(|elf| rust::is_rust(&elf));
-            is_worth_it.then(|| debug_file::with_symbols(&self.image, find)).flatten().unwrap_or_default()
+            let is_worth_it =
+                S::KIND != Object::HOOKS && self.image.elf().is_some_and(|elf| rust::is_rust(&elf));
+            is_worth_it
+                .then(|| debug_file::with_symbols(&self.image, find))
+                .flatten()
+                .unwrap_or_default()
         })
     }
 
@@ -122,7 +132,8 @@ impl<S: Sites> Source for Instrumented<S> {
     fn describe(&self, add: &mut dyn FnMut(&[FunctionInfo<'_>])) {
         debug_file::with_symbols(&self.image, |elf, named| {
             let (addresses, coroutines) = (self.sites.functions(), self.find_coroutines());
-            let mut functions = describe::functions(elf, named, addresses, self.image.is_late, coroutines);
+            let mut functions =
+                describe::functions(elf, named, addresses, self.image.is_late, coroutines);
             for (index, function) in functions.iter_mut().enumerate() {
                 function.name = self.sites.name(index).map_or(function.name, str::as_bytes);
                 if self.sites.is_hidden(index) {
@@ -145,11 +156,14 @@ impl<S: Sites> Source for Instrumented<S> {
         if S::KIND != Object::DETOURS {
             return Ok(None);
         }
-        let address = debug_file::with_symbols(&self.image, |_, named| rust::panic_function(named)).flatten();
-        match address.and_then(|address| self.sites.functions().iter().position(|&own| own == address)) {
+        let address =
+            debug_file::with_symbols(&self.image, |_, named| rust::panic_function(named)).flatten();
+        match address
+            .and_then(|address| self.sites.functions().iter().position(|&own| own == address))
+        {
             Some(index) if self.sites.reason(index).is_none() => Ok(Some(index)),
             // That has a panic hook.
-_ if describe::has_writer(&elf) => Ok(None),
+            _ if describe::has_writer(&elf) => Ok(None),
             Some(_) => Err("the function through which they go cannot be patched"),
             None => Err("it has no symbol for the function through which they go; do not strip it"),
         }

@@ -73,11 +73,11 @@ pub fn chrome(log: &Log, out: &mut dyn Write) -> Result<Vec<Caveat>> {
                 }
             }
         }
-Ok(())
+        Ok(())
     })?;
     lanes.add_pending(log);
-write_lanes(log, &mut lanes, &mut drawn_lanes, &threads, out)?;
-for thread in log.threads() {
+    write_lanes(log, &mut lanes, &mut drawn_lanes, &threads, out)?;
+    for thread in log.threads() {
         write_waits(log, thread, &threads[thread.index], identities[thread.index].tid, out)?;
     }
     let own = Vec::from_iter(limit.caveat());
@@ -87,19 +87,27 @@ for thread in log.threads() {
 }
 
 /// Writes async slices, of which viewers put those with one id on a track. `drawn` counts the ids.
-fn write_lanes(log: &Log, lanes: &mut Lanes, drawn: &mut u64, threads: &[String], out: &mut dyn Write) -> io::Result<()> {
+fn write_lanes(
+    log: &Log,
+    lanes: &mut Lanes,
+    drawn: &mut u64,
+    threads: &[String],
+    out: &mut dyn Write,
+) -> io::Result<()> {
     lanes.draw(|lane| {
         *drawn += 1;
         for edge in &lane.edges {
             let (Edge::Begin(call) | Edge::End(call)) = edge;
             let name = json(log.label(call.function));
-            let key = format!(r#"{},"cat":"task","id":"{drawn:#x}","name":{name}"#, threads[lane.thread]);
+            let key =
+                format!(r#"{},"cat":"task","id":"{drawn:#x}","name":{name}"#, threads[lane.thread]);
             writeln!(out, ",")?;
             if let Edge::End(_) = edge {
                 write!(out, r#"{{"ph":"e",{key},"ts":{}}}"#, micros(call.end))?;
                 continue;
             }
-            let mut args = timeline::json_object(lanes::notes(call).map(|(name, value)| (name.into(), value)));
+            let mut args =
+                timeline::json_object(lanes::notes(call).map(|(name, value)| (name.into(), value)));
             args.insert("outcome".into(), lanes::outcome(call).into());
             write!(out, r#"{{"ph":"b",{key},"ts":{},"args":{}}}"#, micros(call.start), json(args))?;
         }

@@ -72,7 +72,8 @@ impl Lanes {
     pub fn add_pending(&mut self, log: &Log) {
         for call in log.pending() {
             let thread = log.threads().iter().find(|thread| thread.process() == call.process());
-            let is_drawn = log.function(call.function).is_selected() && call.age() >= log.min_duration();
+            let is_drawn =
+                log.function(call.function).is_selected() && call.age() >= log.min_duration();
             if let (Some(thread), true) = (thread, is_drawn) {
                 self.add(thread, call.into());
             }
@@ -82,8 +83,11 @@ impl Lanes {
     /// Gives `draw` each lane, the tasks in order of their starts, and forgets the calls.
     pub fn draw<E>(&mut self, mut draw: impl FnMut(&Lane<'_>) -> Result<(), E>) -> Result<(), E> {
         let mut calls = std::mem::take(&mut self.0);
-        calls.sort_unstable_by_key(|(process, _, call)| (*process, call.root, call.start, Reverse(call.end), call.id));
-        let mut tasks: Vec<_> = calls.chunk_by(|one, other| (one.0, one.2.root) == (other.0, other.2.root)).collect();
+        calls.sort_unstable_by_key(|(process, _, call)| {
+            (*process, call.root, call.start, Reverse(call.end), call.id)
+        });
+        let mut tasks: Vec<_> =
+            calls.chunk_by(|one, other| (one.0, one.2.root) == (other.0, other.2.root)).collect();
         tasks.sort_by_key(|task| task[0].2.start);
         for task in tasks {
             let (_, thread, root) = &task[0];
@@ -91,7 +95,14 @@ impl Lanes {
             for (.., call) in task {
                 if !lanes.iter_mut().take(SEARCHED_LANES).any(|lane| lane.try_add(call)) {
                     let (edges, open) = (vec![Edge::Begin(call)], vec![call]);
-                    lanes.push(Lane { thread: *thread, root, start: call.start, end: call.end, edges, open });
+                    lanes.push(Lane {
+                        thread: *thread,
+                        root,
+                        start: call.start,
+                        end: call.end,
+                        edges,
+                        open,
+                    });
                 }
             }
             for lane in &mut lanes {
@@ -112,7 +123,9 @@ pub(super) fn notes(call: &AsyncCall) -> impl Iterator<Item = (&'static str, Val
         ("busy_ns", call.ended.map(|task| task.busy.0)),
         ("polls", call.ended.map(|task| task.polls)),
     ];
-    notes.into_iter().filter_map(|(name, number)| Some((name, Value::Plain(Argument::Unsigned(number?)))))
+    notes
+        .into_iter()
+        .filter_map(|(name, number)| Some((name, Value::Plain(Argument::Unsigned(number?)))))
 }
 
 pub(super) fn outcome(call: &AsyncCall) -> &'static str {

@@ -94,8 +94,11 @@ pub(super) fn notes<'a>(
 ) -> impl Iterator<Item = (Cow<'a, str>, Value)> {
     let own = [
         frame.poll().map(|poll| ("fdr_task", Argument::Unsigned(poll.task))),
-        frame.poll().filter(|poll| poll.root != poll.task).map(|poll| ("fdr_root_task", Argument::Unsigned(poll.root))),
-frame.is_inferred().then_some(("fdr_inferred", Argument::Bool(true))),
+        frame
+            .poll()
+            .filter(|poll| poll.root != poll.task)
+            .map(|poll| ("fdr_root_task", Argument::Unsigned(poll.root))),
+        frame.is_inferred().then_some(("fdr_inferred", Argument::Bool(true))),
         frame.is_resumed().then_some(("fdr_resumed", Argument::Bool(true))),
     ];
     arguments(log, frame)
@@ -125,7 +128,7 @@ pub(super) fn json_object<'a>(
         Value::Plain(Argument::Unsigned(value)) if value <= EXACT => value.into(),
         Value::Plain(Argument::Signed(value)) if value.unsigned_abs() <= EXACT => value.into(),
         Value::Plain(Argument::Bool(value)) => value.into(),
-Value::Float(value) if value.is_finite() => value.into(),
+        Value::Float(value) if value.is_finite() => value.into(),
         other => as_text(&other).into(),
     };
     values.map(|(name, value)| (name.into_owned(), json(value))).collect()

@@ -184,13 +184,12 @@ impl Folder {
     fn add_object(&mut self, body: &[u8]) -> Option<()> {
         let (object, _) = table::Object::ref_from_prefix(body).ok()?;
         let functions = <[table::Function]>::ref_from_bytes(object.functions.of(body)?).ok()?;
-        
+
         let ids = &mut self.context.ids;
         for (id, function) in (object.first_function.get()..=FunctionId::MAX.0).zip(functions) {
             ids.resize(ids.len().max(id as usize + 1), IdInfo::default());
             if function.flags.get() & table::Function::HIDDEN == 0 {
-                ids[id as usize] = IdInfo::shown(
-                    FunctionIndex(id), object.kind.get());
+                ids[id as usize] = IdInfo::shown(FunctionIndex(id), object.kind.get());
             }
         }
         self.sums.tallies.grow(ids.len());

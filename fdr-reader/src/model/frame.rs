@@ -68,11 +68,12 @@ const _: () = assert!(
         && Frame::COROUTINE == watched::Caller::COROUTINE
         && Frame::PRESUMED == watched::Caller::PRESUMED
         && Frame::INHERITED == watched::Caller::INHERITED
- && Frame::SPAN == watched::Caller::SPAN
+        && Frame::SPAN == watched::Caller::SPAN
 );
 
 impl Caller {
-    pub const FLAGS: u32 = Frame::ROOT | Frame::COROUTINE | Frame::PRESUMED | Frame::INHERITED | Frame::SPAN;
+    pub const FLAGS: u32 =
+        Frame::ROOT | Frame::COROUTINE | Frame::PRESUMED | Frame::INHERITED | Frame::SPAN;
 
     pub fn of(frame: &Frame) -> Caller {
         let Frame { function, sp, .. } = *frame;

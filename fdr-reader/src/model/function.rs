@@ -32,8 +32,8 @@ pub enum ObjectKind {
     Hooks,
     /// Detours, in an object that was not instrumented.
     Detours,
-/// The spans of `tracing`.
-Spans,
+    /// The spans of `tracing`.
+    Spans,
 }
 
 impl ObjectKind {
@@ -43,7 +43,7 @@ impl ObjectKind {
             Self::Sleds => "sleds",
             Self::Detours => "detours",
             Self::Macro => "macro",
-Self::Spans => "spans",
+            Self::Spans => "spans",
             Self::Hooks => "hooks",
         }
     }
@@ -116,7 +116,7 @@ pub struct Function {
     pub(crate) exact: bool,
     pub(crate) unpatched: Option<Reason>,
     /// Those of its flags in the log that say whether and how it is async.
-pub(crate) async_flags: u32,
+    pub(crate) async_flags: u32,
     pub(crate) selected: bool,
     /// Whether its calls are to come from line counters.
     pub(crate) is_left_to_lines: bool,
@@ -200,7 +200,6 @@ impl Function {
     /// Whether its frames are polls, and its calls end as [`Task`](crate::Task)s. A span is such a function.
     pub fn is_async(&self) -> bool {
         self.async_flags & table::Function::ASYNC != 0
-
     }
 
     /// Whether [`Options::functions`](crate::Options::functions) keeps it.

@@ -57,10 +57,10 @@ pub struct Recording {
     /// As the log has them: a frame's name is its symbol, or empty.
     pub(crate) stacks: Vec<UnwoundStack>,
     /// From all of its logs, with no time at which they were seen.
-pub(crate) pending: Vec<Listed>,
-/// When the latest Pending block was copied, unless one is as the processes have left it.
-pub(crate) pending_at: Option<Nanos>,
-/// The writer had room for every Switch block.
+    pub(crate) pending: Vec<Listed>,
+    /// When the latest Pending block was copied, unless one is as the processes have left it.
+    pub(crate) pending_at: Option<Nanos>,
+    /// The writer had room for every Switch block.
     pub(crate) has_all_switches: bool,
     /// Every call reached a counter that is in the log.
     pub(crate) has_all_counts: bool,

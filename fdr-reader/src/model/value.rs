@@ -61,8 +61,8 @@ pub enum Value {
     /// A number, a truth value or a character.
     Plain(Argument),
     /// A number with a fraction.
-Float(f64),
-/// An address. So is a text that could not be read.
+    Float(f64),
+    /// An address. So is a text that could not be read.
     Pointer(u64),
     /// A whole register, of a function whose types are not known. It may hold no value, or one in its low bytes.
     Register(u64),
@@ -73,9 +73,9 @@ Float(f64),
         bytes: Box<[u8]>,
         /// Whether it went on.
         is_cut: bool,
-/// Whether it is the `Debug` or `Display` text of a value of another type.
-is_formatted: bool,
-},
+        /// Whether it is the `Debug` or `Display` text of a value of another type.
+        is_formatted: bool,
+    },
     /// One whose type or whose place the recorder could not read.
     Unknown,
 }
@@ -90,14 +90,16 @@ impl Value {
             Tag::REGISTER => Value::Register(word),
             Tag::CHAR => Value::Plain(Argument::new(ArgumentType::Char, word)),
             // By its shortest digits, or 0.1 would read 0.10000000149011612.
-            Tag::F32 => f32::from_bits(word as u32).to_string().parse().map_or(Value::Unknown, Value::Float),
+            Tag::F32 => {
+                f32::from_bits(word as u32).to_string().parse().map_or(Value::Unknown, Value::Float)
+            }
             Tag::F64 => Value::Float(f64::from_bits(word)),
             _ if tag.has_text() => Value::Text {
                 bytes: text.into(),
                 is_cut: tag == Tag::CUT_TEXT || tag == Tag::CUT_FORMATTED,
                 is_formatted: tag == Tag::FORMATTED || tag == Tag::CUT_FORMATTED,
             },
-_ => Value::Unknown,
+            _ => Value::Unknown,
         })
     }
 
@@ -124,7 +126,8 @@ impl fmt::Display for Value {
             Self::Float(number) => write!(f, "{number:?}"),
             Self::Text { is_formatted: true, .. } => f.write_str(&self.text().unwrap_or_default()),
             Self::Text { bytes, is_cut, .. } => {
-                let whole = Value::Text { bytes: bytes.clone(), is_cut: false, is_formatted: false };
+                let whole =
+                    Value::Text { bytes: bytes.clone(), is_cut: false, is_formatted: false };
                 let text = whole.text().unwrap_or_default().replace('"', "\\\"");
                 write!(f, "\"{text}\"{}", if *is_cut { "..." } else { "" })
             }

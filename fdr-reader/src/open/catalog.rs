@@ -15,8 +15,8 @@ pub(super) struct Catalog {
     /// By object number and ordinal.
     known: FxHashMap<(usize, u32), FunctionIndex>,
     /// The ordinal of each span, by object number, name and place.
-spans: FxHashMap<(usize, Box<str>, Option<Location>), u32>,
-source_files: FxHashSet<Arc<str>>,
+    spans: FxHashMap<(usize, Box<str>, Option<Location>), u32>,
+    source_files: FxHashSet<Arc<str>>,
     /// How many more function ids the size of the files can justify.
     id_room: usize,
 }
@@ -28,7 +28,7 @@ impl Catalog {
             objects: FxHashMap::default(),
             known: FxHashMap::default(),
             spans: FxHashMap::default(),
-source_files: FxHashSet::default(),
+            source_files: FxHashSet::default(),
             id_room: (FunctionId::MAX.0 as usize + 1).saturating_add(file_bytes as usize / 4),
         }
     }
@@ -58,7 +58,7 @@ source_files: FxHashSet::default(),
             let key = (object, function.symbol.clone(), function.location.clone());
             function.ordinal = *self.spans.entry(key).or_insert(next);
         }
-let key = (object, function.ordinal);
+        let key = (object, function.ordinal);
         if let Some(&index) = self.known.get(&key) {
             let known = &mut self.functions[index.get()];
             if known.address == function.address

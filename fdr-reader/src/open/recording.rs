@@ -111,7 +111,11 @@ fn assemble_one(
         shed_calls: tables.shed_calls,
         marked_off: tables.marked_off,
         pending: tables.pending,
-        pending_at: tables.pending_times.into_iter().max_by_key(|time| (time.is_none(), *time)).flatten(),
+        pending_at: tables
+            .pending_times
+            .into_iter()
+            .max_by_key(|time| (time.is_none(), *time))
+            .flatten(),
         process_ends,
         watched,
         has_all_switches: logs.iter().all(|log| switch_bytes(log) < SWITCH_BYTES),

@@ -19,8 +19,8 @@ use crate::clock::Clock;
 use crate::error::Result;
 use crate::format::{Files, RawLog};
 use crate::model::{
-    Caveat, CaveatKind, Function, FunctionIndex, Listed, Location, Object, ObjectKind, PendingCall, Switch, SwitchCause,
-    Trigger, TriggerCause, UnwoundFrame, UnwoundStack,
+    Caveat, CaveatKind, Function, FunctionIndex, Listed, Location, Object, ObjectKind, PendingCall,
+    Switch, SwitchCause, Trigger, TriggerCause, UnwoundFrame, UnwoundStack,
 };
 use crate::stack::IdInfo;
 
@@ -44,9 +44,9 @@ pub(super) struct Tables {
     pub shed_calls: Vec<(FunctionIndex, FunctionIndex)>,
     pub marked_off: Vec<FunctionIndex>,
     pub pending: Vec<Listed>,
-/// When each Pending block was copied, if it was.
-pub pending_times: Vec<Option<Nanos>>,
-/// Until this time, Switch blocks may be missing.
+    /// When each Pending block was copied, if it was.
+    pub pending_times: Vec<Option<Nanos>>,
+    /// Until this time, Switch blocks may be missing.
     pub switches_forgotten_until: Option<u64>,
 }
 
@@ -70,7 +70,7 @@ pub(super) fn read(
         (BlockKind::TRIGGER, Parser::trigger),
         (BlockKind::STACK, Parser::stack),
         (BlockKind::BUDGET, Parser::budget),
-(BlockKind::PENDING, Parser::pending),
+        (BlockKind::PENDING, Parser::pending),
     ];
     let mut parser = Parser { tables: Tables::default(), clock, catalog, caveats };
     for (kind, parse) in kinds {
@@ -133,7 +133,7 @@ impl Parser<'_> {
             table::Object::SPANS => ObjectKind::Spans,
             _ => ObjectKind::Hooks,
         };
-let (object, number) = self.catalog.object(Object {
+        let (object, number) = self.catalog.object(Object {
             path: path(raw.path.of(body)?),
             build_id: raw.build_id.of(body)?.to_vec(),
             kind,
@@ -155,7 +155,8 @@ let (object, number) = self.catalog.object(Object {
                 let mut function = Function::new(object.clone(), ordinal as u32, symbol);
                 function.address = entry.address.get();
                 function.arguments = text(entry.arguments)?.into();
-                function.async_flags = entry.flags.get() & (table::Function::ASYNC | table::Function::ASYNC_BODY);
+                function.async_flags =
+                    entry.flags.get() & (table::Function::ASYNC | table::Function::ASYNC_BODY);
                 let file = text(entry.file)?;
                 if !file.is_empty() {
                     let file = self.catalog.source_file(&file);
@@ -228,7 +229,9 @@ let (object, number) = self.catalog.object(Object {
         let time = |ticks: u64| (ticks != 0).then(|| Nanos(self.clock.at(ticks)));
         let copied = time(front.ticks.get());
         self.tables.pending_times.push(copied);
-        for raw in <[tasks::PendingCall]>::ref_from_bytes(calls).ok()?.iter().filter(|raw| raw.is_sound()) {
+        for raw in
+            <[tasks::PendingCall]>::ref_from_bytes(calls).ok()?.iter().filter(|raw| raw.is_sound())
+        {
             let Some(function) = self.function(raw.function.get()) else { continue };
             let start = Nanos(self.clock.at(raw.start.get() & !tasks::PendingCall::BEGAN_EARLIER));
             let call = PendingCall {

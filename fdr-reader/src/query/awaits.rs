@@ -99,14 +99,20 @@ impl<'a> Family<'a> {
     }
 
     /// The functions from a call inwards, as far as `next` chooses one of each call's callees.
-    fn chain(&self, call: &'a AsyncCall, next: impl Fn(&[&'a AsyncCall]) -> Option<&'a AsyncCall>) -> Vec<FunctionIndex> {
+    fn chain(
+        &self,
+        call: &'a AsyncCall,
+        next: impl Fn(&[&'a AsyncCall]) -> Option<&'a AsyncCall>,
+    ) -> Vec<FunctionIndex> {
         let calls = std::iter::successors(Some(call), |call| next(self.callees(call)));
         calls.take(MOST_DEPTH).map(|call| call.function).collect()
     }
 
     fn related(&self, call: &'a AsyncCall) -> Related {
         let has_most = |callee: &&AsyncCall| callee.duration().0 > call.duration().0 / 2;
-        let longest = |callees: &[&'a AsyncCall]| callees.iter().copied().max_by_key(|one| one.duration()).filter(has_most);
+        let longest = |callees: &[&'a AsyncCall]| {
+            callees.iter().copied().max_by_key(|one| one.duration()).filter(has_most)
+        };
         Related { call: *call, stack: self.chain(call, longest) }
     }
 
@@ -126,7 +132,8 @@ impl<'a> Family<'a> {
                 }
             }
             let own = calls.iter().map(|(_, times)| times.clone()).collect();
-            let in_callees = by_function.values().flatten().map(|(_, times)| times.clone()).collect();
+            let in_callees =
+                by_function.values().flatten().map(|(_, times)| times.clone()).collect();
             let time = Nanos(waiting.shared_with(&own) - waiting.shared_with(&in_callees));
             for (function, callees) in by_function {
                 todo.push(([&stack[..], &[function]].concat(), callees));
@@ -139,13 +146,26 @@ impl<'a> Family<'a> {
     fn gap(&self, target: &'a AsyncCall, times: &Range<u64>) -> Gap {
         let middle = times.start.midpoint(times.end);
         let first_to_end = |callees: &[&'a AsyncCall]| {
-            callees.iter().copied().filter(|callee| span(callee).contains(&middle)).min_by_key(|callee| callee.end)
+            callees
+                .iter()
+                .copied()
+                .filter(|callee| span(callee).contains(&middle))
+                .min_by_key(|callee| callee.end)
         };
-        Gap { start: Nanos(times.start), duration: Nanos(times.end - times.start), stack: self.chain(target, first_to_end) }
+        Gap {
+            start: Nanos(times.start),
+            duration: Nanos(times.end - times.start),
+            stack: self.chain(target, first_to_end),
+        }
     }
 
     /// For each other task that has one, the outermost call that took most of `gap` and ended with it.
-    fn ended_with(&self, gap: &Range<u64>, target: &AsyncCall, others: &'a [AsyncCall]) -> Vec<Related> {
+    fn ended_with(
+        &self,
+        gap: &Range<u64>,
+        target: &AsyncCall,
+        others: &'a [AsyncCall],
+    ) -> Vec<Related> {
         let length = gap.end - gap.start;
         let slack = AFTERMATH.min(length / 50);
         let mut by_root = BTreeMap::<u64, &AsyncCall>::new();
@@ -201,11 +221,19 @@ pub(super) fn explain(call: &SlowCall, target: AsyncCall, polled: &Polled) -> Aw
     gaps.sort_by_key(|gap| Reverse(gap.end - gap.start));
     gaps.truncate(MOST_GAPS);
     let longest = gaps.first().filter(|gap| gap.end - gap.start > least && gap.end < target.end.0);
-    let mut ended_with_wait = longest.map_or(Vec::new(), |gap| family.ended_with(gap, &target, &polled.others));
+    let mut ended_with_wait =
+        longest.map_or(Vec::new(), |gap| family.ended_with(gap, &target, &polled.others));
     gaps.sort_by_key(|gap| gap.start);
 
-    let is_spawned = |other: &&AsyncCall| other.spawned_by().is_some_and(|parent| numbers.contains(&parent));
-    let spawned: Vec<_> = polled.others.iter().filter(is_spawned).take(MOST_PLACES).map(|one| family.related(one)).collect();
+    let is_spawned =
+        |other: &&AsyncCall| other.spawned_by().is_some_and(|parent| numbers.contains(&parent));
+    let spawned: Vec<_> = polled
+        .others
+        .iter()
+        .filter(is_spawned)
+        .take(MOST_PLACES)
+        .map(|one| family.related(one))
+        .collect();
     ended_with_wait.retain(|other| spawned.iter().all(|own| own.call.root != other.call.root));
     Awaits {
         is_whole: unseen_busy.is_none(),

@@ -55,4 +55,3 @@ impl Visitor for Clipped<'_> {
         self.branches.pop(stack, Slice::default());
     }
 }
-

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use fdr_core::names::{Glob, is_rust};
 use rustc_hash::FxHashMap;
 
-use crate::model::{ObjectKind, CoverageTotals, Function, FunctionIndex, Location, Status};
+use crate::model::{CoverageTotals, Function, FunctionIndex, Location, ObjectKind, Status};
 use crate::symbols::Locations;
 
 /// Which of the selected functions ran, by source file.
@@ -95,8 +95,10 @@ pub(crate) fn coverage(functions: &[Function], locations: &Locations) -> Coverag
     let mut all = Vec::new();
     // Only the spans that a program has reached are known.
     let is_known_beforehand = |function: &&Function| function.object.kind != ObjectKind::Spans;
-    for function in functions.iter().filter(|function| function.selected).filter(is_known_beforehand) {
-let at = locations.get(function.index).or_else(|| *by_name.get(function.name())?);
+    for function in
+        functions.iter().filter(|function| function.selected).filter(is_known_beforehand)
+    {
+        let at = locations.get(function.index).or_else(|| *by_name.get(function.name())?);
         if !at.is_some_and(|at| at.file.starts_with("/rustc/")) {
             all.push(Located { at, function });
         }

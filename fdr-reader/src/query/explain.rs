@@ -70,7 +70,7 @@ pub struct Meanwhile {
 fn tree_during(contents: &Contents, thread: usize, times: &Range<u64>) -> Result<CallTree> {
     let (index, schedule) = (&contents.index, &contents.schedules[thread]);
     let mut clipped = Clipped::new(times.clone(), schedule);
-for sequence in index.threads.sequences_of(&contents.threads()[thread]) {
+    for sequence in index.threads.sequences_of(&contents.threads()[thread]) {
         let chunks = index.chunks_during(sequence, times.start..=times.end);
         index.replay(chunks, &mut Scratch::default(), &mut clipped)?;
     }

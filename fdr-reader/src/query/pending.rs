@@ -18,7 +18,10 @@ pub(crate) fn of_all_logs(contents: &Contents) -> Vec<PendingCall> {
     listed(contents, |_, _| true)
 }
 
-fn listed(contents: &Contents, is_wanted: impl Fn(&Recording, Option<Nanos>) -> bool) -> Vec<PendingCall> {
+fn listed(
+    contents: &Contents,
+    is_wanted: impl Fn(&Recording, Option<Nanos>) -> bool,
+) -> Vec<PendingCall> {
     let mut last_events = FxHashMap::<_, Nanos>::default();
     for thread in contents.threads() {
         let last = last_events.entry(thread.process()).or_default();
@@ -27,7 +30,9 @@ fn listed(contents: &Contents, is_wanted: impl Fn(&Recording, Option<Nanos>) -> 
     let mut all = Vec::new();
     for (index, recording) in contents.recordings().iter().enumerate() {
         let now = now_if_running(contents, index);
-        for &(call, copied) in recording.pending.iter().filter(|(_, copied)| is_wanted(recording, *copied)) {
+        for &(call, copied) in
+            recording.pending.iter().filter(|(_, copied)| is_wanted(recording, *copied))
+        {
             let call = PendingCall { recording: index, ..call };
             let last_event = last_events.get(&call.process()).copied().unwrap_or_default();
             let end = recording.end_after((call.pid, call.program), call.start);
@@ -48,7 +53,8 @@ fn listed(contents: &Contents, is_wanted: impl Fn(&Recording, Option<Nanos>) -> 
 
 fn now_if_running(contents: &Contents, recording: usize) -> Option<Nanos> {
     let index = &contents.index;
-    let is_running = index.recordings.logs[recording].iter().any(|&log| index.files.logs[log].is_running);
+    let is_running =
+        index.recordings.logs[recording].iter().any(|&log| index.files.logs[log].is_running);
     let now = Nanos::from(SystemTime::now().duration_since(UNIX_EPOCH).ok()?);
     is_running.then(|| Nanos(now.0.saturating_sub(contents.start)))
 }
@@ -56,7 +62,8 @@ fn now_if_running(contents: &Contents, recording: usize) -> Option<Nanos> {
 fn passes_filters(contents: &Contents, call: &PendingCall) -> bool {
     let options = &contents.options;
     if !options.threads.is_empty() {
-        return thread_of(contents, call).is_some_and(|thread| contents.threads()[thread].number == call.thread);
+        return thread_of(contents, call)
+            .is_some_and(|thread| contents.threads()[thread].number == call.thread);
     }
     let program = contents.recordings()[call.recording].programs.get(&call.program);
     let name = program.and_then(|path| path.file_name()?.to_str()).unwrap_or_default();
@@ -66,6 +73,7 @@ fn passes_filters(contents: &Contents, call: &PendingCall) -> bool {
 /// The place of the thread that has polled a call last, or else of another of its process.
 pub(crate) fn thread_of(contents: &Contents, call: &PendingCall) -> Option<usize> {
     let threads = contents.threads();
-    let own = threads.binary_search_by_key(&(call.recording, call.thread), |one| (one.recording, one.number));
+    let own = threads
+        .binary_search_by_key(&(call.recording, call.thread), |one| (one.recording, one.number));
     own.ok().or_else(|| threads.iter().position(|thread| thread.process() == call.process()))
 }

@@ -39,7 +39,12 @@ pub(super) struct Polled {
 impl Polled {
     /// The time in its polls.
     pub fn busy(&self) -> Nanos {
-        Nanos(self.polls.iter().map(|(_, times)| times.end - times.start).fold(0, u64::saturating_add))
+        Nanos(
+            self.polls
+                .iter()
+                .map(|(_, times)| times.end - times.start)
+                .fold(0, u64::saturating_add),
+        )
     }
 }
 
@@ -57,7 +62,8 @@ struct Gatherer<'a> {
 impl Gatherer<'_> {
     fn offer(&mut self, call: AsyncCall) {
         let target = &self.target;
-        let matters = call.root == target.root || call.duration().0 >= target.duration().0 / LEAST_SHARE;
+        let matters =
+            call.root == target.root || call.duration().0 >= target.duration().0 / LEAST_SHARE;
         if matters && call.id != target.id && call.start <= target.end && call.end >= target.start {
             self.others.offer((Reverse(call.duration()), call.id), || call);
         }
@@ -102,7 +108,11 @@ impl Visitor for Gatherer<'_> {
     }
 }
 
-pub(super) fn gather(contents: &Contents, target: AsyncCall, process: (usize, u32, u32)) -> Result<Polled> {
+pub(super) fn gather(
+    contents: &Contents,
+    target: AsyncCall,
+    process: (usize, u32, u32),
+) -> Result<Polled> {
     let (index, unknown) = (&contents.index, Schedule::default());
     let mut gatherer = Gatherer {
         target,
@@ -118,11 +128,13 @@ pub(super) fn gather(contents: &Contents, target: AsyncCall, process: (usize, u3
         gatherer.thread = thread.index;
         gatherer.clipped.schedule = &contents.schedules[thread.index];
         for sequence in index.threads.sequences_of(thread) {
-            let chunks = index.chunks_during(sequence, target.start.0..=target.end.0.saturating_add(AFTERMATH));
+            let chunks = index
+                .chunks_during(sequence, target.start.0..=target.end.0.saturating_add(AFTERMATH));
             index.replay(chunks, &mut scratch, &mut gatherer)?;
         }
     }
-    for call in pending::of_all_logs(contents).into_iter().filter(|call| call.process() == process) {
+    for call in pending::of_all_logs(contents).into_iter().filter(|call| call.process() == process)
+    {
         gatherer.offer(call.into());
     }
     let Gatherer { mut polls, callers, clipped, others, .. } = gatherer;

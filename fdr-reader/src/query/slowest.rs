@@ -9,7 +9,10 @@ use rustc_hash::FxHashMap;
 use super::best::{Best, Identity};
 use super::pending;
 use crate::error::Result;
-use crate::model::{AsyncCall, Call, Ending, Faults, Frame, FunctionIndex, Outcome, PendingCall, Split, Task, Thread};
+use crate::model::{
+    AsyncCall, Call, Ending, Faults, Frame, FunctionIndex, Outcome, PendingCall, Split, Task,
+    Thread,
+};
 use crate::open::Contents;
 use crate::stack::Visitor;
 

@@ -278,7 +278,13 @@ impl Frames {
     }
 
     /// Ends the frame at `index`, and keeps those above it.
-    pub fn end_under(&mut self, index: usize, time: u64, ending: Ending, visitor: &mut impl Visitor) {
+    pub fn end_under(
+        &mut self,
+        index: usize,
+        time: u64,
+        ending: Ending,
+        visitor: &mut impl Visitor,
+    ) {
         self.end_some(index, |at, _| at == index, (time, ending), visitor);
     }
 
@@ -290,7 +296,12 @@ impl Frames {
         visitor: &mut impl Visitor,
     ) {
         let Some(lowest) = self.entered().iter().position(&is_off) else { return };
-        self.end_some(self.base + lowest, |_, frame| is_off(frame), (time, Ending::SwitchedOff), visitor);
+        self.end_some(
+            self.base + lowest,
+            |_, frame| is_off(frame),
+            (time, Ending::SwitchedOff),
+            visitor,
+        );
     }
 
     /// Ends the frames from the index `lowest` up of which `ends` says so, given their indices.
@@ -304,7 +315,7 @@ impl Frames {
         let mut kept: Vec<Frame> = Vec::new();
         while self.frames.len() > lowest {
             if ends(self.frames.len() - 1, self.top()) {
-if let Some(callee) = kept.last_mut() {
+                if let Some(callee) = kept.last_mut() {
                     callee.flags |= self.top().flags & (Frame::ROOT | Frame::COROUTINE);
                 }
                 self.end_top(time, ending, visitor);

@@ -16,7 +16,7 @@ impl IdInfo {
     /// It goes by [`Rule::Exact`]. This is also that rule's gap, so one mask gives the gap.
     const EXACT_STACK: u32 = 8;
     const SPAN: u32 = 16;
-const FLAG_BITS: u32 = 5;
+    const FLAG_BITS: u32 = 5;
 
     /// An id whose records are calls of `function`, in an object of this kind.
     pub fn shown(function: FunctionIndex, kind: u32) -> Self {
@@ -33,7 +33,7 @@ const FLAG_BITS: u32 = 5;
         self.0 & Self::SPAN != 0
     }
 
-pub fn set_known(&mut self) {
+    pub fn set_known(&mut self) {
         self.0 |= Self::KNOWN;
     }
 
@@ -78,7 +78,7 @@ pub fn set_known(&mut self) {
     #[inline]
     pub fn frame(self, sp: u64, time: u64) -> Frame {
         let span = if self.is_span() { Frame::SPAN } else { 0 };
-Frame::new(self.function(), self.0 & Self::INEXACT | span, sp, time)
+        Frame::new(self.function(), self.0 & Self::INEXACT | span, sp, time)
     }
 }
 

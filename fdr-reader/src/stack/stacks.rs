@@ -35,9 +35,9 @@ const MAX_SPANS: usize = 256;
 pub(super) struct Stacks {
     pub frames: Frames,
     suspended: Suspended,
-/// The innermost first. Empty between two events.
-lifted: Vec<Frame>,
-switches: ProcessSwitches,
+    /// The innermost first. Empty between two events.
+    lifted: Vec<Frame>,
+    switches: ProcessSwitches,
     /// The time of the latest event.
     now: u64,
     /// The functions of the ancestors that have ended, innermost first.
@@ -51,7 +51,7 @@ impl Stacks {
         Stacks {
             frames: Frames::new(start),
             suspended: Suspended::default(),
-lifted: Vec::new(),
+            lifted: Vec::new(),
             switches,
             now: start,
             ended_ancestors: Vec::new(),
@@ -176,7 +176,8 @@ lifted: Vec::new(),
     /// Ends the innermost frame of a span's function, and keeps the live ones above it.
     fn exit_span(&mut self, exit: CallEvent, ending: Ending, visitor: &mut impl Visitor) {
         let is_own = |frame: &Frame| frame.function == exit.id.function();
-        let Some(above) = self.frames.entered().iter().rev().take(MAX_SPANS).position(is_own) else {
+        let Some(above) = self.frames.entered().iter().rev().take(MAX_SPANS).position(is_own)
+        else {
             if self.frames.is_at_base() && !exit.id.is_inexact() {
                 self.ended_ancestors.push(exit.id.function());
                 self.frames.end_ancestor(exit.time, ending, visitor);
@@ -184,7 +185,9 @@ lifted: Vec::new(),
             return;
         };
         let index = self.frames.end() - 1 - above;
-        let is_gone = |top: &Frame| !top.has(Frame::SPAN) && (1..MAX_FRAME).contains(&exit.sp.wrapping_sub(top.sp));
+        let is_gone = |top: &Frame| {
+            !top.has(Frame::SPAN) && (1..MAX_FRAME).contains(&exit.sp.wrapping_sub(top.sp))
+        };
         while is_gone(self.frames.top()) {
             self.unwind_to(self.frames.end() - 1, visitor);
         }
@@ -313,7 +316,7 @@ lifted: Vec::new(),
                 self.lift(self.now, visitor);
                 continue;
             }
-let ending = self.switches.end_without_exit(self.frames.top(), self.now, visitor);
+            let ending = self.switches.end_without_exit(self.frames.top(), self.now, visitor);
             self.frames.end_top(self.now, ending, visitor);
         }
     }

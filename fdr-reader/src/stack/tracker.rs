@@ -341,7 +341,12 @@ fn starts_with_two_calls(records: &[u64]) -> bool {
 }
 
 /// The task of a TaskEnd record, unless its function is hidden or it ended outside the windows.
-fn task(context: Context<'_>, bases: &Bases, (id, links): (u64, Links), record: &TaskEnd) -> Option<Task> {
+fn task(
+    context: Context<'_>,
+    bases: &Bases,
+    (id, links): (u64, Links),
+    record: &TaskEnd,
+) -> Option<Task> {
     let function = context.ids.get(record.function.get() as usize)?;
     let end = bases.time(context.clock, record.end.get());
     if !function.is_shown() || !context.boundaries.in_window(end) {
@@ -356,8 +361,8 @@ fn task(context: Context<'_>, bases: &Bases, (id, links): (u64, Links), record: 
         end: Nanos(end),
         busy: Nanos(epoch.length(record.busy.get())),
         polls: record.polls.get(),
-root: links.root.get(),
-parent: Some(links.parent.get()).filter(|&parent| parent != 0),
+        root: links.root.get(),
+        parent: Some(links.parent.get()).filter(|&parent| parent != 0),
         outcome: match record.outcome.get() {
             TaskEnd::READY => Outcome::Ready,
             TaskEnd::PANICKED => Outcome::Panicked,

@@ -50,10 +50,11 @@ impl Labels {
         // A function that does more than to make its future has the name of that too.
         let ran = || functions.iter().filter(|function| function.calls > 0);
         let mut bodies = FxHashMap::<_, Vec<_>>::default();
-        for body in ran().filter(|function| function.async_flags & table::Function::ASYNC_BODY != 0) {
+        for body in ran().filter(|function| function.async_flags & table::Function::ASYNC_BODY != 0)
+        {
             bodies.entry(body.name()).or_default().push(body.index);
         }
-if !bodies.is_empty() {
+        if !bodies.is_empty() {
             for maker in ran().filter(|function| !function.is_async()) {
                 for &body in bodies.get(maker.name()).into_iter().flatten() {
                     labels.insert(body, format!("{} (async)", maker.name()));

@@ -45,8 +45,8 @@ impl Recorder {
     pub fn finalize(self) -> Finalized {
         // This fails only for a handle that was closed, and we hold it.
         let _ = ask(Request::Finalize(self.0.0));
-#[cfg(recorder)]
-crate::client::constructor::follow_recording();
+        #[cfg(recorder)]
+        crate::client::constructor::follow_recording();
         self.0
     }
 }

@@ -10,6 +10,6 @@ mod runtime;
 #[cfg(all(recorder, feature = "instrument"))]
 pub mod self_timed;
 
+pub use self::runtime::{ask, has_status, runtime};
 #[cfg(recorder)]
 pub use self::runtime::{is_host, task_runtime};
-pub use self::runtime::{ask, has_status, runtime};

@@ -21,8 +21,6 @@ pub fn runtime() -> Option<&'static Runtime> {
 #[cfg(recorder)]
 #[inline]
 pub fn runtime() -> Option<&'static Runtime> {
-    
-
     // Orders nothing: it points at a constant, and every thread would store the same value.
     static HOST: AtomicPtr<Runtime> = AtomicPtr::new(std::ptr::null_mut());
     if HOST.load(Relaxed).is_null() {
@@ -62,7 +60,9 @@ fn find() -> &'static Runtime {
     sys::worker::prepare();
     sys::stderr_is_unchanged();
     // SAFETY: only libfdr defines these symbols, as references to these tables.
-    let libfdr = unsafe { exported(c"fdr_runtime_v1").map(|runtime| (runtime, exported(c"fdr_task_runtime_v1"))) };
+    let libfdr = unsafe {
+        exported(c"fdr_runtime_v1").map(|runtime| (runtime, exported(c"fdr_task_runtime_v1")))
+    };
     let own = (&host::RUNTIME, Some(&host::TASK_RUNTIME));
     let (runtime, tasks) = libfdr.or_else(host::offer::find).unwrap_or(own);
     if let Some(tasks) = tasks {

@@ -36,7 +36,9 @@ struct Account<'a> {
 }
 
 impl Account<'_> {
-    fn of(TaskState([recording, number, start, busy, polls, entered, has_begun, ..]): &TaskState) -> Account<'_> {
+    fn of(
+        TaskState([recording, number, start, busy, polls, entered, has_begun, ..]): &TaskState,
+    ) -> Account<'_> {
         Account { recording, number, start, busy, polls, entered, has_begun }
     }
 
@@ -67,13 +69,16 @@ pub fn begin_poll(state: &TaskState, call: &Call<'_>) {
         account.number.store((runtime.new_task)(), Relaxed);
         account.start.store(0, Relaxed);
     }
-    let poll = Word::meta(MetaKind::POLL, 0, account.number.load(Relaxed) * 2 + u64::from(is_first));
+    let poll =
+        Word::meta(MetaKind::POLL, 0, account.number.load(Relaxed) * 2 + u64::from(is_first));
     let mut extra = [0; MOST_EXTRA];
-    let values = Some(call.extra.get()).filter(|values| values.len() <= MOST_EXTRA - 8).unwrap_or_default();
+    let values =
+        Some(call.extra.get()).filter(|values| values.len() <= MOST_EXTRA - 8).unwrap_or_default();
     extra[..8].copy_from_slice(poll.as_bytes());
     extra[8..][..values.len()].copy_from_slice(values);
     let what = CallKind::Entry as u32 | Call::POLL | if is_first { 0 } else { Call::COUNTED };
-    let ticks = (runtime.call)(&Call { what, extra: Bytes::new(&extra[..8 + values.len()]), ..*call });
+    let ticks =
+        (runtime.call)(&Call { what, extra: Bytes::new(&extra[..8 + values.len()]), ..*call });
     account.entered.store(ticks, Relaxed);
     if is_first || ticks == 0 {
         account.start.store(ticks, Relaxed);

@@ -21,8 +21,8 @@ pub struct Patching {
     pub libc: bool,
     /// Globs on the names of others of its functions.
     pub libc_functions: Vec<Glob>,
-/// In a Rust object with sleds, the function through which its panics go.
-pub panics: bool,
+    /// In a Rust object with sleds, the function through which its panics go.
+    pub panics: bool,
 }
 
 impl Patching {
@@ -31,8 +31,8 @@ impl Patching {
         objects: Vec::new(),
         libc: false,
         libc_functions: Vec::new(),
-panics: false,
-};
+        panics: false,
+    };
 
     pub fn is_empty(&self) -> bool {
         !self.executable && self.objects.is_empty() && !self.libc

@@ -10,7 +10,6 @@ use crate::abi::{Callsite, Hooks};
 use crate::log::functions::{FunctionInfo, ObjectFile};
 use crate::session::source::Source;
 
-
 pub struct CallsiteSource {
     file: ObjectFile,
     callsite: &'static Callsite,

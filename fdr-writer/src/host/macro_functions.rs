@@ -13,7 +13,6 @@ use crate::arch;
 use crate::log::functions::{FunctionInfo, ObjectFile};
 use crate::session::source::Source;
 
-
 pub struct MacroFunctions {
     file: ObjectFile,
     hooks: &'static Hooks,
@@ -23,7 +22,7 @@ pub struct MacroFunctions {
 impl MacroFunctions {
     pub fn new(hooks: &'static Hooks, functions: &'static [MacroFunction]) -> MacroFunctions {
         let file = ObjectFile::around(functions.as_ptr() as usize, Object::MACRO);
-MacroFunctions { file, hooks, functions }
+        MacroFunctions { file, hooks, functions }
     }
 }
 

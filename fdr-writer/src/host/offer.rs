@@ -19,7 +19,8 @@ struct Offer<T: 'static> {
 }
 
 static OFFER: Offer<Runtime> = Offer { stands: &RECORDS_FOR_ENVIRONMENT, table: &RUNTIME };
-static TASK_OFFER: Offer<TaskRuntime> = Offer { stands: &RECORDS_FOR_ENVIRONMENT, table: &TASK_RUNTIME };
+static TASK_OFFER: Offer<TaskRuntime> =
+    Offer { stands: &RECORDS_FOR_ENVIRONMENT, table: &TASK_RUNTIME };
 
 // A note's contents are the distance from there to its offer.
 std::arch::global_asm!(

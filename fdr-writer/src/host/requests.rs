@@ -15,7 +15,9 @@ use super::callsites::CallsiteSource;
 use super::lock::lock;
 use super::macro_functions::MacroFunctions;
 use super::{closing, lifetime, start};
-use crate::abi::{Answer, Callsite, Handle, Hooks, Request, Runtime, Selection, TaskRuntime, Writer};
+use crate::abi::{
+    Answer, Callsite, Handle, Hooks, Request, Runtime, Selection, TaskRuntime, Writer,
+};
 use crate::config;
 use crate::error::{Context, Error, ErrorKind};
 use crate::log::copy::{self, Excerpt};
@@ -44,7 +46,7 @@ pub static RUNTIME: Runtime = Runtime {
 /// Those for async calls and spans.
 pub static TASK_RUNTIME: TaskRuntime = TaskRuntime {
     origin: polls::origin,
- origin_of: polls::origin_of,
+    origin_of: polls::origin_of,
     begin_poll: polls::begin_poll,
     end_poll: polls::end_poll,
     end_call: polls::end_call,
@@ -154,7 +156,7 @@ fn key(hooks: &Hooks) -> u64 {
 }
 
 fn add_source(hooks: &Hooks, source: Box<dyn Source>) -> Result<(), Error> {
-if start::environment_wants_recording() {
+    if start::environment_wants_recording() {
         lifetime::pin();
     }
     let mut host = lock()?;

@@ -189,23 +189,12 @@ impl<T: Debug + ?Sized> ByDebug<'_, T> {
     }
 }
 
-/// The last way to record a value.
-#[diagnostic::on_unimplemented(
-    message = "fdr cannot record a `{Self}`",
-    label = "neither `Debug` nor `Display`",
-    note = "record a part of it, as in `args(request.id)`"
-)]
-pub trait Shown: Display {}
-
-#[diagnostic::do_not_recommend]
-impl<T: Display + ?Sized> Shown for T {}
-
 impl<T: ?Sized> ByDisplay<'_, T> {
-    /// Keeps its `Display` text.
+    /// Keeps its `Display` text. The bound is here, where a type that meets none gets a plain error.
     #[inline(always)]
     pub fn keep(&self) -> Text
     where
-        T: Shown,
+        T: Display,
     {
         displayed(self.0)
     }

@@ -98,8 +98,8 @@ fn parent(item: &'static str) -> &'static str {
         return known;
     }
     let path = path.leak();
- rewritten.push(path);
- path
+    rewritten.push(path);
+    path
 }
 
 /// Makes a `move` closure or async block take the whole of a value.

@@ -83,7 +83,12 @@ extern "C" fn leave_in_panic(function: &MacroFunction, stack: u64) {
 }
 
 #[inline(never)]
-extern "C" fn enter_with<A: Kept>(function: &MacroFunction, word: u32, stack: u64, arguments: &Option<A>) {
+extern "C" fn enter_with<A: Kept>(
+    function: &MacroFunction,
+    word: u32,
+    stack: u64,
+    arguments: &Option<A>,
+) {
     record(word, CallKind::Entry, stack, Room::new().arguments(arguments));
     if panicking() {
         enter_in_panic(function);

@@ -48,7 +48,11 @@ impl Progress {
     #[inline(always)]
     fn state(&self) -> Option<&TaskState> {
         // SAFETY: `begin_poll` has initialized it before it set that stage.
-        if self.stage == Stage::Known { Some(unsafe { self.state.assume_init_ref() }) } else { None }
+        if self.stage == Stage::Known {
+            Some(unsafe { self.state.assume_init_ref() })
+        } else {
+            None
+        }
     }
 
     #[inline(always)]
@@ -70,7 +74,8 @@ impl Progress {
     /// It is `extern "C"` because that cannot unwind, and so needs no landing pad.
     #[inline(never)]
     extern "C" fn end_poll(&mut self, stack: u64, outcome: u32, result: Bytes<'_>) {
-        let extra = if outcome == TaskEnd::PANICKED { Bytes::new(UNWOUND.as_bytes()) } else { result };
+        let extra =
+            if outcome == TaskEnd::PANICKED { Bytes::new(UNWOUND.as_bytes()) } else { result };
         let (Some(state), call) = (self.state(), self.call(0, stack, extra)) else { return };
         match task_runtime() {
             Some(host) => (host.end_poll)(state, &call, outcome),
@@ -214,7 +219,11 @@ impl<A> Drop for Started<A> {
         let progress = &mut self.task.progress;
         if let Stage::Known = progress.stage {
             let has_panicked = std::thread::panicking() && !self.began_in_panic;
-            progress.end_poll(self.stack, if has_panicked { TaskEnd::PANICKED } else { UNTIMED }, NOTHING);
+            progress.end_poll(
+                self.stack,
+                if has_panicked { TaskEnd::PANICKED } else { UNTIMED },
+                NOTHING,
+            );
         }
     }
 }

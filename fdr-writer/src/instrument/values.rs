@@ -52,7 +52,8 @@ impl<const N: usize> Text<N> {
     pub fn with_ellipsis(&mut self) -> &[u8] {
         const ELLIPSIS: &str = "...";
         if self.is_cut {
-            let kept = fdr_core::cut(str::from_utf8(self.bytes()).unwrap_or_default(), N - ELLIPSIS.len());
+            let kept =
+                fdr_core::cut(str::from_utf8(self.bytes()).unwrap_or_default(), N - ELLIPSIS.len());
             (self.len, self.is_cut) = (kept.len() as u16, false);
             // It fits.
             let _ = fmt::Write::write_str(self, ELLIPSIS);

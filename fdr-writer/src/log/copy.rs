@@ -132,7 +132,8 @@ pub fn write_since(
 
 fn write_tables(log: &Log, counts: &Counts, since: Ticks, out: &mut dyn Write) -> io::Result<()> {
     for table in log.tables().all() {
-        let is_written_apart = rewritten::is_rewritten(table.kind) || table.kind == BlockKind::PENDING;
+        let is_written_apart =
+            rewritten::is_rewritten(table.kind) || table.kind == BlockKind::PENDING;
         if treatment(table.kind) == Treatment::Keep && !is_written_apart {
             let sealed = table.sealed()?;
             let body = &sealed[size_of::<BlockHeader>() / 8..];

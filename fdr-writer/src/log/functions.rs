@@ -29,7 +29,9 @@ const FUNCTION_WORDS: usize = size_of::<Function>() / 8;
 pub type Demangle = fn(&str) -> Cow<'_, str>;
 
 /// A function without a symbol goes by its object and its address, as in the reader.
-pub fn readable_name( symbol: &[u8], (address, flags): (u64, u32),
+pub fn readable_name(
+    symbol: &[u8],
+    (address, flags): (u64, u32),
     object: impl FnOnce() -> PathBuf,
     demangle: Demangle,
 ) -> String {
@@ -147,7 +149,8 @@ impl<'a> Functions<'a> {
         let function: Function = shared::load(&self.entries[index]);
         readable_name(
             &self.block.span(function.name),
-            (function.address.get(), function.flags.get()), || self.path(),
+            (function.address.get(), function.flags.get()),
+            || self.path(),
             demangle,
         )
     }

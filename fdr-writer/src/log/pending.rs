@@ -93,8 +93,12 @@ impl<'a> PendingCalls<'a> {
     /// The index of each block's first place, and its number of places.
     fn blocks(self) -> impl DoubleEndedIterator<Item = (usize, usize)> {
         // Pairs with the exchange in `grow`.
-        let firsts = self.0.control().pending_blocks.iter().map(|first| first.load(Acquire) as usize);
-        firsts.enumerate().filter(|&(_, first)| first != 0).map(|(nth, first)| (first, FEWEST << nth))
+        let firsts =
+            self.0.control().pending_blocks.iter().map(|first| first.load(Acquire) as usize);
+        firsts
+            .enumerate()
+            .filter(|&(_, first)| first != 0)
+            .map(|(nth, first)| (first, FEWEST << nth))
     }
 
     /// The places that the call with this number may take.
@@ -114,7 +118,9 @@ impl<'a> PendingCalls<'a> {
     /// Takes the place of a call whose process `is_gone`. Signal-safe.
     pub fn take_over(self, number: u64, is_gone: impl Fn(u32) -> bool) -> Option<Place<'a>> {
         let takes = |place: &Place<'_>| {
-            place.call().is_some_and(|call| is_gone(call.pid.get()) && place.take_from(call.number.get()))
+            place
+                .call()
+                .is_some_and(|call| is_gone(call.pid.get()) && place.take_from(call.number.get()))
         };
         self.probes(number).take(PROBES).find(takes)
     }

@@ -90,7 +90,7 @@ impl TriggeredSnapshots {
             raised: Instant::now(),
             waiting: Vec::new(),
             hangs: VecDeque::new(),
- pending_hangs: HashSet::new(),
+            pending_hangs: HashSet::new(),
         }
     }
 
@@ -111,7 +111,7 @@ impl TriggeredSnapshots {
         }
         if !is_last {
             triggers.extend(self.new_hangs(log));
- triggers.extend(log.hangs().find_pending(&mut self.pending_hangs));
+            triggers.extend(log.hangs().find_pending(&mut self.pending_hangs));
         }
         let periods = (self.raised.elapsed().as_nanos() / PACE.as_nanos()) as u32;
         self.raised += PACE * periods;

@@ -133,7 +133,7 @@ fn append_by(
     if !session.is_finalized() {
         session.log.totals().lost_events.fetch_add(1, Relaxed);
     }
- clock()
+    clock()
 }
 
 /// An entry or an exit.

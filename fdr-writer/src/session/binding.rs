@@ -89,7 +89,7 @@ pub struct Target<'a> {
     pub config: &'a Config,
     pub triggers: &'a Triggers,
     pub(super) signatures: &'a Signatures,
-pub(super) futures: &'a Futures,
+    pub(super) futures: &'a Futures,
     pub(super) budget: Option<&'a Budget>,
 }
 
@@ -107,7 +107,8 @@ pub struct Binding {
 fn first_state(
     source: &dyn Source,
     (index, function): (usize, &Candidate<'_>),
-    wanted: Wanted, target: Target<'_>,
+    wanted: Wanted,
+    target: Target<'_>,
 ) -> FunctionState {
     let Target { log, config, triggers, .. } = target;
     let selects = |globs: &[Glob]| globs.iter().any(|glob| glob.selects(function));

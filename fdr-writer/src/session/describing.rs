@@ -62,7 +62,12 @@ fn add(
 
     let object = &source.file().path;
     let has_values = |function: &FunctionInfo<'_>| {
-        let name = readable_name(function.name, (function.address, function.flags), || object.clone(), demangle);
+        let name = readable_name(
+            function.name,
+            (function.address, function.flags),
+            || object.clone(),
+            demangle,
+        );
         let candidate = Candidate { name: &name, file: str::from_utf8(function.file).ok(), object };
         config.args.iter().any(|glob| glob.selects(&candidate))
     };
@@ -78,7 +83,7 @@ fn add(
 
 fn signatures(source: &dyn Source, log: &Log, chosen: Vec<usize>) -> Signatures {
     // A span has its fields in any case.
-if chosen.is_empty() || source.file().kind == Object::SPANS {
+    if chosen.is_empty() || source.file().kind == Object::SPANS {
         return Signatures::new();
     }
     let Some(signatures) = source.signatures(&chosen) else {

@@ -154,7 +154,7 @@ pub fn at_panic_hook(session: &Session, thread: &Thread) {
     let has_fired = thread.has_fired_for_panic.get();
     thread.has_fired_for_panic.set(false);
     if session.config.on_panic && !has_fired {
-let now = session.log.clock.now();
+        let now = session.log.clock.now();
         fire(session, thread, Fired::PANIC, 0, now, now);
     }
 }

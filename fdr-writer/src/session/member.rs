@@ -154,7 +154,7 @@ impl Members {
         let member =
             free.or_else(|| self.take_from_dead(pid, tid)).or_else(|| self.take_unused(tid))?;
         member.open_calls.clear();
- member.open_polls.clear();
+        member.open_polls.clear();
         Some(member)
     }
 

@@ -62,8 +62,8 @@ pub struct Signature {
     pub arguments: Vec<Value>,
     /// Its result, if it has one.
     pub result: Option<Value>,
-/// If it resumes a coroutine, where that has its state.
-pub state: Option<StatePlace>,
+    /// If it resumes a coroutine, where that has its state.
+    pub state: Option<StatePlace>,
 }
 
 /// A session's signatures: a list that only grows, under the host's lock, by one source's at a time.

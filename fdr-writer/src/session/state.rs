@@ -66,7 +66,7 @@ pub struct Session {
     pub(super) measures_calls: bool,
     pub(super) budget: Option<Budget>,
     pub(super) signatures: Signatures,
- pub(super) futures: Futures,
+    pub(super) futures: Futures,
     pub(super) paused_sample: PausedSample,
     try_switching: TrySwitching,
     forks_before: u64,
@@ -119,7 +119,7 @@ impl Session {
             measures_calls: log.control().measures_calls.load(Relaxed) != 0,
             budget,
             signatures: Signatures::default(),
- futures: Futures::default(),
+            futures: Futures::default(),
             paused_sample: PausedSample::default(),
             try_switching,
             forks_before: FORKS.load(Relaxed),
@@ -146,7 +146,7 @@ impl Session {
             config: &self.config,
             triggers: &self.triggers,
             signatures: &self.signatures,
- futures: &self.futures,
+            futures: &self.futures,
             budget: self.budget.as_ref(),
         }
     }

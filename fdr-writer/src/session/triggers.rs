@@ -87,7 +87,7 @@ impl Triggers {
 
     /// The number for a site word: zero if there is no trigger, and none if the table is full.
     pub fn number(&self, Trigger(trigger): Trigger) -> Option<u8> {
-if trigger == 0 {
+        if trigger == 0 {
             return Some(0);
         }
         let index = self.0.iter().position(|known| [0, trigger].contains(&known.load(Relaxed)))?;

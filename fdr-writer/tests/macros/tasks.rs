@@ -238,7 +238,8 @@ fn a_spawned_task_is_linked_to_the_call_that_has_made_or_wrapped_its_future() {
         }
     });
     let spawner = Some(log.tasks("spawns")[0].id);
-    let links = Vec::from_iter(log.tasks("child").iter().map(|task| (task.root == task.id, task.parent)));
+    let links =
+        Vec::from_iter(log.tasks("child").iter().map(|task| (task.root == task.id, task.parent)));
     assert_eq!(links, [(true, spawner), (true, spawner), (true, None)]);
 }
 
@@ -296,7 +297,10 @@ fn each_wait_goes_to_the_innermost_calls_that_were_pending() {
     let slowest = &log.0.slowest(1).unwrap()[0];
     let awaits = log.0.explain(slowest).unwrap().awaits.unwrap();
     let names = |stack: &[FunctionIndex]| {
-        Vec::from_iter(stack.iter().map(|&one| log.0.function(one).name().rsplit("::").next().unwrap())).join(">")
+        Vec::from_iter(
+            stack.iter().map(|&one| log.0.function(one).name().rsplit("::").next().unwrap()),
+        )
+        .join(">")
     };
     let gaps = Vec::from_iter(awaits.gaps.iter().filter(|gap| gap.duration.0 > 19_000_000));
     let nested = "gathers>parent>child";
@@ -309,7 +313,10 @@ fn each_wait_goes_to_the_innermost_calls_that_were_pending() {
             "gathers>prepares" => (&gaps[3..], 1),
             other => (&gaps[..3], if other == nested { 3 } else { 0 }),
         };
-        assert_eq!((place.time.0, place.calls), (own.iter().map(|gap| gap.duration.0).sum(), calls));
+        assert_eq!(
+            (place.time.0, place.calls),
+            (own.iter().map(|gap| gap.duration.0).sum(), calls)
+        );
     }
 }
 

@@ -14,7 +14,8 @@ fn values(log: &Recorded) -> Vec<String> {
     log.visit(|step| {
         if let Step::Call(call) = step {
             let names = log.0.function(call.frame.function()).arguments();
-            let named = names.zip(call.frame.values()).map(|(name, value)| format!("{name}={value}"));
+            let named =
+                names.zip(call.frame.values()).map(|(name, value)| format!("{name}={value}"));
             let result = call.frame.result().map(|result| format!(" = {result}"));
             all.push(Vec::from_iter(named).join(", ") + &result.unwrap_or_default());
         }
@@ -41,7 +42,13 @@ struct Server {
 
 impl Server {
     #[instrument(args(self.id, path, share, mark, %self.port, ?path, len = path.len(), pair), ret)]
-    fn serve(&self, path: &str, share: f32, mark: char, pair: (u8, Option<f64>)) -> Result<u8, String> {
+    fn serve(
+        &self,
+        path: &str,
+        share: f32,
+        mark: char,
+        pair: (u8, Option<f64>),
+    ) -> Result<u8, String> {
         if path.is_empty() {
             return Err("empty".into());
         }
@@ -97,7 +104,10 @@ impl fmt::Debug for Endless {
 #[test]
 fn a_long_value_is_cut_at_a_character() {
     let log = record(|| takes(&format!("a{}", "é".repeat(100))));
-    assert_eq!(values(&log), [format!("text=\"a{}\"..., endless={}...", "é".repeat(63), "ab".repeat(64))]);
+    assert_eq!(
+        values(&log),
+        [format!("text=\"a{}\"..., endless={}...", "é".repeat(63), "ab".repeat(64))]
+    );
 }
 
 #[test]

@@ -15,7 +15,13 @@ use crate::ui::{self, waits};
 /// The other threads that get a line.
 const NAMED_THREADS: usize = 4;
 
-fn cause_line(log: &Log, call: &SlowCall, explanation: &Explanation, lines: &[Line], cause: &Cause) -> Option<String> {
+fn cause_line(
+    log: &Log,
+    call: &SlowCall,
+    explanation: &Explanation,
+    lines: &[Line],
+    cause: &Cause,
+) -> Option<String> {
     let is_split = log.has_waits() || call.faults.is_some();
     let whole = duration(call.duration);
     // Its own function is the first, and the heading has that.
@@ -31,19 +37,17 @@ fn cause_line(log: &Log, call: &SlowCall, explanation: &Explanation, lines: &[Li
     }
     let state = match cause.kind {
         None => "running",
-        Some(WaitKind::Blocked) if explanation.awaits.is_some() => "blocked in a poll, which holds up its thread",
-Some(WaitKind::Blocked) => "blocked",
+        Some(WaitKind::Blocked) if explanation.awaits.is_some() => {
+            "blocked in a poll, which holds up its thread"
+        }
+        Some(WaitKind::Blocked) => "blocked",
         Some(WaitKind::Preempted) => "preempted, while others had its core",
         Some(_) if call.faults.is_some() => "blocked or preempted",
         Some(_) => "running or waiting; the log does not say which",
     };
     let has_all_polls = explanation.awaits.as_ref().is_none_or(|awaits| awaits.is_whole);
     let is_known = explanation.split.is_known() || cause.kind == Some(WaitKind::Unknown);
-    let bound = if is_known && has_all_polls {
-        ""
-    } else {
-        "at least "
-    };
+    let bound = if is_known && has_all_polls { "" } else { "at least " };
     let [time, there] = [cause.time, cause.time_there].map(duration);
     let place = match place {
         Some(place) if there == time => format!(", in {place}"),
@@ -79,7 +83,11 @@ pub fn print(
     lines: &[Line],
     out: &mut dyn Write,
 ) -> io::Result<()> {
-    for line in explanation.causes.iter().filter_map(|cause| cause_line(log, call, explanation, lines, cause)) {
+    for line in explanation
+        .causes
+        .iter()
+        .filter_map(|cause| cause_line(log, call, explanation, lines, cause))
+    {
         writeln!(out, "   {}", printable(&line))?;
     }
     if let Some(faults) = call.faults {

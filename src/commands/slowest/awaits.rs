@@ -17,7 +17,8 @@ fn place_line(log: &Log, call: &SlowCall, awaits: &Awaits, one: &AwaitPlace) -> 
     // Its own function is the first, and the heading has that.
     let place = place(log, one.stack.get(1..).unwrap_or_default());
     let place = place.map_or("outside its recorded callees".into(), |place| format!("in {place}"));
-    let calls = if one.calls > 1 { format!(", over {}", count(one.calls, "call")) } else { String::new() };
+    let calls =
+        if one.calls > 1 { format!(", over {}", count(one.calls, "call")) } else { String::new() };
     format!("it waited {bound}{time} of its {whole} {place}{calls}")
 }
 
@@ -26,7 +27,9 @@ fn related_text(log: &Log, Related { call, stack, .. }: &Related) -> String {
     let length = duration(call.duration());
     let mut text = format!("{} (task {}), which ", names::short(log, call.function), call.root);
     text += &match call.ended {
-        Some(task) if task.busy.0 > call.duration().0 / 2 => format!("took {length}, {} of that in polls", duration(task.busy)),
+        Some(task) if task.busy.0 > call.duration().0 / 2 => {
+            format!("took {length}, {} of that in polls", duration(task.busy))
+        }
         Some(_) => format!("took {length}"),
         None => format!("is pending after {length}"),
     };
@@ -37,7 +40,8 @@ fn related_text(log: &Log, Related { call, stack, .. }: &Related) -> String {
 }
 
 pub fn print(log: &Log, call: &SlowCall, awaits: &Awaits, out: &mut dyn Write) -> io::Result<()> {
-    let mut lines: Vec<_> = awaits.places.iter().take(NAMED).map(|one| place_line(log, call, awaits, one)).collect();
+    let mut lines: Vec<_> =
+        awaits.places.iter().take(NAMED).map(|one| place_line(log, call, awaits, one)).collect();
     for spawned in awaits.spawned.iter().take(NAMED) {
         lines.push(format!("it spawned {}", related_text(log, spawned)));
     }
@@ -51,7 +55,8 @@ pub fn print(log: &Log, call: &SlowCall, awaits: &Awaits, out: &mut dyn Write) -
 }
 
 pub fn fields(log: &Log, awaits: &Awaits) -> Value {
-    let labels = |stack: &[FunctionIndex]| Value::from_iter(stack.iter().map(|&one| log.label(one)));
+    let labels =
+        |stack: &[FunctionIndex]| Value::from_iter(stack.iter().map(|&one| log.label(one)));
     let related = |Related { call, stack, .. }: &Related| {
         json!({
             "task": call.id,
@@ -62,7 +67,9 @@ pub fn fields(log: &Log, awaits: &Awaits) -> Value {
             "stack": labels(stack),
         })
     };
-    let places = awaits.places.iter().map(|one| json!({ "stack": labels(&one.stack), "time_ns": one.time.0, "calls": one.calls }));
+    let places = awaits.places.iter().map(
+        |one| json!({ "stack": labels(&one.stack), "time_ns": one.time.0, "calls": one.calls }),
+    );
     let gaps = awaits.gaps.iter().map(|gap| json!({ "stack": labels(&gap.stack), "start_ns": gap.start.0, "duration_ns": gap.duration.0 }));
     json!({
         "exact": awaits.is_whole,

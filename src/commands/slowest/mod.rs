@@ -90,7 +90,8 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
                     let subtree = lines.iter().map(|line| outline::fields(&log, line));
                     let explanation = log.explain(call)?;
                     let awaits = explanation.awaits.as_ref().map(|own| awaits::fields(&log, own));
-                    let head = ui::joined(fields(&log, call), answer::fields(&log, call, &explanation));
+                    let head =
+                        ui::joined(fields(&log, call), answer::fields(&log, call, &explanation));
                     let head = ui::joined(head, json!({ "awaits": awaits }));
                     table::json_row(rows.next_row()?, &head, "subtree", subtree)?;
                 }
@@ -117,8 +118,8 @@ fn fields(log: &Log, call: &SlowCall) -> Value {
         "busy_ns": call.task.map(|task| task.busy.0),
         "polls": call.task.map(|task| task.polls),
         "task": call.as_async().map(|own| own.id),
-"root_task": call.as_async().map(|own| own.root),
-"depth": call.depth,
+    "root_task": call.as_async().map(|own| own.root),
+    "depth": call.depth,
         "callers": Value::from_iter(call.callers.iter().map(|&caller| log.label(caller))),
     });
     let figures = ui::joined(figures, waits::known_fields(Some(call.split)));
@@ -190,7 +191,7 @@ fn print(
     if !lines.is_empty() || !gaps.is_empty() {
         outline::print_with_gaps(log, lines, gaps, out)?;
     }
-if lines.iter().any(|line| matches!(line.item, Item::Omitted { .. })) {
+    if lines.iter().any(|line| matches!(line.item, Item::Omitted { .. })) {
         writeln!(out, "(shorter calls are summed up; --calls N gives more of them a line)")?;
     }
     writeln!(out)

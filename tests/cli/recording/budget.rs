@@ -151,7 +151,9 @@ int main(void) {
     let mut app = Background::shell(&dir, "sh -c 'echo $$ > pid; exec ./app'");
     until_exists(&dir, "ready");
     let mut attach = Background::shell(&dir, "fdr attach $(cat pid) --budget 2%");
-    until("it records", || dir.sh("cat background.err").stdout.contains("attached to").then_some(()));
+    until("it records", || {
+        dir.sh("cat background.err").stdout.contains("attached to").then_some(())
+    });
     dir.write("attached", "");
     assert!(app.ended().success());
     attach.ended();

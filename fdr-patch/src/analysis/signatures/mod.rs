@@ -63,7 +63,12 @@ fn starting_at(begin: u64, wanted: &[(u64, usize)]) -> Option<usize> {
 
 fn registers() -> Signature {
     let arguments = convention::argument_registers().map(Value::Register).collect();
-    Signature { names: String::new(), arguments, result: Some(Value::Register(Place::Result(0))), state: None }
+    Signature {
+        names: String::new(),
+        arguments,
+        result: Some(Value::Register(Place::Result(0))),
+        state: None,
+    }
 }
 
 struct Parameter {

@@ -7,7 +7,10 @@ use std::collections::HashMap;
 use std::ops::Range;
 
 use fdr_writer::interface::sources::StatePlace;
-use iced_x86::{ConditionCode, FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpAccess, OpKind, Register};
+use iced_x86::{
+    ConditionCode, FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpAccess, OpKind,
+    Register,
+};
 
 use super::code::{Code, target};
 use crate::elf::contents::Pointers;
@@ -52,7 +55,8 @@ fn sum(one: Value, other: Value, scale: u64) -> Option<Value> {
 }
 
 fn slot(instruction: &Instruction) -> Option<(Register, u64)> {
-    let is_in_frame = [Register::RSP, Register::RBP, Register::RBX].contains(&instruction.memory_base());
+    let is_in_frame =
+        [Register::RSP, Register::RBP, Register::RBX].contains(&instruction.memory_base());
     (is_in_frame && instruction.memory_index() == Register::None)
         .then(|| (instruction.memory_base(), instruction.memory_displacement64()))
 }
@@ -68,21 +72,30 @@ impl Machine<'_, '_> {
     fn address(&self, instruction: &Instruction) -> Option<Value> {
         let displacement = Value::Number(instruction.memory_displacement64(), None);
         let based = sum(self.register(instruction.memory_base())?, displacement, 1)?;
-        sum(based, self.register(instruction.memory_index())?, instruction.memory_index_scale().into())
+        sum(
+            based,
+            self.register(instruction.memory_index())?,
+            instruction.memory_index_scale().into(),
+        )
     }
 
     fn load(&self, instruction: &Instruction) -> Option<Value> {
-        let Some(address) = self.address(instruction) else { return self.slots.get(&slot(instruction)?).copied() };
+        let Some(address) = self.address(instruction) else {
+            return self.slots.get(&slot(instruction)?).copied();
+        };
         match (address, instruction.memory_size().size()) {
-            (Value::Argument(argument, offset), 1) => {
-                Some(Value::Number(RETURNED, Some(StatePlace { argument, offset: offset.try_into().ok()? })))
-            }
+            (Value::Argument(argument, offset), 1) => Some(Value::Number(
+                RETURNED,
+                Some(StatePlace { argument, offset: offset.try_into().ok()? }),
+            )),
             // An entry of a jump table.
             (Value::Number(address, from), 4) => {
                 let entry = i32::from_le_bytes(*self.code.contents.from(address).first_chunk()?);
                 Some(Value::Number(i64::from(entry).cast_unsigned(), from))
             }
-            (Value::Number(address, from), 8) => Some(Value::Number(self.pointers.at(address, &self.code.contents)?, from)),
+            (Value::Number(address, from), 8) => {
+                Some(Value::Number(self.pointers.at(address, &self.code.contents)?, from))
+            }
             _ => None,
         }
     }
@@ -98,17 +111,22 @@ impl Machine<'_, '_> {
 
     /// Runs an instruction that is no branch.
     fn run(&mut self, instruction: &Instruction) {
-        let operand = |index| if index < instruction.op_count() { self.operand(instruction, index) } else { None };
+        let operand = |index| {
+            if index < instruction.op_count() { self.operand(instruction, index) } else { None }
+        };
         let (first, second, zero) = (operand(0), operand(1), Value::Number(0, None));
         let result = match instruction.mnemonic() {
             Mnemonic::Mov | Mnemonic::Movzx | Mnemonic::Movsxd => second,
             Mnemonic::Lea => self.address(instruction),
             Mnemonic::Add => first.zip(second).and_then(|(first, second)| sum(first, second, 1)),
-            Mnemonic::Sub => first.zip(second).and_then(|(first, second)| sum(first, second, u64::MAX)),
+            Mnemonic::Sub => {
+                first.zip(second).and_then(|(first, second)| sum(first, second, u64::MAX))
+            }
             _ => None,
         };
         if instruction.rflags_modified() != 0 {
-            let tests_itself = instruction.op1_kind() == OpKind::Register && instruction.op0_register() == instruction.op1_register();
+            let tests_itself = instruction.op1_kind() == OpKind::Register
+                && instruction.op0_register() == instruction.op1_register();
             self.compared = match instruction.mnemonic() {
                 Mnemonic::Cmp | Mnemonic::Sub => first.zip(second),
                 Mnemonic::Test if tests_itself => first.zip(Some(zero)),
@@ -116,7 +134,12 @@ impl Machine<'_, '_> {
             };
         }
         let info = self.info.info(instruction);
-        let writes = |access| !matches!(access, OpAccess::None | OpAccess::Read | OpAccess::CondRead | OpAccess::NoMemAccess);
+        let writes = |access| {
+            !matches!(
+                access,
+                OpAccess::None | OpAccess::Read | OpAccess::CondRead | OpAccess::NoMemAccess
+            )
+        };
         for used in info.used_registers().iter().filter(|used| writes(used.access())) {
             let register = used.register().full_register();
             self.registers.remove(&register);
@@ -126,7 +149,9 @@ impl Machine<'_, '_> {
             return;
         }
         match (instruction.op0_kind(), slot(instruction), result) {
-            (OpKind::Register, _, Some(value)) => _ = self.registers.insert(instruction.op0_register().full_register(), value),
+            (OpKind::Register, _, Some(value)) => {
+                _ = self.registers.insert(instruction.op0_register().full_register(), value)
+            }
             (OpKind::Memory, Some(slot), Some(value)) => _ = self.slots.insert(slot, value),
             (OpKind::Memory, Some(slot), None) => _ = self.slots.remove(&slot),
             _ => {}
@@ -165,10 +190,26 @@ impl Machine<'_, '_> {
 
 /// Where the function at `address` finds the state of the coroutine that it resumes, if it resumes one. `panics` are the
 /// functions that say that one was resumed after its end.
-pub fn state_place(code: &mut Code<'_>, pointers: &Pointers, mut address: u64, panics: &[u64]) -> Option<StatePlace> {
-    let registers = (0..).zip(ARGUMENTS).map(|(index, register)| (register, Value::Argument(index, 0))).collect();
+pub fn state_place(
+    code: &mut Code<'_>,
+    pointers: &Pointers,
+    mut address: u64,
+    panics: &[u64],
+) -> Option<StatePlace> {
+    let registers = (0..)
+        .zip(ARGUMENTS)
+        .map(|(index, register)| (register, Value::Argument(index, 0)))
+        .collect();
     let info = InstructionInfoFactory::new();
-    let mut machine = Machine { code, pointers, registers, slots: HashMap::new(), compared: None, decided_by: None, info };
+    let mut machine = Machine {
+        code,
+        pointers,
+        registers,
+        slots: HashMap::new(),
+        compared: None,
+        decided_by: None,
+        info,
+    };
     for _ in 0..MOST_STEPS {
         let instruction = machine.code.at(address)?;
         address = instruction.next_ip();
@@ -183,7 +224,9 @@ pub fn state_place(code: &mut Code<'_>, pointers: &Pointers, mut address: u64, p
                 address = machine.decide_by(machine.operand(&instruction, 0)?)?;
             }
             FlowControl::Call | FlowControl::IndirectCall => {
-                let Value::Number(callee, _) = machine.operand(&instruction, 0)? else { return None };
+                let Value::Number(callee, _) = machine.operand(&instruction, 0)? else {
+                    return None;
+                };
                 return if panics.contains(&callee) { machine.decided_by } else { None };
             }
             _ => return None,
@@ -195,15 +238,22 @@ pub fn state_place(code: &mut Code<'_>, pointers: &Pointers, mut address: u64, p
 /// Whether the code at `addresses` only moves values: it decides nothing, and refers to nothing but the slots of `copiers`.
 pub fn only_moves(code: &mut Code<'_>, addresses: Range<u64>, copiers: &[u64]) -> bool {
     let is_plain = |instruction: &Instruction| match instruction.flow_control() {
-        _ if instruction.is_ip_rel_memory_operand() => copiers.contains(&instruction.ip_rel_memory_address()),
+        _ if instruction.is_ip_rel_memory_operand() => {
+            copiers.contains(&instruction.ip_rel_memory_address())
+        }
         FlowControl::Next | FlowControl::Return => true,
         FlowControl::IndirectCall => instruction.op0_kind() == OpKind::Register,
-        FlowControl::UnconditionalBranch => target(instruction).is_some_and(|to| addresses.contains(&to)),
+        FlowControl::UnconditionalBranch => {
+            target(instruction).is_some_and(|to| addresses.contains(&to))
+        }
         // The loop that probes the pages of a large frame.
-        FlowControl::ConditionalBranch => target(instruction).is_some_and(|to| to < instruction.ip()),
+        FlowControl::ConditionalBranch => {
+            target(instruction).is_some_and(|to| to < instruction.ip())
+        }
         _ => false,
     };
     let Some(instructions) = code.sweep(addresses.clone()) else { return false };
     let calls = instructions.iter().any(|one| one.flow_control() == FlowControl::IndirectCall);
-    instructions.iter().all(is_plain) && (!calls || instructions.iter().any(Instruction::is_ip_rel_memory_operand))
+    instructions.iter().all(is_plain)
+        && (!calls || instructions.iter().any(Instruction::is_ip_rel_memory_operand))
 }

@@ -28,8 +28,8 @@ pub struct Detours {
     /// In the C library, the names of the only functions that are recorded.
     chosen: Option<BTreeMap<u64, String>>,
     /// If it is only for panics, the index in the plan of its one function.
-only: Option<usize>,
-patcher: Patcher,
+    only: Option<usize>,
+    patcher: Patcher,
 }
 
 /// The place of the section headers and the entry point, which tell one file from most others.
@@ -76,19 +76,34 @@ impl Detours {
                 .collect(),
             arrival,
             chosen: None,
-only: None,
+            only: None,
             fingerprint: fingerprint(image, elf),
             patcher,
         })
     }
 
     /// Those of a Rust object with sleds: only the function through which its panics go, which has none.
-    pub fn for_panics(image: &Arc<Image>, elf: &Elf<'_>, arrival: Option<Announcement>) -> Result<Detours, &'static str> {
-        let address = debug_file::with_symbols(image, |_, named| analysis::rust::panic_function(named)).flatten();
+    pub fn for_panics(
+        image: &Arc<Image>,
+        elf: &Elf<'_>,
+        arrival: Option<Announcement>,
+    ) -> Result<Detours, &'static str> {
+        let address =
+            debug_file::with_symbols(image, |_, named| analysis::rust::panic_function(named))
+                .flatten();
         let address = address.ok_or("it has no symbol for the function through which they go")?;
         let all = Detours::new(image, elf, arrival, &Patching::NOTHING)?;
-        let index = all.addresses.iter().position(|&own| own == address).ok_or("that function has no unwind table")?;
-        Ok(Detours { addresses: vec![address], reasons: vec![all.reasons[index]], only: Some(index), ..all })
+        let index = all
+            .addresses
+            .iter()
+            .position(|&own| own == address)
+            .ok_or("that function has no unwind table")?;
+        Ok(Detours {
+            addresses: vec![address],
+            reasons: vec![all.reasons[index]],
+            only: Some(index),
+            ..all
+        })
     }
 
     /// Whether the same file has been loaded anew at the same address, if it is loaded.
@@ -137,6 +152,8 @@ impl Sites for Detours {
 
     fn patch(&mut self, first: usize, words: &[u32], mode: Mode) -> io::Result<()> {
         let is_unused = self.arrival.take().is_some_and(Announcement::is_under_way);
-        self.patcher.grant((self.only.unwrap_or(0) + first, words), mode, is_unused, || is_loaded(self.fingerprint))
+        self.patcher.grant((self.only.unwrap_or(0) + first, words), mode, is_unused, || {
+            is_loaded(self.fingerprint)
+        })
     }
 }

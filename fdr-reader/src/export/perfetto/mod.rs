@@ -41,7 +41,7 @@ pub fn perfetto(log: &Log, out: &mut dyn Write) -> Result<Vec<Caveat>> {
     let mut current = None;
     let mut ending = None;
     let mut limit = DepthLimit::default();
-let mut lanes = Lanes::default();
+    let mut lanes = Lanes::default();
     log.walk(|thread, step| {
         if limit.hides(&step) {
             return Ok(());
@@ -89,8 +89,8 @@ let mut lanes = Lanes::default();
         Ok(())
     })?;
     lanes.add_pending(log);
-lanes.draw(|lane| trace.lane(&identities[lane.thread], lane))?;
-Ok(Vec::from_iter(limit.caveat()))
+    lanes.draw(|lane| trace.lane(&identities[lane.thread], lane))?;
+    Ok(Vec::from_iter(limit.caveat()))
 }
 
 fn of_type(r#type: u32) -> TrackEvent {
@@ -174,7 +174,10 @@ impl<'a> Trace<'a> {
         if let Some(&track) = self.process_tracks.get(&identity.pid) {
             return Ok(track);
         }
-        let process = Some(ProcessDescriptor { pid: identity.pid, process_name: identity.process_name.clone() });
+        let process = Some(ProcessDescriptor {
+            pid: identity.pid,
+            process_name: identity.process_name.clone(),
+        });
         let track = self.track(TrackDescriptor { process, ..TrackDescriptor::default() })?;
         self.process_tracks.insert(identity.pid, track);
         Ok(track)
@@ -182,7 +185,7 @@ impl<'a> Trace<'a> {
 
     fn begin_thread(&mut self, recorded: &Thread, identity: &Identity) -> io::Result<()> {
         let Identity { pid, tid, .. } = *identity;
-self.process_track(identity)?;
+        self.process_track(identity)?;
         let thread = Some(ThreadDescriptor { pid, tid, thread_name: identity.name.clone() });
         let track_uuid = self.track(TrackDescriptor { thread, ..TrackDescriptor::default() })?;
         let track_event_defaults = Some(TrackEventDefaults { track_uuid });
@@ -248,7 +251,8 @@ self.process_track(identity)?;
                 track
             }
             None => {
-                let (name, parent_uuid) = (Some(self.log.label(function).into()), self.process_track(identity)?);
+                let (name, parent_uuid) =
+                    (Some(self.log.label(function).into()), self.process_track(identity)?);
                 self.track(TrackDescriptor { name, parent_uuid, ..TrackDescriptor::default() })?
             }
         };
@@ -269,11 +273,16 @@ self.process_track(identity)?;
                         self.annotate(&mut event, name, value(note));
                     }
                     if call.ended.is_none_or(|task| task.outcome != Outcome::Ready) {
-                        self.annotate(&mut event, "outcome", Value::String(lanes::outcome(call).into()));
+                        self.annotate(
+                            &mut event,
+                            "outcome",
+                            Value::String(lanes::outcome(call).into()),
+                        );
                     }
                     self.event(call.start, event)?;
                 }
-                Edge::End(call) => self.event(call.end, TrackEvent { track_uuid, ..of_type(TrackEvent::SLICE_END) })?,
+                Edge::End(call) => self
+                    .event(call.end, TrackEvent { track_uuid, ..of_type(TrackEvent::SLICE_END) })?,
             }
         }
         Ok(())

@@ -39,7 +39,8 @@ impl Site {
     fn with_flags(Description { name, file, line, fields, .. }: Description, flags: u32) -> Site {
         let [name, file, arguments] = [name, file, fields].map(|text| Bytes::new(text.as_bytes()));
         let [word, timed_word] = [0; 2].map(AtomicU32::new);
-        let callsite = Box::leak(Box::new(Callsite { word, timed_word, flags, line, name, file, arguments }));
+        let callsite =
+            Box::leak(Box::new(Callsite { word, timed_word, flags, line, name, file, arguments }));
         if let Some(host) = task_runtime() {
             (host.add_callsite)(&HOOKS, callsite);
         }
@@ -79,7 +80,10 @@ pub fn listen(listener: fn()) {
     if LISTENER.set(listener).is_err() {
         return;
     }
-    Site::with_flags(Description { name: "fdr_tracing", ..Description::default() }, Function::HIDDEN);
+    Site::with_flags(
+        Description { name: "fdr_tracing", ..Description::default() },
+        Function::HIDDEN,
+    );
     panics::hook();
     if task_runtime().is_none() && has_status(Request::RECORDING) {
         sys::warn("this libfdr is too old to record the spans of `tracing`");

@@ -116,15 +116,20 @@ impl Spans {
         let (word @ 1.., Some(host)) = (site.word(), task_runtime()) else { return };
         self.0.get_or_init(|| Mapping::private(size_of::<Table>()).ok());
         // Pairs with the store in `close`.
-        let take = |key: &AtomicU64| key.load(Relaxed) == 0 && key.compare_exchange(0, id, Acquire, Relaxed).is_ok();
-        let Some((table, (_, place))) = self.table().and_then(|table| Some((table, table.way(id, take)?))) else {
+        let take = |key: &AtomicU64| {
+            key.load(Relaxed) == 0 && key.compare_exchange(0, id, Acquire, Relaxed).is_ok()
+        };
+        let Some((table, (_, place))) =
+            self.table().and_then(|table| Some((table, table.way(id, take)?)))
+        else {
             return (host.lose_call)(word);
         };
         let origin = match parent {
             Parent::Current => (host.origin)(),
             Parent::None => Origin(0),
             // SAFETY: the caller's promise.
-            Parent::Span(id) => unsafe { table.find(id) }.map_or(Origin(0), |(_, span)| (host.origin_of)(&span.state)),
+            Parent::Span(id) => unsafe { table.find(id) }
+                .map_or(Origin(0), |(_, span)| (host.origin_of)(&span.state)),
         };
         let span = Span {
             state: TaskState::default(),
@@ -169,7 +174,9 @@ impl Spans {
         let found = self.table().and_then(|table| unsafe { table.find(id) });
         let (Some((_, span)), Some(host)) = (found, task_runtime()) else { return };
         // SAFETY: `Values` has written that many bytes.
-        let fields = unsafe { std::slice::from_raw_parts(span.fields.as_ptr().cast(), span.field_bytes.into()) };
+        let fields = unsafe {
+            std::slice::from_raw_parts(span.fields.as_ptr().cast(), span.field_bytes.into())
+        };
         (host.begin_poll)(&span.state, &span.call(fields), span.origin);
     }
 
@@ -202,7 +209,8 @@ impl Spans {
         // SAFETY: only this call closes it.
         let found = self.table().and_then(|table| unsafe { table.find(id) });
         let (Some((key, span)), Some(host)) = (found, task_runtime()) else { return };
-        let outcome = if span.has_panicked.load(Relaxed) { TaskEnd::PANICKED } else { TaskEnd::READY };
+        let outcome =
+            if span.has_panicked.load(Relaxed) { TaskEnd::PANICKED } else { TaskEnd::READY };
         (host.end_call)(&span.state, &span.call(&[]), outcome);
         // Pairs with the exchange in `make`.
         key.store(0, Release);
@@ -212,6 +220,11 @@ impl Spans {
 impl Span {
     #[inline(always)]
     fn call<'a>(&self, extra: &'a [u8]) -> Call<'a> {
-        Call { word: self.site.word(), what: Call::SPAN, stack: stack_pointer(), extra: Bytes::new(extra) }
+        Call {
+            word: self.site.word(),
+            what: Call::SPAN,
+            stack: stack_pointer(),
+            extra: Bytes::new(extra),
+        }
     }
 }

@@ -77,7 +77,8 @@ impl Futures {
     /// Takes the place with this key, or else another. Gives its index, and whether it had the key.
     fn take(&self, key: u64) -> Option<(usize, bool)> {
         let set = (key.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 40) as usize % SETS;
-        let ways = (set * WAYS..(set + 1) * WAYS).filter_map(|index| Some((index, self.at(index)?)));
+        let ways =
+            (set * WAYS..(set + 1) * WAYS).filter_map(|index| Some((index, self.at(index)?)));
         let closed = ways.map(|(index, (own, future))| (index, own.load(Relaxed), future));
         let (index, found, _) = closed.filter(|&(_, own, _)| own & OPEN == 0).min_by_key(
             |&(_, own, future)| match own {
@@ -120,7 +121,12 @@ impl Futures {
     }
 
     /// The thread's innermost future, if the poll of `function` at `stack` is its own.
-    pub fn polled_at(&self, polls: &OpenPolls, function: FunctionId, stack: u64) -> Option<&Future> {
+    pub fn polled_at(
+        &self,
+        polls: &OpenPolls,
+        function: FunctionId,
+        stack: u64,
+    ) -> Option<&Future> {
         let (key, future, frame) = self.innermost(polls)?;
         let own = u64::from(function.0) << ADDRESS_BITS ^ future.state.load(Relaxed);
         (frame.stack() == stack && key.load(Relaxed) == own | OPEN).then_some(future)

@@ -16,7 +16,8 @@ use crate::session::state::Session;
 use crate::session::thread::Thread;
 use crate::sys::critical_section;
 
-const UNLISTED: &str = "more async calls were pending at once than the log could list, so `fdr tail` lacks some";
+const UNLISTED: &str =
+    "more async calls were pending at once than the log could list, so `fdr tail` lacks some";
 
 #[inline(always)]
 fn place_of(session: &'static Session, account: &Account) -> Option<Place<'static>> {
@@ -40,7 +41,8 @@ fn find_place(session: &'static Session, number: u64) -> Option<Place<'static>> 
     critical_section(|| {
         let has_grown = !pending.is_full_grown() && pending.grow().is_ok();
         let is_gone = |pid| session.log.seats().is_process_gone(pid, session.process());
-        let place = if has_grown { pending.take(number) } else { pending.take_over(number, is_gone) };
+        let place =
+            if has_grown { pending.take(number) } else { pending.take_over(number, is_gone) };
         if place.is_none() {
             REFUSALS.fetch_add(1, Relaxed);
             session.log.notices().add(UNLISTED);
@@ -66,7 +68,8 @@ pub fn show(event: &Admitted, account: &Account) {
     let Some(place) = place.or_else(|| find_place(session, account.number())) else { return };
     account.place.store(place.index, Relaxed);
     let start = account.start().0 & !PendingCall::BEGAN_EARLIER;
-    let began_earlier = if account.has(Account::BEGAN_EARLIER) { PendingCall::BEGAN_EARLIER } else { 0 };
+    let began_earlier =
+        if account.has(Account::BEGAN_EARLIER) { PendingCall::BEGAN_EARLIER } else { 0 };
     place.show(PendingCall {
         number: account.number().into(),
         links: account.links(),

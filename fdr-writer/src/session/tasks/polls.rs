@@ -3,8 +3,6 @@
 //! A call gets no TaskEnd record unless one session has timed every poll, since its numbers would be too low. Its polls
 //! are still recorded.
 
-
-
 use fdr_core::Ticks;
 use fdr_core::record::{CallKind, MetaKind, TaskEnd, Word};
 use fdr_core::tasks::{Links, NUMBER_BITS};
@@ -59,7 +57,8 @@ pub extern "C" fn origin_of(state: &TaskState) -> Origin {
 pub extern "C" fn set_spawner(origin: Origin, is_entered: bool) {
     let Some(thread) = Thread::of_caller() else { return };
     let Some((session, _visit)) = visit_timed(thread, arch::stack_pointer()) else { return };
-    let (number @ 1.., Some(member)) = (number_at(origin, session.epoch()), thread.member_of(session))
+    let (number @ 1.., Some(member)) =
+        (number_at(origin, session.epoch()), thread.member_of(session))
     else {
         return;
     };
@@ -105,7 +104,9 @@ fn append_entry(event: &Admitted, call: &Call<'_>, poll: OpenPoll, is_first: boo
     let links = usize::from(poll.root != poll.number);
     let word = Word::meta(MetaKind::POLL, 8 * links, poll.number * 2 + u64::from(is_first));
     let record = call_record(event, CallKind::Entry, call);
-    append::call_with(event.thread, event.session, &record, 1 + links, |_| [0, word.bits(), poll.root])
+    append::call_with(event.thread, event.session, &record, 1 + links, |_| {
+        [0, word.bits(), poll.root]
+    })
 }
 
 #[inline(always)]
