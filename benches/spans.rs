@@ -1,7 +1,7 @@
 //! What a layer adds to one span on the bare registry: `cargo bench -p fdr-benches --bench spans`.
 //!
-//! A span is made, entered, left and closed. tracing-chrome writes to nothing. Tracy's client queues its events, as it does
-//! until a viewer connects, and listens for one on the loopback.
+//! A span is made, entered, left and closed. tracing-chrome writes to nothing. Tracy's client listens on the loopback and
+//! drops its events, since no viewer connects, so its figure is a lower bound.
 
 mod compare;
 

@@ -258,7 +258,7 @@ pub struct Runtime {
 /// between two polls.
 #[derive(Debug, Default)]
 #[repr(C)]
-pub struct TaskState(pub [AtomicU64; 9]);
+pub struct TaskState(pub [AtomicU64; 10]);
 
 /// The async call that was being polled at some moment, in the host's terms.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

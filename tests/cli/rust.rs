@@ -329,7 +329,9 @@ fn polls_of_unedited_async_functions_are_joined_and_their_panics_seen() {
     for command in [
         format!("{record} -- fdr cargo run -q"),
         format!("{record} -- fdr cargo run -q --release"),
-        format!("rustc --edition 2024 --crate-name app src/main.rs; {record} --patch -- ./app"),
+        format!(
+            "rustc --edition 2024 --crate-name app -C opt-level=1 src/main.rs; {record} --patch -- ./app"
+        ),
         format!(
             "rustc --edition 2024 --crate-name app -O -C symbol-mangling-version=v0 src/main.rs; {record} --patch -- ./app"
         ),

@@ -26,7 +26,7 @@ use crate::output::{self, Output, save};
 use crate::session::current::Guest;
 use crate::session::source::Source;
 use crate::session::sources::Sources;
-use crate::session::tasks::polls;
+use crate::session::tasks::{fast_path, polls};
 use crate::session::thread::Thread;
 use crate::session::{Session, Setting, record};
 use crate::sys::{self, CancellationDisabled, ProgramState};
@@ -45,11 +45,11 @@ pub static RUNTIME: Runtime = Runtime {
 
 /// Those for async calls and spans.
 pub static TASK_RUNTIME: TaskRuntime = TaskRuntime {
-    origin: polls::origin,
+    origin: fast_path::origin,
     origin_of: polls::origin_of,
-    begin_poll: polls::begin_poll,
-    end_poll: polls::end_poll,
-    end_call: polls::end_call,
+    begin_poll: fast_path::begin_poll,
+    end_poll: fast_path::end_poll,
+    end_call: fast_path::end_call,
     set_spawner: polls::set_spawner,
     event: record::callsite_event,
     lose_call: record::lose_call,

@@ -32,20 +32,38 @@ const fn word(offset: usize) -> usize {
 /// One call's place.
 #[derive(Clone, Copy)]
 pub struct Place<'a> {
-    /// Where it is, in words from the start of the tables. Never zero.
-    pub index: u32,
     words: &'a [AtomicU64; WORDS],
 }
 
 /// All of these are signal-safe, and only for whoever has the place.
 impl Place<'_> {
-    #[inline]
+    /// The one at an address, unless that is zero.
+    ///
+    /// # Safety
+    ///
+    /// It must be the address of a place, which stays mapped while the result lives.
+    #[inline(always)]
+    pub unsafe fn at(address: usize) -> Option<Self> {
+        // SAFETY: the caller's promise.
+        Some(Place {
+            words: unsafe {
+                std::ptr::with_exposed_provenance::<[AtomicU64; WORDS]>(address).as_ref()
+            }?,
+        })
+    }
+
+    #[inline(always)]
+    pub fn address(self) -> usize {
+        self.words.as_ptr().expose_provenance()
+    }
+
+    #[inline(always)]
     pub fn show(self, mut call: PendingCall) {
         call.check = call.check().into();
         let words: [u64; WORDS] = zerocopy::transmute!(call);
-        for (shared, word) in self.words.iter().zip(words).rev() {
+        for (shared, word) in self.words.iter().zip(&words) {
             // A reader goes by the check, so nothing is ordered.
-            shared.store(word, Relaxed);
+            shared.store(*word, Relaxed);
         }
     }
 
@@ -83,11 +101,14 @@ impl Place<'_> {
 pub struct PendingCalls<'a>(pub(super) &'a Mapped);
 
 impl<'a> PendingCalls<'a> {
-    /// Signal-safe.
-    #[inline]
-    pub fn place(self, index: u32) -> Option<Place<'a>> {
-        let words = Tables(self.0).words().get(index as usize..)?.first_chunk()?;
-        (index != 0).then_some(Place { index, words })
+    /// The place at an index, in words from the start of the tables.
+    fn place(self, index: usize) -> Option<Place<'a>> {
+        Some(Place { words: Tables(self.0).words().get(index..)?.first_chunk()? })
+    }
+
+    /// The address up to which places may lie now. Signal-safe.
+    pub fn end(self) -> usize {
+        Tables(self.0).words().as_ptr_range().end.addr()
     }
 
     /// The index of each block's first place, and its number of places.
@@ -107,7 +128,7 @@ impl<'a> PendingCalls<'a> {
         let of_block = move |(first, count): (usize, usize)| {
             (hash..hash + PROBES).map(move |probe| first + (probe & (count - 1)) * WORDS)
         };
-        self.blocks().rev().flat_map(of_block).filter_map(move |index| self.place(index as u32))
+        self.blocks().rev().flat_map(of_block).filter_map(move |index| self.place(index))
     }
 
     /// Takes a free place for the call with this number. Signal-safe.
@@ -145,7 +166,7 @@ impl<'a> PendingCalls<'a> {
 
     fn places(self) -> impl Iterator<Item = Place<'a>> {
         let indices = |(first, count)| (0..count).map(move |nth: usize| first + nth * WORDS);
-        self.blocks().flat_map(indices).filter_map(move |index: usize| self.place(index as u32))
+        self.blocks().flat_map(indices).filter_map(move |index: usize| self.place(index))
     }
 
     pub fn all(self) -> impl Iterator<Item = PendingCall> {

@@ -96,7 +96,6 @@ pub struct Tables<'a>(pub(super) &'a Mapped);
 
 impl<'a> Tables<'a> {
     /// The words that can be touched.
-    #[inline]
     pub(super) fn words(self) -> &'a [AtomicU64] {
         let geometry = &self.0.geometry;
         // Pairs with the update in `allocate_until`.

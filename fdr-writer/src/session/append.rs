@@ -17,6 +17,7 @@ use crate::append::buffer::{LiveBuffer, Pending};
 use crate::append::site_word;
 use crate::append::state::AppendState;
 use crate::arch;
+use crate::sys::clock::Clock;
 
 /// One attempt at an append, to a buffer that has room for it.
 pub struct Attempt<'a> {
@@ -33,7 +34,7 @@ impl Attempt<'_> {
     /// # Safety
     ///
     /// Padded to whole words, they must be no longer than the bytes that the append has asked for.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn commit(&self, head: &[u8], tail: &[u8], events: usize) -> bool {
         let bytes = head.len() + tail.len().next_multiple_of(8);
         let after = self.before + LiveBuffer::growth(bytes, events);
@@ -213,4 +214,42 @@ pub fn timeless(thread: &Thread, session: &'static Session, stack: u64, records:
         // SAFETY: these are the bytes that were asked for.
         unsafe { attempt.commit(records, &[], 0) }
     });
+}
+
+/// One attempt at an append of `bytes`, for a thread whose gate lets the machine code append. It needs no visit.
+#[inline(always)]
+fn try_attempt(thread: &Thread, bytes: usize, clock: impl Fn() -> Ticks) -> Option<Attempt<'_>> {
+    let buffer = thread.buffer.get();
+    // Read before the clock, so that a signal handler's later records fail the commit.
+    let before = buffer.commit.load(Relaxed);
+    buffer.has_room(before, bytes).then(|| Attempt { thread, buffer, before, now: clock() })
+}
+
+/// What [`call_with`] does, if such an attempt is enough.
+#[inline(always)]
+pub fn try_call<const N: usize>(
+    thread: &Thread,
+    call: &CallRecord<'_>,
+    more: usize,
+    head: impl Fn(Ticks) -> [u64; N],
+) -> Option<Ticks> {
+    let len = N.min(1 + more);
+    let attempt =
+        try_attempt(thread, 8 * len + call.extra.len().next_multiple_of(8), || Clock::read(true))?;
+    let offset = call.stack.wrapping_sub(attempt.buffer.stack_base.load(Relaxed));
+    if offset >= STACK_WINDOW || !attempt.has_time_base() {
+        return None;
+    }
+    let mut head = head(attempt.now);
+    head[0] = Word::call(call.kind, call.function, attempt.now, offset).bits();
+    // SAFETY: these are the bytes that were asked for.
+    unsafe { attempt.commit(head[..len].as_bytes(), call.extra, 1) }.then_some(attempt.now)
+}
+
+/// Likewise for [`timeless`].
+#[inline(always)]
+pub fn try_timeless(thread: &Thread, records: &[u8]) -> Option<()> {
+    let attempt = try_attempt(thread, records.len(), Ticks::default)?;
+    // SAFETY: these are the bytes that were asked for.
+    unsafe { attempt.commit(records, &[], 0) }.then_some(())
 }

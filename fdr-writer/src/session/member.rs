@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize};
 
 use rustix::mm::Advice;
 
-use super::tasks::open::OpenPolls;
+use super::tasks::open::{OpenPolls, Poller};
 use super::triggers::OpenCalls;
 use crate::append::gate::Gate;
 use crate::append::shared::Shared;
@@ -36,22 +36,30 @@ pub struct Member {
     pub was_left_at_event: AtomicU32,
     /// Where in the log the counters are of a holder that has no seat.
     pub counters: AtomicU64,
-    /// The highest address of the counters that a holder has had.
+    /// The highest address in the tables that a holder may touch outside a visit: of counters, or of a pending call.
     pub counters_end: AtomicUsize,
     /// The address of the holder's latest buffer, or zero.
     pub buffer: AtomicUsize,
     /// What the events in that buffer have cost in Rust, counted in plain ones there.
     pub slow_events: AtomicU64,
-    /// The index of a place in the list of pending calls that it keeps for its next, or zero.
-    pub spare_place: AtomicU32,
-    pub open_calls: OpenCalls,
+    pub poller: Poller,
     pub open_polls: OpenPolls,
+    pub open_calls: OpenCalls,
 }
 
 // SAFETY: every field is made of atomics.
 unsafe impl Shared for Member {}
 
 impl Member {
+    /// # Safety
+    ///
+    /// The gate must be a member's.
+    #[inline(always)]
+    pub unsafe fn of(gate: &Gate) -> &Member {
+        // SAFETY: the caller's promise. A member starts with its gate, in a mapping whose provenance is exposed.
+        unsafe { &*std::ptr::with_exposed_provenance(std::ptr::from_ref(gate).addr()) }
+    }
+
     #[inline]
     pub fn is_held_by(&self, tid: u32) -> bool {
         // Only the holder cares, so it orders nothing.
@@ -155,6 +163,7 @@ impl Members {
             free.or_else(|| self.take_from_dead(pid, tid)).or_else(|| self.take_unused(tid))?;
         member.open_calls.clear();
         member.open_polls.clear();
+        member.poller.epoch.store(0, Relaxed);
         Some(member)
     }
 

@@ -30,6 +30,8 @@ use crate::sys::{self, critical_section};
 const BACK_OFF: u32 = 4096;
 /// How many seats it then checks for a dead holder.
 const CHECKS: usize = 64;
+/// Numbers for async calls are taken from the log this many at a time.
+const CALL_NUMBERS: u64 = 1024;
 
 /// A key whose destructor ends the thread's membership, and which can be set without allocating.
 pub(super) static EXIT_KEY: OnceLock<libc::pthread_key_t> = OnceLock::new();
@@ -99,6 +101,12 @@ impl Thread {
         }
     }
 
+    /// The same, unless it is shared at all.
+    #[inline(always)]
+    pub(super) fn if_sealed() -> Option<&'static Thread> {
+        (arch::seal() == AppendState::SEALED).then(Thread::unchecked)
+    }
+
     /// The state of another thread, unless that has overwritten or shared it.
     ///
     /// # Safety
@@ -164,17 +172,25 @@ impl Thread {
     }
 
     /// A number for an async call that is unique in `session`, which the thread has joined.
-    #[inline]
     pub(super) fn take_call_number(&self, session: &Session) -> u64 {
-        /// They are taken from the log this many at a time.
-        const BATCH: u64 = 1024;
-        let mut number = self.next_call_number.get();
-        if number.is_multiple_of(BATCH) {
+        self.try_call_number().unwrap_or_else(|| {
             // Only has to be unique.
-            number = session.log.control().tasks.fetch_add(BATCH, Relaxed).wrapping_add(1);
+            let first =
+                session.log.control().tasks.fetch_add(CALL_NUMBERS, Relaxed).wrapping_add(1);
+            self.next_call_number.set(first.wrapping_add(1));
+            first
+        })
+    }
+
+    /// The same, unless the thread has to ask the log for more.
+    #[inline(always)]
+    pub(super) fn try_call_number(&self) -> Option<u64> {
+        let number = self.next_call_number.get();
+        if number.is_multiple_of(CALL_NUMBERS) {
+            return None;
         }
         self.next_call_number.set(number.wrapping_add(1));
-        number
+        Some(number)
     }
 
     /// The thread's number, and the sequence number of its buffer.

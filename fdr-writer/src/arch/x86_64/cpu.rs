@@ -1,6 +1,7 @@
 //! Single instructions.
 
 use std::arch::asm;
+use std::sync::atomic::AtomicU64;
 
 /// The size of a page.
 pub const PAGE: usize = 4096;
@@ -66,4 +67,11 @@ pub unsafe fn syscall(number: libc::c_long, arguments: [usize; 6]) -> isize {
         );
     }
     result
+}
+
+/// Adds one to a count that no other thread changes, in one step as far as a signal handler can tell.
+#[inline(always)]
+pub fn increment(count: &AtomicU64) {
+    // SAFETY: it is one aligned load and store of an atomic.
+    unsafe { asm!("inc qword ptr [{}]", in(reg) count.as_ptr(), options(nostack)) };
 }

@@ -24,7 +24,7 @@ use crate::sys::mapping::Mapping;
 const SETS: usize = 32 << 10;
 const WAYS: usize = 8;
 /// The words of the record of a span's fields.
-const FIELD_WORDS: usize = 51;
+const FIELD_WORDS: usize = 50;
 
 /// What has made a span.
 #[derive(Clone, Copy)]

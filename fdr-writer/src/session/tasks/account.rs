@@ -1,25 +1,27 @@
 //! What is known of one async call between its polls.
 //!
-//! A span may be entered on several threads at once. So the count of open polls decides who may write: the *opener*,
-//! who has raised it from zero, and later whoever finds that no other poll is left. The call is busy from the one to
-//! the other. That count orders all other fields.
+//! A span may be entered on several threads at once. So the counts of its polls decide who may write: the *opener*, who
+//! finds no other poll open, and later whoever finds that no other is left, and *settles* the account. The call is busy
+//! from the one to the other. Those counts order all other fields.
 
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicU32, AtomicU64};
+use std::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize};
 
 use fdr_core::Ticks;
-use fdr_core::record::TaskEnd;
-use fdr_core::tasks::Links;
+use fdr_core::record::{MetaKind, TaskEnd, Word};
+use fdr_core::tasks::{Links, PendingCall};
 
+use super::open::{OpenPoll, Poller};
 use crate::abi::TaskState;
-
-/// One more poll, in `turns`. Its lower bits count the open ones.
-const POLL: u64 = 1 << 24;
 
 #[derive(Default)]
 #[repr(C)]
 pub struct Account {
-    turns: AtomicU64,
+    /// The polls that have begun.
+    polls: AtomicU64,
+    /// Those that have ended by settling the account, and the others. Both wrap.
+    settled: AtomicU32,
+    left: AtomicU32,
     /// The epoch of the session that the fields below belong to, or zero.
     epoch: AtomicU32,
     flags: AtomicU32,
@@ -30,8 +32,8 @@ pub struct Account {
     busy: AtomicU64,
     /// When it last became busy, or ceased to be.
     since: AtomicU64,
-    /// The index of its place among the pending calls, or zero.
-    pub place: AtomicU32,
+    /// The address of its place among the pending calls, or zero.
+    pub place: AtomicUsize,
 }
 
 const _: () = assert!(
@@ -66,7 +68,8 @@ impl Account {
 
     /// Makes it that of a call that has had no poll. Nobody else may have it.
     pub fn reset(&self, flags: u32) {
-        self.turns.store(0, Relaxed);
+        self.polls.store(0, Relaxed);
+        self.settled.store(0, Relaxed);
         self.epoch.store(0, Relaxed);
         self.flags.store(flags, Relaxed);
     }
@@ -85,37 +88,58 @@ impl Account {
     /// Counts a poll that begins.
     #[inline(always)]
     pub fn open(&self, is_span: bool) -> Turn {
+        // Pairs with the stores in `settle` and `close`. If a poll ends just after this, the account stays busy.
+        let ended = self.settled.load(Acquire).wrapping_add(self.left.load(Acquire));
         let before = if is_span {
-            // Pairs with the exchange in `close`.
-            self.turns.fetch_add(POLL + 1, Acquire)
+            self.polls.fetch_add(1, Relaxed)
         } else {
-            let before = self.turns.load(Relaxed);
-            self.turns.store(before.wrapping_add(POLL + 1), Relaxed);
+            let before = self.polls.load(Relaxed);
+            self.polls.store(before.wrapping_add(1), Relaxed);
             before
         };
-        Turn { is_first: before == 0, is_opener: before.is_multiple_of(POLL) }
+        Turn { is_first: before == 0, is_opener: before as u32 == ended }
     }
 
-    /// Counts a poll that ends, and runs `settle` first if it is the last that is open.
+    /// How many polls are open, if this many have ended without settling.
     #[inline(always)]
-    pub fn close(&self, is_span: bool, settle: impl FnOnce()) {
-        // These pair with the changes of other threads here and in `open`.
-        let mut turns = self.turns.load(Acquire);
-        while turns % POLL > 1 {
-            match self.turns.compare_exchange(turns, turns - 1, AcqRel, Acquire) {
-                Ok(_) => return,
-                Err(now) => turns = now,
+    fn open_polls(&self, left: u32) -> u32 {
+        // Pairs with the store in `settle`.
+        let ended = self.settled.load(Acquire).wrapping_add(left);
+        (self.polls.load(Relaxed) as u32).wrapping_sub(ended)
+    }
+
+    /// Whether the caller's poll is the only one that is open.
+    #[inline(always)]
+    pub fn is_alone(&self) -> bool {
+        // Pairs with the exchange in `close`.
+        self.open_polls(self.left.load(Acquire)) == 1
+    }
+
+    /// Ends the poll of a caller that has found itself alone.
+    #[inline(always)]
+    pub fn settle(&self) {
+        // Pairs with the loads in `open` and `open_polls`.
+        self.settled.store(self.settled.load(Relaxed).wrapping_add(1), Release);
+    }
+
+    /// Counts a poll that ends, and runs `last` first if no other is open.
+    pub fn close(&self, last: impl FnOnce()) {
+        // These pair with each other, on other threads.
+        let mut left = self.left.load(Acquire);
+        loop {
+            match self.open_polls(left) {
+                0 => return,
+                1 => break,
+                _ => {
+                    match self.left.compare_exchange(left, left.wrapping_add(1), AcqRel, Acquire) {
+                        Ok(_) => return,
+                        Err(now) => left = now,
+                    }
+                }
             }
         }
-        if turns.is_multiple_of(POLL) {
-            return;
-        }
-        settle();
-        if is_span {
-            self.turns.fetch_sub(1, Release);
-        } else {
-            self.turns.store(turns - 1, Relaxed);
-        }
+        last();
+        self.settle();
     }
 
     #[inline(always)]
@@ -134,7 +158,7 @@ impl Account {
     #[inline(always)]
     pub fn enroll(&self, epoch: u32, number: u64, is_first: bool) {
         self.number.store(number, Relaxed);
-        self.link(0, number);
+        self.set_links(0, number);
         self.start.store(0, Relaxed);
         self.busy.store(0, Relaxed);
         self.place.store(0, Relaxed);
@@ -144,9 +168,29 @@ impl Account {
     }
 
     #[inline(always)]
-    pub fn link(&self, parent: u64, root: u64) {
+    fn set_links(&self, parent: u64, root: u64) {
         self.parent.store(parent, Relaxed);
         self.root.store(root, Relaxed);
+    }
+
+    /// Links the call to the poll that is open around it, or else to the call that has made it.
+    #[inline(always)]
+    pub fn link(&self, around: Option<OpenPoll>, spawner: u64) {
+        match around {
+            Some(OpenPoll { number, root: root @ 1.., .. }) => self.set_links(number, root),
+            Some(OpenPoll { number, .. }) => self.set_links(number, self.number()),
+            // One that was awaited before has been handed on by that call.
+            None => {
+                let earlier = self.parent.load(Relaxed);
+                self.set_links(if earlier != 0 { earlier } else { spawner }, self.number());
+            }
+        }
+    }
+
+    /// Its poll, with the site word of a span or else zero.
+    #[inline(always)]
+    pub fn poll(&self, span: u32) -> OpenPoll {
+        OpenPoll { number: self.number(), root: self.root.load(Relaxed), span }
     }
 
     #[inline(always)]
@@ -176,6 +220,7 @@ impl Account {
             self.start.store(now.0, Relaxed);
         }
         self.since.store(now.0, Relaxed);
+        self.set(Self::IS_ENTERED, true);
     }
 
     /// Adds the time up to `now` to its busy time.
@@ -191,17 +236,55 @@ impl Account {
         self.busy.load(Relaxed).wrapping_add(now.since(self.since()).0)
     }
 
-    /// The payload for a call that has been busy until `busy_until`, and ends at `end`.
+    /// The words of its TaskEnd record.
     #[inline(always)]
-    pub fn end(&self, busy_until: Ticks, end: Ticks, function: u32, outcome: u32) -> TaskEnd {
-        let polls = self.turns.load(Relaxed) / POLL;
-        TaskEnd {
+    pub fn end_words(&self) -> usize {
+        let links = if self.parent.load(Relaxed) == 0 { 0 } else { size_of::<Links>() };
+        1 + (size_of::<TaskEnd>() + links) / 8
+    }
+
+    /// A word that is left free, and that record, for a call that has been busy until `busy_until` and ends at `end`.
+    #[inline(always)]
+    pub fn end_record(
+        &self,
+        busy_until: Ticks,
+        end: Ticks,
+        function: u32,
+        outcome: u32,
+    ) -> [u64; 9] {
+        let head = Word::meta(MetaKind::TASK_END, 8 * (self.end_words() - 1), self.number());
+        let [start, end, busy, polls, outcome]: [u64; 5] = zerocopy::transmute!(TaskEnd {
             start: self.start().0.into(),
             end: end.0.into(),
             busy: self.busy_at(busy_until).into(),
-            polls: polls.saturating_sub(self.has(Self::HAS_PRELUDE).into()).into(),
+            polls: self
+                .polls
+                .load(Relaxed)
+                .saturating_sub(self.has(Self::HAS_PRELUDE).into())
+                .into(),
             function: function.into(),
             outcome: outcome.into(),
+        });
+        let Links { parent, root } = self.links();
+        [0, head.bits(), start, end, busy, polls, outcome, parent.get(), root.get()]
+    }
+
+    /// What the list of pending calls is to say of it.
+    #[inline(always)]
+    pub fn pending(&self, poller: &Poller, function: u32, patience: u32) -> PendingCall {
+        let began_earlier =
+            if self.has(Self::BEGAN_EARLIER) { PendingCall::BEGAN_EARLIER } else { 0 };
+        PendingCall {
+            number: self.number().into(),
+            links: self.links(),
+            start: (self.start().0 & !PendingCall::BEGAN_EARLIER | began_earlier).into(),
+            since: self.since().0.into(),
+            function: function.into(),
+            pid: poller.pid.load(Relaxed).into(),
+            thread: poller.thread.load(Relaxed).into(),
+            patience: patience.into(),
+            program: poller.program.load(Relaxed).into(),
+            check: 0.into(),
         }
     }
 }

@@ -2,13 +2,13 @@
 //!
 //! The caller may write to the call's account, which is of this session.
 
-use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU32, AtomicUsize};
 
 use fdr_core::Ticks;
-use fdr_core::tasks::PendingCall;
 
 use super::account::Account;
+use super::open::Poller;
 use crate::log::pending::Place;
 use crate::session::admission::Admitted;
 use crate::session::firing;
@@ -19,14 +19,13 @@ use crate::sys::critical_section;
 const UNLISTED: &str =
     "more async calls were pending at once than the log could list, so `fdr tail` lacks some";
 
-#[inline(always)]
-fn place_of(session: &'static Session, account: &Account) -> Option<Place<'static>> {
-    let index @ 1.. = account.place.load(Relaxed) else { return None };
-    session.log.pending().place(index)
+fn place_at(_session: &'static Session, address: &AtomicUsize) -> Option<Place<'static>> {
+    // SAFETY: accounts and members hold only places in their session's log, which the caller is visiting.
+    unsafe { Place::at(address.load(Relaxed)) }
 }
 
 /// Finds a place when the thread has no spare one.
-#[inline(never)]
+
 fn find_place(session: &'static Session, number: u64) -> Option<Place<'static>> {
     let pending = session.log.pending();
     if let Some(place) = pending.take(number) {
@@ -52,61 +51,46 @@ fn find_place(session: &'static Session, number: u64) -> Option<Place<'static>> 
 }
 
 /// Lists a call whose poll has just ended, or brings it up to date.
-#[inline(always)]
 pub fn show(event: &Admitted, account: &Account) {
     let Admitted { thread, session, word, .. } = *event;
-    if account.has(Account::UNLISTED) {
+    let (Some(member), false) = (thread.member_of(session), account.has(Account::UNLISTED)) else {
         return;
-    }
-    let spare = || {
-        let spare = &thread.member_of(session)?.spare_place;
-        let index = spare.load(Relaxed);
-        spare.store(0, Relaxed);
-        session.log.pending().place(index)
     };
-    let place = place_of(session, account).or_else(spare);
+    let spare = || {
+        place_at(session, &member.poller.spare_place)
+            .inspect(|_| member.poller.spare_place.store(0, Relaxed))
+    };
+    let place = place_at(session, &account.place).or_else(spare);
     let Some(place) = place.or_else(|| find_place(session, account.number())) else { return };
-    account.place.store(place.index, Relaxed);
-    let start = account.start().0 & !PendingCall::BEGAN_EARLIER;
-    let began_earlier =
-        if account.has(Account::BEGAN_EARLIER) { PendingCall::BEGAN_EARLIER } else { 0 };
-    place.show(PendingCall {
-        number: account.number().into(),
-        links: account.links(),
-        start: (start | began_earlier).into(),
-        since: account.since().0.into(),
-        function: event.function().0.into(),
-        pid: session.process().pid().into(),
-        thread: thread.buffer_place()[0].into(),
-        patience: firing::patience(session, word).into(),
-        program: session.program.into(),
-        check: 0.into(),
-    });
+    account.place.store(place.address(), Relaxed);
+    place.show(account.pending(
+        &member.poller,
+        event.function().0,
+        firing::patience(session, word),
+    ));
 }
 
-/// Says that a poll has begun.
-#[inline(always)]
-pub fn show_polling(session: &'static Session, account: &Account) {
-    if let Some(place) = place_of(session, account) {
-        place.show_since(Ticks(0));
+/// Says when a call's last poll has ended, or with zero that one has begun.
+pub fn show_since(session: &'static Session, account: &Account, since: Ticks) {
+    if let Some(place) = place_at(session, &account.place) {
+        place.show_since(since);
     }
 }
 
-/// Says that a poll has ended, whose function is off.
-pub fn show_waiting(session: &'static Session, account: &Account) {
-    if let Some(place) = place_of(session, account) {
-        place.show_since(session.log.clock.now());
-    }
-}
-
-#[inline(always)]
 pub fn remove(thread: &Thread, session: &'static Session, account: &Account) {
-    let Some(place) = place_of(session, account) else { return };
+    if let Some(place) = place_at(session, &account.place) {
+        give_up(place, account, thread.member_of(session).map(|member| &member.poller));
+    }
+}
+
+/// Takes a call out of its place, which the thread keeps as its spare one if it has none.
+#[inline(always)]
+pub fn give_up(place: Place<'_>, account: &Account, poller: Option<&Poller>) {
     account.place.store(0, Relaxed);
-    match thread.member_of(session) {
-        Some(member) if member.spare_place.load(Relaxed) == 0 => {
+    match poller {
+        Some(poller) if poller.spare_place.load(Relaxed) == 0 => {
             place.reserve();
-            member.spare_place.store(place.index, Relaxed);
+            poller.spare_place.store(place.address(), Relaxed);
         }
         _ => place.release(),
     }

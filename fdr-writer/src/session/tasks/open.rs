@@ -1,9 +1,14 @@
-//! The polls that a thread has open, which say what a call is awaited by.
+//! The polls that a thread has open, which say what a call is awaited by, and what else its member keeps for them.
 //!
 //! Only that thread uses them, so nothing is ordered. Spans may leave in any order.
 
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicU32, AtomicU64};
+use std::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize};
+
+use fdr_core::record::{MetaKind, Word};
+use fdr_core::tasks::NUMBER_BITS;
+
+use crate::abi::Origin;
 
 /// How many are known. Calls inside more than these are linked to the last.
 const DEPTH: usize = 48;
@@ -17,6 +22,46 @@ pub struct OpenPoll {
     pub root: u64,
     /// The site word of a span, and otherwise zero.
     pub span: u32,
+}
+
+impl OpenPoll {
+    /// The words of its Poll record.
+    #[inline(always)]
+    pub fn words(self) -> usize {
+        1 + usize::from(self.root != self.number)
+    }
+
+    /// A word that is left free, and that record.
+    #[inline(always)]
+    pub fn record(self, is_first: bool) -> [u64; 3] {
+        let value = self.number * 2 + u64::from(is_first);
+        [0, Word::meta(MetaKind::POLL, 8 * (self.words() - 1), value).bits(), self.root]
+    }
+}
+
+/// What a thread needs of its session for a poll, so that it need not visit that.
+#[repr(C)]
+pub struct Poller {
+    /// The session's epoch. Zero until the other fields are set.
+    pub epoch: AtomicU32,
+    pub pid: AtomicU32,
+    pub program: AtomicU32,
+    pub thread: AtomicU32,
+    /// The address of a place in the list of pending calls that it keeps for its next, or zero.
+    pub spare_place: AtomicUsize,
+}
+
+/// The origin of a call with this number.
+#[inline(always)]
+pub fn origin(epoch: u32, number: u64) -> Origin {
+    Origin(u64::from(epoch) << NUMBER_BITS | number)
+}
+
+/// The number of the call at an origin, or zero if that is of another session.
+#[inline(always)]
+pub fn number_at(origin: Origin, epoch: u32) -> u64 {
+    let number = origin.0 ^ u64::from(epoch) << NUMBER_BITS;
+    if number >> NUMBER_BITS == 0 { number } else { 0 }
 }
 
 #[repr(C)]
@@ -82,8 +127,20 @@ impl OpenPolls {
         }
     }
 
-    /// Takes out the innermost poll of a call. Gives those that were inside it, or nothing if there was none.
+    /// Whether the innermost is known to be of the call with this number.
     #[inline(always)]
+    pub fn ends_with(&self, number: u64) -> bool {
+        self.unknown.load(Relaxed) == 0
+            && self.innermost().is_some_and(|poll| poll.number == number)
+    }
+
+    /// Takes that out.
+    #[inline(always)]
+    pub fn pop(&self) {
+        self.len.store(self.len.load(Relaxed).saturating_sub(1), Relaxed);
+    }
+
+    /// Takes out the innermost poll of a call. Gives those that were inside it, or nothing if there was none.
     pub fn remove(&self, number: u64) -> Option<impl Iterator<Item = OpenPoll> + Clone> {
         let known = self.known();
         let mut inside = &known[..0];
