@@ -21,7 +21,7 @@ mod vectors;
 #[cfg(feature = "instrument")]
 pub use self::append::call_hook;
 pub use self::append::{commit, hooks, rebase_stack, rebase_time};
-pub use self::cpu::{increment, FloatingPoint, PAGE, counter, probe_stack, stack_pointer, syscall};
+pub use self::cpu::{FloatingPoint, PAGE, counter, increment, probe_stack, stack_pointer, syscall};
 pub use self::globals::{prepare, set_slow_path};
 pub use self::registers::Registers;
 pub use self::tls::{append_state, offset as state_offset, seal};

@@ -17,7 +17,7 @@ unsafe extern "C" {
 
 /// The bytes of stack that saving every register takes.
 pub fn saved_vectors_len() -> usize {
-GLOBALS.save_size.load(Relaxed)
+    GLOBALS.save_size.load(Relaxed)
 }
 
 /// Runs `work`, which may call libraries, with every register saved.

@@ -107,7 +107,7 @@ impl Account {
         let earned = own_time.saturating_mul(self.share) / MILLION;
         let most = (SAVED_NANOS * self.share / MILLION) as i64 + OPENING_NANOS;
         let settle = |balance: i64| balance.saturating_add(earned as i64 - cost as i64).min(most);
-        let before = self.balance.update(Relaxed, Relaxed, settle);
+        let before = update(&self.balance, settle);
         Charge { earned: Nanos(earned), cost: Nanos(cost), is_overdrawn: settle(before) < 0 }
     }
 
@@ -120,18 +120,22 @@ impl Account {
     pub fn fill_fund(&self, cpu_time: Nanos) {
         let spent = cpu_time.0.saturating_sub(self.funded_until.swap(cpu_time.0, Relaxed));
         let earned = (spent.saturating_mul(self.fund_share) / MILLION) as i64;
-        self.fund.update(Relaxed, Relaxed, |fund| fund.saturating_add(earned).min(MOST_FUND_NANOS));
+        update(&self.fund, |fund| fund.saturating_add(earned).min(MOST_FUND_NANOS));
     }
 
     pub fn pay_from_fund(&self, cost: Nanos) {
-        self.fund.update(Relaxed, Relaxed, |fund| {
-            fund.saturating_sub_unsigned(cost.0).max(-MOST_FUND_NANOS)
-        });
+        update(&self.fund, |fund| fund.saturating_sub_unsigned(cost.0).max(-MOST_FUND_NANOS));
     }
 
     pub fn has_fund(&self) -> bool {
         self.fund.load(Relaxed) > 0
     }
+}
+
+/// Changes a sum, which orders nothing, and gives what it was.
+fn update(sum: &AtomicI64, change: impl Fn(i64) -> i64) -> i64 {
+    let (Ok(before) | Err(before)) = sum.fetch_update(Relaxed, Relaxed, |now| Some(change(now)));
+    before
 }
 
 #[cfg(test)]
