@@ -170,7 +170,12 @@ impl<'a> Family<'a> {
         let slack = AFTERMATH.min(length / 50);
         let mut by_root = BTreeMap::<u64, &AsyncCall>::new();
         for call in others.iter().filter(|call| call.root != target.root && call.ended.is_some()) {
-            if call.end.0.abs_diff(gap.end) <= slack && call.start.0 <= gap.end - length / 2 {
+            // One that began later and ended later has rather been waiting for this one.
+            let is_ahead = call.start.0 <= gap.start || call.end.0 <= gap.end;
+            if is_ahead
+                && call.end.0.abs_diff(gap.end) <= slack
+                && call.start.0 <= gap.end - length / 2
+            {
                 let outermost = by_root.entry(call.root).or_insert(call);
                 if call.start < outermost.start {
                     *outermost = call;

@@ -27,7 +27,9 @@ pub struct File {
 
 /// Where the ring of a recording to `path` is, unless the recording is continuous.
 pub fn live_path(path: &Path) -> PathBuf {
-    path.with_added_extension("live")
+    let mut live = path.as_os_str().to_owned();
+    live.push(".live");
+    live.into()
 }
 
 /// Makes the live log for a path, or joins the one there if it is this process tree's.

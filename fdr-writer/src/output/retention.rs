@@ -42,7 +42,7 @@ fn repeats(held: &[Held]) -> Vec<bool> {
     let mut by_start: Vec<usize> = (0..held.len()).collect();
     by_start.sort_by_key(|&index| (kind(&held[index].trigger), held[index].trigger.start.get()));
     let mut repeats = vec![false; held.len()];
-    for &(mut pair) in by_start.array_windows::<2>() {
+    for &(mut pair) in by_start.windows(2).filter_map(<[usize]>::first_chunk::<2>) {
         pair.sort_by_key(|&index| (held[index].trigger.end.get(), index));
         let [earlier, later] = pair;
         repeats[earlier] |= is_same_stall(&held[earlier].trigger, &held[later].trigger);

@@ -3,7 +3,7 @@
 //! So a reader never sees half of one, a file that someone has mapped is never cut, and a symbolic link
 //! is replaced, not followed.
 
-use std::fs::{self, File, TryLockError};
+use std::fs::{self, File};
 use std::io::{self, Write};
 use std::os::fd::{AsRawFd, RawFd};
 use std::os::unix::ffi::OsStrExt;
@@ -11,6 +11,8 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::time::Duration;
+
+use rustix::fs::FlockOperation;
 
 use rustix::fs::{CWD, RenameFlags};
 
@@ -97,7 +99,10 @@ impl Draft {
         let old = File::options().read(true).custom_flags(flags).open(path);
         if let Ok(old) = &old {
             let id = FileId::of(old.as_raw_fd()).ok();
-            let is_live = id != ours && matches!(old.try_lock(), Err(TryLockError::WouldBlock));
+            let lock =
+                || sys::call(|| rustix::fs::flock(old, FlockOperation::NonBlockingLockExclusive));
+            let is_live =
+                id != ours && lock().is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock);
             if is_live || id != FileId::at(path).ok() {
                 return Ok(false);
             }

@@ -15,6 +15,9 @@ use crate::ui::input::{Functions, Logs, Scope};
 use crate::ui::table::{self, JsonRows};
 use crate::ui::{self, Format, names, outline, waits};
 
+/// A time between two polls gets a row if it is this part of the call or more.
+const LEAST_GAP: u64 = 100;
+
 /// Show the slowest calls of a function, each with why it was slow and all that it called
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -187,9 +190,10 @@ fn print(
     if !callers.is_empty() {
         writeln!(out, "   under {}", printable(&callers_line(log, call, callers)))?;
     }
-    let gaps = awaits.map_or(&[][..], |own| &own.gaps);
+    let mut gaps = awaits.map_or(Vec::new(), |own| own.gaps.clone());
+    gaps.retain(|gap| gap.duration.0 >= call.duration.0 / LEAST_GAP);
     if !lines.is_empty() || !gaps.is_empty() {
-        outline::print_with_gaps(log, lines, gaps, out)?;
+        outline::print_with_gaps(log, lines, &gaps, out)?;
     }
     if lines.iter().any(|line| matches!(line.item, Item::Omitted { .. })) {
         writeln!(out, "(shorter calls are summed up; --calls N gives more of them a line)")?;

@@ -2,7 +2,7 @@
 //! whatever turns a site on publishes it, so nothing here is ordered.
 
 use std::arch::asm;
-use std::arch::x86_64::__cpuid_count;
+use std::arch::x86_64::{__cpuid_count, CpuidResult};
 use std::sync::Once;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicIsize, AtomicU8, AtomicUsize};
@@ -94,16 +94,16 @@ fn learn_how_to_save_vectors() {
     const AVX: u32 = 1 << 2;
     const XSAVEC: u32 = 1 << 1;
     const XGETBV_IN_USE: u32 = 1 << 2;
-    if __cpuid_count(1, 0).ecx & OSXSAVE == 0 {
+    if cpuid(1, 0).ecx & OSXSAVE == 0 {
         return;
     }
-    let components = __cpuid_count(0xd, 0).eax & SAVE_MASK;
+    let components = cpuid(0xd, 0).eax & SAVE_MASK;
     if components & AVX != 0 {
-        let last = __cpuid_count(0xd, components.ilog2());
+        let last = cpuid(0xd, components.ilog2());
         GLOBALS.save_size.store((last.ebx + last.eax) as usize, Relaxed);
         GLOBALS.has_avx.store(is_x86_feature_detected!("avx"), Relaxed);
     }
-    let features = __cpuid_count(0xd, 1).eax;
+    let features = cpuid(0xd, 1).eax;
     GLOBALS.save_kind.store(1 + u8::from(features & XSAVEC != 0), Relaxed);
     GLOBALS.tracks_use.store(features & XGETBV_IN_USE != 0, Relaxed);
 }
@@ -122,4 +122,10 @@ pub fn prepare() -> bool {
     let rseq = registered_rseq();
     GLOBALS.rseq_cs.store(rseq.unwrap_or(0), Relaxed);
     rseq.is_some()
+}
+
+#[allow(unused_unsafe, reason = "later versions of Rust need no block")]
+fn cpuid(leaf: u32, subleaf: u32) -> CpuidResult {
+    // SAFETY: every x86-64 CPU has the instruction.
+    unsafe { __cpuid_count(leaf, subleaf) }
 }

@@ -72,7 +72,7 @@ impl Trampolines {
         // SAFETY: it is that long.
         let code = unsafe { std::slice::from_raw_parts(Self::original() as *const u8, front.len) };
         page[..code.len()].copy_from_slice(code);
-        for (at, window) in code.array_windows().enumerate() {
+        for (at, window) in code.windows(4).filter_map(<[u8]>::first_chunk).enumerate() {
             let offset = match u32::from_le_bytes(*window).wrapping_sub(PLACEHOLDER) {
                 RSEQ_FIELD if has_rseq => GLOBALS.rseq_cs.load(Relaxed),
                 RSEQ_FIELD => tls::offset() + offset_of!(AppendState, unused_rseq_cs) as isize,
