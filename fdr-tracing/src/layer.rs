@@ -1,60 +1,80 @@
 //! Passes a subscriber's spans and events on to fdr.
 
 use std::any::TypeId;
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::Relaxed;
 
-use fdr_writer::__spans::{self, Parent, Spans};
+use fdr_writer::__spans::{Parent, Spans};
 use tracing_core::span::{Attributes, Id, Record};
-use tracing_core::{Event, LevelFilter, Subscriber};
-use tracing_subscriber::Layer;
+use tracing_core::{Event, Interest, LevelFilter, Metadata, Subscriber};
+use tracing_subscriber::filter::Filtered;
 use tracing_subscriber::layer::{Context, Identity};
+use tracing_subscriber::registry::LookupSpan;
+use tracing_subscriber::{Layer, Registry};
 
 use crate::callsites;
 use crate::fields::{Arguments, Message};
+use crate::filter::{WhileRecording, is_recording};
 
-/// It orders nothing: a stale value costs a look at a callsite that is off, or the spans of that moment.
-static IS_RECORDING: AtomicBool = AtomicBool::new(false);
-
-/// What the layer is to its subscriber while nothing records. Unlike any layer, it turns on no span for the others.
+/// What the layer is to the level hints of the layers below it, while nothing records.
 static ABSENT: Option<Identity> = None;
 
-fn follow_recording() {
-    if IS_RECORDING.swap(__spans::is_recording(), Relaxed) != IS_RECORDING.load(Relaxed) {
-        tracing_core::callsite::rebuild_interest_cache();
-    }
-}
-
-pub struct SpanLayer {
+/// To its subscriber it is a layer with a filter of its own, since any other turns on what those of other layers turn off.
+/// It is not `Filtered` itself, which would look each span up again at every entry and exit.
+pub struct SpanLayer<S> {
     spans: Spans,
+    /// Tells the subscriber of the layer's interest. It gets no span.
+    interest: Filtered<Identity, WhileRecording, S>,
+    /// Whether it lies right on the registry, which takes the hint of one layer for all that `and_then` has joined.
+    is_lowest: bool,
 }
 
-impl SpanLayer {
-    pub fn new() -> SpanLayer {
-        __spans::listen(follow_recording);
-        follow_recording();
-        SpanLayer { spans: Spans::default() }
+impl<S: Subscriber> SpanLayer<S> {
+    pub fn new() -> Self {
+        SpanLayer {
+            spans: Spans::default(),
+            interest: Filtered::new(Identity::new(), WhileRecording::new()),
+            is_lowest: TypeId::of::<S>() == TypeId::of::<Registry>(),
+        }
+    }
+
+    fn is_absent(&self) -> bool {
+        !self.is_lowest && !is_recording()
     }
 }
 
 // A subscriber calls these for a span only between its making and its closing, and gives no two open spans one id.
-impl<S: Subscriber> Layer<S> for SpanLayer {
+impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for SpanLayer<S> {
+    fn on_layer(&mut self, subscriber: &mut S) {
+        // Other subscribers may not take filters.
+        if self.is_lowest {
+            self.interest.on_layer(subscriber);
+        }
+    }
+
+    fn register_callsite(&self, metadata: &'static Metadata<'static>) -> Interest {
+        if self.is_absent() {
+            Interest::always()
+        } else {
+            self.interest.register_callsite(metadata)
+        }
+    }
+
     fn max_level_hint(&self) -> Option<LevelFilter> {
-        if IS_RECORDING.load(Relaxed) { None } else { Layer::<S>::max_level_hint(&ABSENT) }
+        self.is_absent().then_some(LevelFilter::OFF)
     }
 
     unsafe fn downcast_raw(&self, id: TypeId) -> Option<*const ()> {
-        // SAFETY: it answers with a pointer to a static of the type that is asked for, or with nothing.
-        if IS_RECORDING.load(Relaxed) {
-            None
-        } else {
-            unsafe { Layer::<S>::downcast_raw(&ABSENT, id) }
+        // SAFETY: each answers with a pointer to a value of the type that is asked for, which lives as long as `self`.
+        unsafe {
+            match Layer::<S>::downcast_raw(&ABSENT, id) {
+                Some(marker) => self.is_absent().then_some(marker),
+                None => self.interest.downcast_raw(id),
+            }
         }
     }
 
     #[inline]
     fn on_new_span(&self, attributes: &Attributes<'_>, id: &Id, _: Context<'_, S>) {
-        if !IS_RECORDING.load(Relaxed) {
+        if !is_recording() {
             return;
         }
         let parent = match attributes.parent() {
@@ -103,7 +123,7 @@ impl<S: Subscriber> Layer<S> for SpanLayer {
 
     #[inline]
     fn on_event(&self, event: &Event<'_>, _: Context<'_, S>) {
-        if !IS_RECORDING.load(Relaxed) {
+        if !is_recording() {
             return;
         }
         let metadata = event.metadata();

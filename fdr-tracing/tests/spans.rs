@@ -230,6 +230,8 @@ fn a_future_that_waits_is_pending_with_its_chain_and_its_spawner() {
     assert_eq!(log.function(fetch.function).name(), "spans::fetch");
     assert_eq!((handle.root, handle.parent), (handle.id, Some(accept.id)));
     assert_eq!((fetch.root, fetch.parent), (handle.id, Some(handle.id)));
+    let is_held = |call| log.explain(call).unwrap().awaits.unwrap().may_be_held_open;
+    assert_eq!(Vec::from_iter(log.slowest(3).unwrap().iter().map(is_held)), [true, false, false]);
     let _turn = turn();
     drop(kept);
 }

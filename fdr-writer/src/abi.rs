@@ -313,7 +313,7 @@ pub struct TaskRuntime {
     pub event: extern "C" fn(u32, Bytes<'_>),
     /// Counts a call of the function with this word that cannot be recorded.
     pub lose_call: extern "C" fn(u32),
-    /// Adds a callsite, until [`Request::RemoveFunctions`] comes with these hooks. It starts recording if the
+    /// Adds a callsite, until `Request::RemoveFunctions` comes with these hooks. It starts recording if the
     /// environment says so.
     pub add_callsite: extern "C" fn(&'static Hooks, &'static Callsite),
 }

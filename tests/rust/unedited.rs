@@ -30,9 +30,26 @@ async fn handle(id: u32) {
     assert_ne!(id, 4, "it fails");
 }
 
+/// Its closure starts like a coroutine, since the poll is inlined, and then frees so much that the pages go.
+fn poll_once_and_free(context: &mut Context<'_>) {
+    let future = std::hint::black_box(Box::pin(async {
+        
+        let mut kept = [0_u8; 300_000];
+        std::hint::black_box(&mut kept);
+        std::future::ready(()).await;
+    }));
+    #[inline(never)]
+    fn call(once: impl FnOnce(&mut Context<'_>) -> Poll<()>, context: &mut Context<'_>) -> Poll<()> {
+        std::hint::black_box(once)(context)
+    }
+    assert!(call(#[inline(never)] move |context| { future }.as_mut().poll(context), context).is_ready());
+}
+
 fn main() {
+
     std::panic::set_hook(Box::new(|_| {}));
     let mut context = Context::from_waker(Waker::noop());
+        poll_once_and_free(&mut context);
     // The next futures get the addresses of one that is dropped unfinished.
     assert!(boxed(handle(9)).as_mut().poll(&mut context).is_pending());
     let mut futures = Vec::from([4, 1, 2, 5].map(|id| boxed(handle(id))));

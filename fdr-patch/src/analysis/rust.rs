@@ -68,6 +68,7 @@ pub fn coroutines(elf: &Elf<'_>, named: &Elf<'_>, addresses: &[u64]) -> Coroutin
         return found;
     }
     let (mut code, pointers) = (Code::new(elf), Pointers::new(elf, RELATIVE));
+    let extents = Extents::new(elf);
     let symbols: Vec<_> =
         symbols::names(named, addresses).into_iter().map(String::from_utf8_lossy).collect();
     // The coroutines in each function that is no closure, by what tells them from their siblings.
@@ -76,6 +77,8 @@ pub fn coroutines(elf: &Elf<'_>, named: &Elf<'_>, addresses: &[u64]) -> Coroutin
         let is_closure = symbol.starts_with("_RNC") || symbol.contains("closure");
         if is_closure
             && let Some(place) = coroutine::state_place(&mut code, &pointers, address, &panics)
+            && let Some(own) = extents.around(address)
+            && coroutine::stores_state_last(&mut code, own, place)
             && let Some((around, number)) = around_closure(&demangle(symbol))
         {
             found.states.push((index, place));
@@ -89,7 +92,8 @@ pub fn coroutines(elf: &Elf<'_>, named: &Elf<'_>, addresses: &[u64]) -> Coroutin
     inside.retain(|_, own| own.iter().all(|(number, _)| *number == own[0].0));
     found.flags.extend(inside.values().flatten().map(|&(_, index)| (index, Function::ASYNC_BODY)));
 
-    let (extents, copiers) = (Extents::new(elf), copiers(elf));
+    let copiers = copiers(elf);
+
     for (index, (symbol, &address)) in symbols.iter().zip(addresses).enumerate() {
         if inside.contains_key(&*demangle(symbol))
             && extents

@@ -30,6 +30,8 @@ const MOST_BYSTANDERS: usize = 3;
 pub struct Awaits {
     /// Whether all its polls are in the log. Otherwise the times of its places are lower bounds.
     pub is_whole: bool,
+    /// Whether it is a pending span that may be done, and that only a span that it spawned keeps from being closed.
+    pub may_be_held_open: bool,
     /// The frames under its first poll, outermost first.
     pub callers: Vec<FunctionIndex>,
     /// Where it waited, the longest first.
@@ -206,7 +208,12 @@ fn waiting(call: &SlowCall, target: &AsyncCall, polled: &Polled) -> (Times, Opti
     }
 }
 
-pub(super) fn explain(call: &SlowCall, target: AsyncCall, polled: &Polled) -> Awaits {
+pub(super) fn explain(
+    call: &SlowCall,
+    target: AsyncCall,
+    polled: &Polled,
+    is_span: impl Fn(FunctionIndex) -> bool,
+) -> Awaits {
     let family = Family::of(&polled.others);
     let (waiting, unseen_busy) = waiting(call, &target, polled);
     let least = target.duration().0 / LEAST_SHARE;
@@ -240,8 +247,11 @@ pub(super) fn explain(call: &SlowCall, target: AsyncCall, polled: &Polled) -> Aw
         .map(|one| family.related(one))
         .collect();
     ended_with_wait.retain(|other| spawned.iter().all(|own| own.call.root != other.call.root));
+    let is_open_span = |one: &AsyncCall| one.ended.is_none() && is_span(one.function);
     Awaits {
         is_whole: unseen_busy.is_none(),
+        may_be_held_open: is_open_span(&target)
+            && spawned.iter().any(|one| is_open_span(&one.call)),
         callers: polled.callers.clone(),
         places,
         gaps: gaps.into_iter().map(|gap| family.gap(&target, gap)).collect(),

@@ -12,7 +12,7 @@ use super::slowest::SlowCall;
 use super::tree::{CallTree, Node};
 use crate::error::Result;
 use crate::format::Scratch;
-use crate::model::{FunctionIndex, Split, Time, Wait, WaitKind};
+use crate::model::{FunctionIndex, ObjectKind, Split, Time, Wait, WaitKind};
 use crate::open::Contents;
 
 /// A cause or a wait of less than this share of the call is not worth a line.
@@ -162,7 +162,9 @@ pub(crate) fn explain(contents: &Contents, call: &SlowCall) -> Result<Explanatio
     let mut explanation = Explanation::default();
     let (tree, stays, running) = if let Some(own) = call.as_async() {
         let polled = polls::gather(contents, own, contents.threads()[call.thread].process())?;
-        explanation.awaits = Some(awaits::explain(call, own, &polled));
+        let is_span =
+            |function: FunctionIndex| contents.function(function).object.kind == ObjectKind::Spans;
+        explanation.awaits = Some(awaits::explain(call, own, &polled, is_span));
         for (thread, times) in &polled.polls {
             explanation.split += contents.schedules[*thread].split(times.clone());
         }

@@ -47,8 +47,9 @@ impl Progress {
 
     #[inline(always)]
     fn state(&self) -> Option<&TaskState> {
-        // SAFETY: `begin_poll` has initialized it before it set that stage.
         if self.stage == Stage::Known {
+            // SAFETY: `begin_poll` has initialized it before it set that stage.
+
             Some(unsafe { self.state.assume_init_ref() })
         } else {
             None

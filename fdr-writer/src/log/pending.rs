@@ -44,12 +44,9 @@ impl Place<'_> {
     /// It must be the address of a place, which stays mapped while the result lives.
     #[inline(always)]
     pub unsafe fn at(address: usize) -> Option<Self> {
+        let words = std::ptr::with_exposed_provenance::<[AtomicU64; WORDS]>(address);
         // SAFETY: the caller's promise.
-        Some(Place {
-            words: unsafe {
-                std::ptr::with_exposed_provenance::<[AtomicU64; WORDS]>(address).as_ref()
-            }?,
-        })
+        Some(Place { words: unsafe { words.as_ref() }? })
     }
 
     #[inline(always)]

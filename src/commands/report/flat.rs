@@ -223,14 +223,16 @@ fn print_tasks(log: &Log, shown: &[FunctionProfile], out: &mut dyn Write) -> io:
     let mut rows = Vec::new();
     for row in shown {
         if let Some(tasks) = row.tasks {
+            // They are of the calls that have ended.
+            let known = |figure| if tasks.ended + tasks.dropped == 0 { "-".into() } else { figure };
             rows.push((
                 [
                     calls(log, row),
                     number(tasks.ended),
                     number(tasks.dropped),
-                    duration(tasks.wall),
-                    duration(tasks.busy),
-                    number(tasks.polls),
+                    known(duration(tasks.wall)),
+                    known(duration(tasks.busy)),
+                    known(number(tasks.polls)),
                     String::new(),
                 ],
                 row.function.into(),

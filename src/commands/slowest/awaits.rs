@@ -19,6 +19,7 @@ fn place_line(log: &Log, call: &SlowCall, awaits: &Awaits, one: &AwaitPlace) -> 
     let place = place.map_or("outside its recorded callees".into(), |place| format!("in {place}"));
     let calls =
         if one.calls > 1 { format!(", over {}", count(one.calls, "call")) } else { String::new() };
+    let bound = if awaits.may_be_held_open { "perhaps " } else { bound };
     format!("it waited {bound}{time} of its {whole} {place}{calls}")
 }
 
@@ -72,7 +73,7 @@ pub fn fields(log: &Log, awaits: &Awaits) -> Value {
     );
     let gaps = awaits.gaps.iter().map(|gap| json!({ "stack": labels(&gap.stack), "start_ns": gap.start.0, "duration_ns": gap.duration.0 }));
     json!({
-        "exact": awaits.is_whole,
+        "exact": awaits.is_whole && !awaits.may_be_held_open,
         "places": Value::from_iter(places),
         "gaps": Value::from_iter(gaps),
         "spawned": Value::from_iter(awaits.spawned.iter().map(related)),

@@ -162,7 +162,10 @@ fn print(
     out: &mut dyn Write,
 ) -> io::Result<()> {
     let exact = call.task.is_some() || call.ending.is_exact() && !call.is_inferred;
+    let awaits = explanation.awaits.as_ref();
+    let may_be_held = awaits.is_some_and(|own| own.may_be_held_open);
     let bound = match (exact, call.includes_tail_call) {
+        _ if may_be_held => "perhaps ",
         (true, false) => "",
         (true, true) => "at most ",
         (false, false) => "at least ",
@@ -170,6 +173,7 @@ fn print(
     };
     let took = format!("{bound}{}", duration(call.duration));
     let ended = match call.pending {
+        Some(_) if may_be_held => Some("pending, or held open by a span that it spawned"),
         Some(_) => Some("pending"),
         None if was_dropped(call) => Some("dropped"),
         None => outline::remark(call.ending),
@@ -178,7 +182,6 @@ fn print(
     let name = printable(&names::short(log, call.function)).into_owned();
     let thread = outline::heading(&log.threads()[call.thread]);
     writeln!(out, "{rank}. {name} took {took}{ended} from {} on {thread}", time(call.start))?;
-    let awaits = explanation.awaits.as_ref();
     if let Some(own) = awaits {
         awaits::print(log, call, own, out)?;
     }

@@ -10,7 +10,7 @@ use anyhow::anyhow;
 use super::environment::restored;
 
 /// The recorder's own crates. A sled in them would record the recording.
-const UNTRACED: [&str; 3] = ["fdr_core", "fdr_writer", "linkme"];
+const UNTRACED: [&str; 4] = ["fdr_core", "fdr_writer", "fdr_tracing", "linkme"];
 
 /// How cargo runs us.
 #[derive(Clone, Copy, clap::ValueEnum)]

@@ -3,7 +3,7 @@
 //! The first starts by branching on a byte of the coroutine, and panics if that says that it has returned. So this runs
 //! the start of a function with that value for any byte that an argument points at, and sees where it ends up.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 
 use fdr_writer::interface::sources::StatePlace;
@@ -233,6 +233,61 @@ pub fn state_place(
         }
     }
     None
+}
+
+/// Whether the function at `addresses` calls nothing between storing the state and returning, as one that resumes a
+/// coroutine does. A closure that owns a future and polls it inline starts like one, but may have freed it by then.
+pub fn stores_state_last(code: &mut Code<'_>, addresses: Range<u64>, place: StatePlace) -> bool {
+    let Some(instructions) = code.sweep(addresses) else { return false };
+    let offset = u64::from(place.offset);
+    let points_at_state = instructions
+        .iter()
+        .any(|one| one.mnemonic() == Mnemonic::Lea && one.memory_displacement64() == offset);
+    let stores_state = |one: &Instruction| {
+        let (start, size) = (one.memory_displacement64(), one.memory_size().size() as u64);
+        let is_store = one.op0_kind() == OpKind::Memory
+            && !matches!(one.mnemonic(), Mnemonic::Cmp | Mnemonic::Test)
+            && one.flow_control() == FlowControl::Next;
+        is_store
+            && one.memory_base() != Register::RSP
+            && (offset.wrapping_sub(start) < size || points_at_state && (start, size) == (0, 1))
+    };
+    let callee = |call: &Instruction| {
+        target(call).or(call.is_ip_rel_memory_operand().then(|| call.ip_rel_memory_address()))
+    };
+    // The function's last call has nothing to return to, and neither has another of the same callee.
+    let last = instructions
+        .iter()
+        .rfind(|one| !matches!(one.mnemonic(), Mnemonic::Int3 | Mnemonic::Ud2 | Mnemonic::Nop));
+    let endless = last.filter(|one| is_call(one)).and_then(callee);
+    // By address, the instructions that may run just before the one there.
+    let mut before = HashMap::<u64, Vec<&Instruction>>::new();
+    for one in &instructions {
+        let flow = one.flow_control();
+        if matches!(flow, FlowControl::UnconditionalBranch | FlowControl::ConditionalBranch) {
+            before.entry(one.near_branch64()).or_default().push(one);
+        }
+        let goes_on = matches!(flow, FlowControl::Next | FlowControl::ConditionalBranch);
+        if goes_on || is_call(one) && (endless.is_none() || callee(one) != endless) {
+            before.entry(one.next_ip()).or_default().push(one);
+        }
+    }
+    let mut todo =
+        Vec::from_iter(instructions.iter().filter(|one| one.flow_control() == FlowControl::Return));
+    let mut seen = HashSet::new();
+    while let Some(one) = todo.pop() {
+        if is_call(one) {
+            return false;
+        }
+        if !stores_state(one) && seen.insert(one.ip()) {
+            todo.extend(before.get(&one.ip()).into_iter().flatten());
+        }
+    }
+    true
+}
+
+fn is_call(instruction: &Instruction) -> bool {
+    matches!(instruction.flow_control(), FlowControl::Call | FlowControl::IndirectCall)
 }
 
 /// Whether the code at `addresses` only moves values: it decides nothing, and refers to nothing but the slots of `copiers`.

@@ -192,8 +192,8 @@ impl Spans {
         let (Some((_, span)), Some(host)) = (found, task_runtime()) else { return };
         let unwound = Word::meta(MetaKind::UNWOUND, 0, 0);
         let mut extra = &[][..];
-        if panicking() && !span.began_in_panic {
-            span.has_panicked.store(true, Relaxed);
+        // The panic may enter it once more, to drop its future.
+        if panicking() && !span.began_in_panic && !span.has_panicked.swap(true, Relaxed) {
             extra = unwound.as_bytes();
         }
         (host.end_poll)(&span.state, &span.call(extra), PENDING);

@@ -93,7 +93,8 @@ unsafe fn leave(event: &Admitted, call: &Call<'_>) {
         Some((open, session.futures.polled_at(open, event.function(), call.stack)?))
     });
     let Some((open, future)) = polled else { return polls::record_bare_exit(event, call) };
-    // SAFETY: the function has not returned, so its caller still lends it the coroutine that its entry was given. An
+    // SAFETY: the analysis has seen that the function stores the state with no call between that and its return. An
+
     // earlier poll in this frame that lacks its exit was forgotten at that entry, or a switch has come between.
     let state = future.is_current().then(|| unsafe { read_state(future.state.load(Relaxed)) });
     let Some(state) = state else {
