@@ -98,6 +98,7 @@ fn prepares(pending: u32) -> impl Future<Output = ()> + Send {
 }
 
 #[instrument]
+#[allow(clippy::manual_async_fn, reason = "this form is what is tested")]
 fn only_a_block() -> impl Future<Output = ()> {
     async { pend(1).await }
 }

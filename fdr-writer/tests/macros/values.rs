@@ -35,6 +35,7 @@ impl fmt::Display for Port {
 }
 
 #[derive(Default)]
+#[allow(dead_code, reason = "clippy sees the code without the attribute")]
 struct Server {
     id: u8,
     port: Port,
@@ -91,6 +92,7 @@ fn texts_floats_expressions_and_results_are_recorded() {
 #[instrument(args(text, endless = ?Endless))]
 fn takes(text: &str) {}
 
+#[allow(dead_code, reason = "clippy sees the code without the attribute")]
 struct Endless;
 
 impl fmt::Debug for Endless {

@@ -25,7 +25,6 @@ fn place_at(_session: &'static Session, address: &AtomicUsize) -> Option<Place<'
 }
 
 /// Finds a place when the thread has no spare one.
-
 fn find_place(session: &'static Session, number: u64) -> Option<Place<'static>> {
     let pending = session.log.pending();
     if let Some(place) = pending.take(number) {
