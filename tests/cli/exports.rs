@@ -112,6 +112,7 @@ const SLICES: &str = "
     with callees as (select parent_id, sum(dur) as dur from slice group by 1)
     select s.name, count(*), sum(s.dur - ifnull(callees.dur, 0))
     from slice s join thread_track t on s.track_id = t.id left join callees on callees.parent_id = s.id
+    where ifnull(t.name, '') not like 'waits of %'
     group by 1
     union all select name, value, 0 from stats where value > 0 and severity != 'info'";
 
