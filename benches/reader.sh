@@ -7,25 +7,8 @@
 # SQLITE_DIR holds the amalgamation, sqlite3.c and sqlite3.h; without it, cargo fetches the one in
 # the libsqlite3-sys crate. Needs clang, uftrace, GNU time and about 7 GB in TMPDIR.
 # FDR names the command to time; by default it is built. LARGE=0 skips the log of 400 M events.
-set -euo pipefail
-export LC_ALL=C
-
-root=$(cd "$(dirname "$0")/.." && pwd)
-sqlite=${1:+$(realpath "$1")}
-if [ -z "${FDR:-}" ]; then
-    cargo build --quiet --release --manifest-path "$root/Cargo.toml" --package fdr
-    FDR=${CARGO_TARGET_DIR:-$root/target}/release/fdr
-fi
-FDR=$(realpath "$(command -v "$FDR")")
-work=$(mktemp -d)
-trap 'rm -rf "$work"' EXIT
-cd "$work"
-
-if [ -z "$sqlite" ]; then
-    cargo new --quiet --vcs none fetch
-    (cd fetch && cargo add --quiet --no-default-features libsqlite3-sys && cargo vendor --quiet >/dev/null)
-    sqlite=$work/fetch/vendor/libsqlite3-sys/sqlite3
-fi
+# shellcheck source=benches/prelude.sh
+. "$(dirname "$0")/prelude.sh"
 
 cat >loop.c <<'C'
 #include <stdlib.h>

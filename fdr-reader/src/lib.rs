@@ -44,6 +44,8 @@ mod query;
 mod stack;
 mod symbols;
 pub mod text;
+#[doc(hidden)]
+pub mod view;
 
 pub use fdr_core::header::Mode;
 pub use fdr_core::names::Glob;

@@ -24,6 +24,7 @@ use crate::query::merge::{self, Compression};
 use crate::query::neighbours::{self, Neighbours};
 use crate::query::off::{self, OffFunction};
 use crate::query::outline::Line;
+use crate::query::part::Part;
 use crate::query::pending;
 use crate::query::profile::{self, Profile};
 use crate::query::run;
@@ -40,7 +41,7 @@ use crate::symbols::{Labels, Locations, ShortNames};
 ///
 /// Opening reads every record once, on all cores. Records are not kept: each query reads them again.
 pub struct Log {
-    contents: Contents,
+    pub(crate) contents: Contents,
     caveats: Vec<Caveat>,
     locations: OnceLock<Locations>,
     labels: OnceLock<Labels>,
@@ -208,14 +209,14 @@ impl Log {
 
     /// The callers and callees of each selected function that has records, the highest total first.
     pub fn neighbours(&self) -> Result<Vec<Neighbours>> {
-        neighbours::neighbours(&self.contents)
+        neighbours::neighbours(&self.contents, &Part::default())
     }
 
     /// The `count` slowest calls of the selected functions, the slowest first.
     ///
     /// Calls that are open or inferred take part with the time that is known of them.
     pub fn slowest(&self, count: usize) -> Result<Vec<SlowCall>> {
-        slowest::slowest(&self.contents, count)
+        slowest::slowest(&self.contents, &Part::default(), None, count)
     }
 
     /// A call and all that it called; for an async call, each of its polls that is in the log.

@@ -59,11 +59,14 @@ impl LiveLog {
 
     /// Opens the live log that a process records into.
     pub fn of_process(pid: u32) -> Result<LiveLog, Error> {
+        LiveLog::open(&LiveLog::path_of_process(pid)?)
+    }
+
+    /// Where that is.
+    pub fn path_of_process(pid: u32) -> Result<PathBuf, Error> {
         for path in files_of(pid).cannot(format_args!("look into process {pid}"))? {
-            if is_log(&path)
-                && let Ok(log) = LiveLog::open(&path)
-            {
-                return Ok(log);
+            if is_log(&path) && LiveLog::open(&path).is_ok() {
+                return Ok(path);
             }
         }
         let cure = "start it under `fdr record`, or with FDR_OPTIONS set";

@@ -4,8 +4,9 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Context;
-use fdr_reader::{Nanos, Time, export};
+use fdr_reader::{Log, Nanos, Time, export};
 
+use super::slowest;
 use crate::ui;
 use crate::ui::input::{Functions, Logs, Scope, Weight};
 
@@ -13,6 +14,7 @@ use crate::ui::input::{Functions, Logs, Scope, Weight};
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
+  fdr convert run.fdr --to html -o run.html
   fdr convert run.fdr --to flamegraph -o run.svg
   fdr convert run.fdr --to flamegraph --function handle_request -o request.svg
   fdr convert run.fdr --to flamegraph --time cpu -o cpu.svg
@@ -46,6 +48,8 @@ enum Target {
     Folded,
     /// An interactive SVG, for a browser
     Flamegraph,
+    /// The page of `fdr view` with its data, as one file
+    Html,
     /// A timeline for ui.perfetto.dev
     Perfetto,
     /// A timeline as Trace Event JSON
@@ -82,8 +86,16 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         !has_weights || args.min_duration.is_none(),
         "--min-duration is for the formats that have single calls; folded, flamegraph and pprof have sums"
     );
+    anyhow::ensure!(
+        args.to != Target::Html
+            || args.min_duration.is_none() && args.functions.function.is_empty(),
+        "html has a search, and merges short calls as it needs to; leave out --function and --min-duration"
+    );
     let min_duration = args.min_duration.unwrap_or_default();
     let log = args.logs.open_weighing(&args.functions, &args.scope, args.weight, min_duration)?;
+    if args.to == Target::Html {
+        return write_html(&args, log);
+    }
     let needs_map = args.to == Target::Xray && export::xray_needs_map(&log);
     let mut map = None;
     if needs_map
@@ -102,7 +114,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         Target::Firefox => export::firefox(&log, out),
         Target::Parquet => export::parquet(&log, out),
         Target::Xray => export::xray(&log, out),
-        Target::Gcda | Target::Profraw => unreachable!("those are directories"),
+        Target::Html | Target::Gcda | Target::Profraw => unreachable!("those have been written"),
     });
     ui::warn(log.caveats());
     ui::warn(&more?);
@@ -111,6 +123,19 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         ui::say(&format!("wrote the map of the ids to {}", map.display()));
     } else if needs_map {
         ui::say("no binary's map has all of these ids; -o FILE also writes FILE.yaml");
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn write_html(args: &Args, log: Log) -> anyhow::Result<ExitCode> {
+    let title =
+        Vec::from_iter(args.logs.paths.iter().map(|path| path.to_string_lossy())).join(", ");
+    ui::warn(log.caveats());
+    let notice = ui::output::write(args.output.as_deref(), |out| {
+        fdr_view::write_html(title, log, slowest::explained, out)
+    })?;
+    if let Some(notice) = notice {
+        ui::say(&notice);
     }
     Ok(ExitCode::SUCCESS)
 }

@@ -23,6 +23,9 @@ mod snapshot;
 mod switch;
 mod tail;
 #[cfg(recorder)]
+mod top;
+mod view;
+#[cfg(recorder)]
 mod wait;
 
 use std::process::ExitCode;
@@ -36,8 +39,8 @@ use clap::{CommandFactory, Parser, Subcommand};
     version,
     after_help = "Example:
   fdr record --patch -- ./app
-  fdr report run.fdr
-  fdr convert run.fdr --to flamegraph -o run.svg"
+  fdr report
+  fdr view"
 )]
 pub struct Cli {
     #[command(subcommand)]
@@ -52,7 +55,10 @@ enum Command {
     Record(Box<record::Args>),
     #[cfg(recorder)]
     Attach(Box<record::AttachArgs>),
+    View(view::Args),
     Report(report::Args),
+    #[cfg(recorder)]
+    Top(top::Args),
     Tail(tail::Args),
     Slowest(slowest::Args),
     Diff(diff::Args),
@@ -81,6 +87,9 @@ pub fn run(cli: Cli) -> anyhow::Result<ExitCode> {
     match cli.command {
         Command::Cc(args) => cc::run(args),
         Command::Cargo(args) => cargo::run(args),
+        Command::View(args) => view::run(args),
+        #[cfg(recorder)]
+        Command::Top(args) => top::run(args),
         Command::Report(args) => report::run(args),
         Command::Tail(args) => tail::run(args),
         Command::Slowest(args) => slowest::run(args),

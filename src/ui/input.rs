@@ -8,11 +8,14 @@ use fdr_reader::{Glob, Log, Nanos, Options, Time};
 
 use super::{names, progress};
 
+/// What `fdr record` writes unless it is told otherwise.
+pub const DEFAULT_LOG: &str = "run.fdr";
+
 /// The logs that a subcommand reads as one.
 #[derive(clap::Args)]
 pub struct Logs {
     /// Logs, or directories of *.fdr and *.fdr.live files; several add up
-    #[arg(value_name = "LOG", required = true)]
+    #[arg(value_name = "LOG", default_value = DEFAULT_LOG)]
     pub paths: Vec<PathBuf>,
     #[command(flatten)]
     pub names: Names,
@@ -129,7 +132,7 @@ impl Names {
         Ok(Log::open_with(paths, &self.options(functions, scope)?)?)
     }
 
-    fn options(&self, functions: &Functions, scope: &Scope) -> Result<Options> {
+    pub fn options(&self, functions: &Functions, scope: &Scope) -> Result<Options> {
         let ordered = scope.from.zip(scope.until).is_none_or(|(from, until)| from <= until);
         ensure!(ordered, "--from is after --until; both count from the start of the recording");
         let globs = |patterns: &[String]| patterns.iter().map(|text| Glob::new(text)).collect();

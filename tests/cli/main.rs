@@ -17,5 +17,6 @@ mod rust;
 mod stacks;
 mod support;
 mod unpatched;
+mod view;
 mod xray;
 mod xray_logs;

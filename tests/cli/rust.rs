@@ -70,7 +70,7 @@ fn cargo(dir: &Dir, program: &str, arguments: &str) -> Command {
 }
 
 /// The path of a program or library. The first call builds them all.
-fn built(name: &str) -> String {
+pub fn built(name: &str) -> String {
     static BUILT: OnceLock<PathBuf> = OnceLock::new();
     let directory = BUILT.get_or_init(|| {
         run(&mut cargo(&workspace(), env!("CARGO"), "build --workspace --exclude mixed")).ok();

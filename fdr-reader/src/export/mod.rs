@@ -17,7 +17,7 @@ mod lcov;
 mod parquet;
 mod perfetto;
 mod pprof;
-mod timeline;
+pub(crate) mod timeline;
 mod xray;
 
 pub use chrome::chrome;

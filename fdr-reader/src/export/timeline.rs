@@ -76,7 +76,7 @@ fn named(name: &str, noun: &str, own: u32, given: u32) -> String {
 }
 
 /// A frame's arguments by name. One without a name is `arg0`, `arg1` and so on.
-pub(super) fn arguments<'a>(
+pub(crate) fn arguments<'a>(
     log: &'a Log,
     frame: &Frame,
 ) -> impl Iterator<Item = (Cow<'a, str>, Value)> {
@@ -106,7 +106,7 @@ pub(super) fn notes<'a>(
 }
 
 /// The result of a call that is over, under the name `return`.
-pub(super) fn result(frame: &Frame) -> Option<(Cow<'static, str>, Value)> {
+pub(crate) fn result(frame: &Frame) -> Option<(Cow<'static, str>, Value)> {
     Some(("return".into(), frame.result()?.clone()))
 }
 
@@ -149,12 +149,12 @@ pub(super) fn json(value: impl Into<serde_json::Value>) -> String {
 }
 
 /// The name of a custom event: `event`, or `event 7` for type 7.
-pub(super) fn event_name(event: &Event<'_>) -> Cow<'static, str> {
+pub(crate) fn event_name(event: &Event<'_>) -> Cow<'static, str> {
     event.kind.map_or("event".into(), |kind| format!("event {kind}").into())
 }
 
 /// A custom event's bytes as text, with escapes such as `\xff` if they are not plain UTF-8.
-pub(super) fn event_text<'a>(event: &Event<'a>) -> Cow<'a, str> {
+pub(crate) fn event_text<'a>(event: &Event<'a>) -> Cow<'a, str> {
     match str::from_utf8(event.bytes) {
         Ok(text) if !text.contains('\0') => text.into(),
         _ => event.bytes.escape_ascii().to_string().into(),

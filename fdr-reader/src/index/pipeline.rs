@@ -72,12 +72,15 @@ pub(crate) struct Meter<'a> {
     total: u64,
 }
 
-fn bytes_in(buffers: &[BufferRef]) -> u64 {
-    buffers.iter().map(|buffer| u64::from(buffer.size)).sum()
+fn bytes_in<'a>(buffers: impl IntoIterator<Item = &'a BufferRef>) -> u64 {
+    buffers.into_iter().map(|buffer| u64::from(buffer.size)).sum()
 }
 
 impl<'a> Meter<'a> {
-    pub(super) fn new(progress: Option<&'a Progress>, buffers: &[BufferRef]) -> Self {
+    pub(super) fn new<'b>(
+        progress: Option<&'a Progress>,
+        buffers: impl IntoIterator<Item = &'b BufferRef>,
+    ) -> Self {
         Meter { progress, done: Mutex::new(0), total: bytes_in(buffers) }
     }
 

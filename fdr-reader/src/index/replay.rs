@@ -16,7 +16,7 @@ use super::recordings::Recordings;
 use super::threads::Threads;
 use crate::error::Result;
 use crate::format::words::FIRST_RECORD;
-use crate::format::{Files, Scratch};
+use crate::format::{BufferRef, Files, Scratch};
 use crate::model::{Progress, Thread};
 use crate::stack::{Context, Visitor};
 
@@ -53,12 +53,21 @@ impl Index {
         &self.chunks[start..end]
     }
 
+    pub fn buffers_of(&self, chunk: &Chunk) -> &[BufferRef] {
+        &self.threads.buffers[chunk.buffers.clone()]
+    }
+
+    /// When a chunk begins.
+    pub fn start_of(&self, chunk: &Chunk) -> u64 {
+        match &chunk.checkpoint {
+            Some(checkpoint) => checkpoint.tracker.now(),
+            None => self.threads.sequences[chunk.sequence].start,
+        }
+    }
+
     /// The chunks of a sequence that hold its events during `times`.
     pub fn chunks_during(&self, sequence: usize, times: RangeInclusive<u64>) -> &[Chunk] {
-        let start = |chunk: &Chunk| match &chunk.checkpoint {
-            Some(checkpoint) => checkpoint.tracker.now(),
-            None => self.threads.sequences[sequence].start,
-        };
+        let start = |chunk: &Chunk| self.start_of(chunk);
         let chunks = self.chunks_of(sequence);
         let first = chunks.partition_point(|chunk| start(chunk) < *times.start()).saturating_sub(1);
         let end = chunks.partition_point(|chunk| start(chunk) <= *times.end());
@@ -134,18 +143,30 @@ impl Index {
     }
 
     /// As [`Index::replay_all`], where `begin` tells a visitor which chunk it gets next.
+
     pub fn replay_all_with<V: Visitor + Send>(
         &self,
         new: impl Fn() -> V + Sync,
         begin: impl Fn(&mut V, &Chunk) + Sync,
     ) -> Result<Vec<V>> {
-        let meter = self.meter();
+        self.replay_each(&Vec::from_iter(&self.chunks), new, begin)
+    }
+
+    /// The same for some chunks.
+    pub fn replay_each<V: Visitor + Send>(
+        &self,
+        chunks: &[&Chunk],
+        new: impl Fn() -> V + Sync,
+        begin: impl Fn(&mut V, &Chunk) + Sync,
+    ) -> Result<Vec<V>> {
+        let buffers = chunks.iter().flat_map(|chunk| self.buffers_of(chunk));
+        let meter = Meter::new(self.progress.as_ref(), buffers);
         let workers = ThreadLocal::new();
-        self.chunks.par_iter().with_max_len(4).try_for_each(|chunk| {
+        chunks.par_iter().with_max_len(4).try_for_each(|&chunk| {
             let worker = workers.get_or(|| RefCell::new((new(), Scratch::default())));
             let (visitor, scratch) = &mut *worker.borrow_mut();
             begin(visitor, chunk);
-            meter.add(&self.threads.buffers[chunk.buffers.clone()]);
+            meter.add(self.buffers_of(chunk));
             self.replay(std::slice::from_ref(chunk), scratch, visitor)
         })?;
         Ok(workers.into_iter().map(|worker| worker.into_inner().0).collect())

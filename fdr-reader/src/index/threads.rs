@@ -23,7 +23,7 @@ pub(crate) struct Sequence {
     pub follows_gap: bool,
     pub start: u64,
     /// When the calls end that are open after its last record.
-    pub(super) end: u64,
+    pub end: u64,
     /// How they end.
     pub(super) ending: Ending,
     /// The calls that it begins inside, innermost first.

@@ -16,5 +16,5 @@ mod tables;
 mod watched;
 
 pub(crate) use contents::Contents;
-pub(crate) use paths::add_path;
+pub(crate) use paths::{add_path, logs_in};
 pub(crate) use read::read;

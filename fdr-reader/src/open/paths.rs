@@ -44,7 +44,7 @@ fn is_live(path: &Path) -> bool {
 }
 
 /// The `*.fdr` and `*.fdr.live` files in a directory. Each of the latter sorts after its `*.fdr`.
-fn list(directory: &Path) -> Result<BTreeSet<PathBuf>> {
+pub(crate) fn logs_in(directory: &Path) -> Result<BTreeSet<PathBuf>> {
     let mut paths = BTreeSet::new();
     for entry in directory.read_dir().map_err(Error::reading(directory))?.flatten() {
         let path = entry.path();
@@ -56,7 +56,7 @@ fn list(directory: &Path) -> Result<BTreeSet<PathBuf>> {
 }
 
 fn add_directory(files: &mut Files, directory: &Path, options: &Options) -> Result<()> {
-    let paths = list(directory)?;
+    let paths = logs_in(directory)?;
     let logs_before = files.logs.len();
     let mut closed_logs = BTreeMap::new();
     let mut live = 0;

@@ -93,6 +93,11 @@ impl Distribution {
         *sum = sum.saturating_add(count);
     }
 
+    /// Each duration with its count, the shortest first.
+    pub fn iter(&self) -> impl Iterator<Item = (u64, u64)> {
+        self.0.iter().map(|(&duration, &count)| (duration, count))
+    }
+
     pub fn count(&self) -> u64 {
         self.0.values().copied().fold(0, u64::saturating_add)
     }

@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 use fdr_core::Nanos;
 use rustc_hash::FxHashMap;
 
+use super::part::Part;
 use crate::error::Result;
 use crate::model::{Frame, Function, FunctionIndex, Slice};
 use crate::open::Contents;
@@ -57,6 +58,7 @@ struct Tally {
 
 struct Worker<'a> {
     functions: &'a [Function],
+    part: &'a Part,
     tallies: FxHashMap<Key, Tally>,
 }
 
@@ -66,7 +68,7 @@ impl Worker<'_> {
     fn update(&mut self, stack: &[Frame], change: impl Fn(&mut Tally)) {
         let [callers @ .., frame] = stack else { return };
         let caller = callers.last().map(Frame::function);
-        let selected = |function: FunctionIndex| self.functions[function.get()].selected;
+        let selected = |function: FunctionIndex| self.part.selects(&self.functions[function.get()]);
         if selected(frame.function) {
             change(self.tallies.entry(Key::Function(frame.function)).or_default());
         }
@@ -108,11 +110,11 @@ impl Visitor for Worker<'_> {
     }
 }
 
-pub(crate) fn neighbours(contents: &Contents) -> Result<Vec<Neighbours>> {
+pub(crate) fn neighbours(contents: &Contents, part: &Part) -> Result<Vec<Neighbours>> {
     contents.need_times()?;
-    let new = || Worker { functions: &contents.functions, tallies: FxHashMap::default() };
+    let new = || Worker { functions: &contents.functions, part, tallies: FxHashMap::default() };
     let mut sums = BTreeMap::<Key, Tally>::new();
-    for worker in contents.index.replay_all(new)? {
+    for worker in part.replay(contents, new, |_, _| {})? {
         for (key, tally) in worker.tallies {
             let sum = sums.entry(key).or_default();
             sum.calls += tally.calls;

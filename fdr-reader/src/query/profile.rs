@@ -7,6 +7,7 @@ use fdr_core::watched::{RunFunction, RunSplit};
 use rustc_hash::FxHashMap;
 
 use super::histogram::Distribution;
+use super::part::Part;
 use super::tallies::Tallies;
 pub use super::tallies::Tasks;
 use crate::error::Result;
@@ -83,7 +84,7 @@ pub struct Durations {
 
 /// Adds up the sums of workers, or those of Run blocks, by function.
 #[derive(Default)]
-pub(super) struct Sums {
+pub(crate) struct Sums {
     rows: FxHashMap<FunctionIndex, Row>,
     pub tasks: FxHashMap<FunctionIndex, Tasks>,
 }
@@ -133,6 +134,11 @@ impl Sums {
         for (number, count) in buckets {
             row.distribution.add(number, count);
         }
+    }
+
+    /// For each function, how often each duration occurred.
+    pub fn distributions(&self) -> impl Iterator<Item = (FunctionIndex, &Distribution)> {
+        self.rows.iter().map(|(&function, row)| (function, &row.distribution))
     }
 
     /// One function's row. `is_filtered` says whether any calls were taken back.
@@ -198,7 +204,12 @@ impl Row {
 }
 
 pub(crate) fn profile(contents: &Contents) -> Result<Profile> {
-    let workers = contents.index.replay_all_with(
+    Ok(sums(contents, &Part::default())?.finish(contents))
+}
+
+pub(crate) fn sums(contents: &Contents, part: &Part) -> Result<Sums> {
+    let workers = part.replay(
+        contents,
         || Waits::new(Tallies::new(contents.functions.len())),
         |worker, chunk| worker.follow(contents.waits_of(chunk.sequence)),
     )?;
@@ -216,5 +227,5 @@ pub(crate) fn profile(contents: &Contents) -> Result<Profile> {
             sums.tasks.entry(*function).or_default().add(tasks);
         }
     }
-    Ok(sums.finish(contents))
+    Ok(sums)
 }

@@ -7,6 +7,7 @@ use fdr_core::watched::Usage;
 use rustc_hash::FxHashMap;
 
 use super::best::{Best, Identity};
+use super::part::Part;
 use super::pending;
 use crate::error::Result;
 use crate::model::{
@@ -126,6 +127,9 @@ type Key = (Reverse<Nanos>, Nanos, usize, usize);
 
 struct Finder<'a> {
     contents: &'a Contents,
+    part: &'a Part,
+    /// The number of the only async call that is wanted.
+    task: Option<u64>,
     /// Whose calls come now.
     sequence: usize,
     best: Best<Key, SlowCall>,
@@ -138,7 +142,11 @@ impl Visitor for Finder<'_> {
     fn call(&mut self, call: &Call<'_>) {
         let frame = call.frame;
         let function = self.contents.function(frame.function);
-        if !function.selected || frame.poll().is_some() || function.is_async() {
+        if !self.part.selects(function)
+            || !self.part.has_time(call.end.0)
+            || frame.poll().is_some()
+            || function.is_async()
+        {
             return self.open_poll(call);
         }
         // It is the parent's call, and the child has only run inside it.
@@ -173,20 +181,25 @@ impl Visitor for Finder<'_> {
     }
 
     fn usage(&mut self, function: FunctionIndex, start: u64, usage: &Usage) {
-        if self.contents.function(function).selected {
+        if self.part.selects(self.contents.function(function)) {
             self.usages.push(((self.sequence, function, Nanos(start)), *usage));
         }
     }
 
     fn task(&mut self, task: &Task) {
-        if !self.contents.function(task.function).selected {
-            return;
+        if self.wants(&(*task).into()) {
+            self.offer_async((*task).into());
         }
-        self.offer_async((*task).into());
     }
 }
 
 impl Finder<'_> {
+    fn wants(&self, call: &AsyncCall) -> bool {
+        self.part.selects(self.contents.function(call.function))
+            && self.part.has_time(call.end.0)
+            && self.task.is_none_or(|task| task == call.id)
+    }
+
     fn offer_async(&mut self, call: AsyncCall) {
         let thread = self.contents.index.thread_of(self.sequence);
         self.best.offer((Reverse(call.duration()), call.start, self.sequence, 0), || {
@@ -200,7 +213,6 @@ impl Finder<'_> {
         let (frame, thread) = (call.frame, || self.contents.index.thread_of(self.sequence));
         if call.ending == Ending::Open
             && let Some(poll) = frame.poll().filter(|poll| poll.first)
-            && self.contents.function(frame.function).selected
             && !frame.has(Frame::INHERITED)
         {
             let pending = PendingCall {
@@ -217,44 +229,56 @@ impl Finder<'_> {
                 thread: thread().number,
                 program: thread().program_number,
             };
-            offer_pending(&mut self.best, self.contents, pending);
+            self.offer_pending(pending);
+        }
+    }
+
+    fn offer_pending(&mut self, pending: PendingCall) {
+        let contents = self.contents;
+        if self.wants(&pending.into())
+            && let Some(thread) = pending::thread_of(contents, &pending)
+            && self.part.has_thread(thread)
+        {
+            // It has no sequence of its own.
+            self.best.offer((Reverse(pending.age()), pending.start, usize::MAX, 0), || SlowCall {
+                pending: Some(pending),
+                is_inferred: pending.began_earlier,
+                ..SlowCall::of_async(pending.into(), &contents.threads()[thread], usize::MAX)
+            });
         }
     }
 }
 
-fn offer_pending(best: &mut Best<Key, SlowCall>, contents: &Contents, pending: PendingCall) {
-    let Some(thread) = pending::thread_of(contents, &pending) else { return };
-    // It has no sequence of its own.
-    best.offer((Reverse(pending.age()), pending.start, usize::MAX, 0), || SlowCall {
-        pending: Some(pending),
-        is_inferred: pending.began_earlier,
-        ..SlowCall::of_async(pending.into(), &contents.threads()[thread], usize::MAX)
-    });
-}
-
-pub(crate) fn slowest(contents: &Contents, count: usize) -> Result<Vec<SlowCall>> {
+/// The slowest of the calls that end in `part`, or of those with the number `task`.
+pub(crate) fn slowest(
+    contents: &Contents,
+    part: &Part,
+    task: Option<u64>,
+    count: usize,
+) -> Result<Vec<SlowCall>> {
     contents.need_times()?;
-    let finders = contents.index.replay_all_with(
-        || Finder {
-            contents,
-            sequence: 0,
-            best: Best::each_once(count, SlowCall::identity),
-            usages: Vec::new(),
-        },
-        |finder, chunk| finder.sequence = chunk.sequence,
-    )?;
-    let mut best = Best::each_once(count, SlowCall::identity);
+    let new = || Finder {
+        contents,
+        part,
+        task,
+        sequence: 0,
+        best: Best::each_once(count, SlowCall::identity),
+        usages: Vec::new(),
+    };
+    let chunks = part.chunks(contents);
+    let mut all = new();
     let mut usages = FxHashMap::default();
-    for finder in finders {
-        best.absorb(finder.best);
+    for finder in contents
+        .index
+        .replay_each(&chunks, new, |finder, chunk| finder.sequence = chunk.sequence)?
+    {
+        all.best.absorb(finder.best);
         usages.extend(finder.usages);
     }
     for call in pending::of_all_logs(contents) {
-        if contents.function(call.function).selected {
-            offer_pending(&mut best, contents, call);
-        }
+        all.offer_pending(call);
     }
-    let mut calls: Vec<SlowCall> = best.finish().collect();
+    let mut calls: Vec<SlowCall> = all.best.finish().collect();
     for call in calls.iter_mut().filter(|call| call.as_async().is_none()) {
         call.split =
             contents.schedules[call.thread].split(call.start.0..call.start.0 + call.duration.0);

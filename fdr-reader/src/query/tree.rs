@@ -6,6 +6,7 @@ use fdr_core::Nanos;
 
 use super::branches::{self, Branch, Branches, TOP};
 use super::filter::FunctionFilter;
+use super::part::Part;
 use crate::error::Result;
 use crate::model::{Caveat, CaveatKind, FunctionIndex, Split, Time, WaitKind};
 use crate::open::Contents;
@@ -158,4 +159,11 @@ pub(crate) fn call_tree(contents: &Contents) -> Result<CallTree> {
     Ok(merged
         .map(|all| finish(all, contents.options.time, contents.has_waits()))
         .unwrap_or_default())
+}
+
+/// That of a part, whatever functions are selected.
+pub(crate) fn of_part(contents: &Contents, part: &Part) -> Result<CallTree> {
+    let workers = part.replay(contents, || Branches::new(CallTree::MAX_NODES), |_, _| {})?;
+    let merged = workers.into_iter().reduce(Branches::absorb);
+    Ok(merged.map(|all| finish(all, Time::Wall, false)).unwrap_or_default())
 }

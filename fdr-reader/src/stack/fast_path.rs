@@ -74,6 +74,7 @@ impl FastPath {
                     break;
                 }
                 let total = time - top.since;
+                visitor.fast_time(time);
                 visitor.fast_exit(top.id.function(), total, total - top.children);
                 depth -= 1;
                 open[depth % DEPTH].children += total;

@@ -12,6 +12,9 @@ pub(crate) trait Visitor {
     const TAKES_FAST_PATH: bool = false;
     /// In place of `push`.
     fn fast_entry(&mut self, _function: FunctionIndex) {}
+    /// The time of the exit that comes next.
+    fn fast_time(&mut self, _now: u64) {}
+
     /// In place of `call` and `pop`.
     fn fast_exit(&mut self, _function: FunctionIndex, _total: u64, _own: u64) {}
     /// The time from which on they may not.

@@ -11,26 +11,31 @@ use fdr_reader::text::{count, duration, printable, time};
 use fdr_reader::{Explanation, FunctionIndex, Item, Line, Log, Outcome, SlowCall};
 use serde_json::{Value, json};
 
-use crate::ui::input::{Functions, Logs, Scope};
+use crate::ui::input::{DEFAULT_LOG, Functions, Logs, Names, Scope};
 use crate::ui::table::{self, JsonRows};
 use crate::ui::{self, Format, names, outline, waits};
 
 /// A time between two polls gets a row if it is this part of the call or more.
 const LEAST_GAP: u64 = 100;
+/// The longest calls under one that are looked at for its answer alone.
+const EXPLAINED_CALLS: usize = 40;
 
 /// Show the slowest calls of a function, each with why it was slow and all that it called
 #[derive(clap::Args)]
-#[command(after_help = "\
+#[command(
+    override_usage = "fdr slowest [OPTIONS] [LOG]... <GLOB>",
+    after_help = "\
 Examples:
   fdr slowest run.fdr handle_request
   fdr slowest snapshots/ 'Server::handle*' --top 50
-  fdr slowest run.fdr '*' --thread 'worker*' --format json")]
+  fdr slowest run.fdr '*' --thread 'worker*' --format json"
+)]
 pub struct Args {
+    /// Logs or directories [default: run.fdr], and last the function; * and ? stand for any text and any character
+    #[arg(value_name = "[LOG]... GLOB", required = true)]
+    words: Vec<PathBuf>,
     #[command(flatten)]
-    logs: Logs,
-    /// The function; * and ? stand for any text and any character
-    #[arg(value_name = "GLOB")]
-    glob: String,
+    names: Names,
     /// How many calls to show
     #[arg(long, value_name = "N", default_value_t = 10)]
     #[arg(value_parser = clap::value_parser!(u32).range(1..=100_000))]
@@ -50,12 +55,24 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let path = args.output.as_deref();
-    args.logs.protect(path)?;
-    let log = args.logs.open(&Functions { function: vec![args.glob.clone()] }, &args.scope)?;
+    let (mut paths, path) = (args.words, args.output.as_deref());
+    let glob = paths.pop().unwrap_or_default();
+    if paths.is_empty() {
+        let is_log = glob.extension().is_some_and(|end| end == "fdr" || end == "live")
+            || glob.to_string_lossy().ends_with('/');
+        anyhow::ensure!(
+            !is_log,
+            "name a function after the log, as in `fdr slowest {} '*'`",
+            glob.display()
+        );
+        paths.push(DEFAULT_LOG.into());
+    }
+    let (logs, glob) = (Logs { paths, names: args.names }, glob.to_string_lossy());
+    logs.protect(path)?;
+    let log = logs.open(&Functions { function: vec![glob.to_string()] }, &args.scope)?;
     let slowest = log.slowest(args.top as usize)?;
     let selected = || log.functions().iter().filter(|function| function.is_selected());
-    let glob = printable(&args.glob);
+    let glob = printable(&glob);
     anyhow::ensure!(
         selected().next().is_some(),
         "no function matches `{glob}`; `fdr report` shows their names"
@@ -153,9 +170,9 @@ fn callers_line(log: &Log, call: &SlowCall, callers: &[FunctionIndex]) -> String
     named.join(" > ")
 }
 
-fn print(
+/// A call's heading, and where its time went.
+fn print_answer(
     log: &Log,
-    rank: u32,
     call: &SlowCall,
     explanation: &Explanation,
     lines: &[Line],
@@ -181,7 +198,7 @@ fn print(
     let ended = ended.map_or(String::new(), |how| format!(" [{how}]"));
     let name = printable(&names::short(log, call.function)).into_owned();
     let thread = outline::heading(&log.threads()[call.thread]);
-    writeln!(out, "{rank}. {name} took {took}{ended} from {} on {thread}", time(call.start))?;
+    writeln!(out, "{name} took {took}{ended} from {} on {thread}", time(call.start))?;
     if let Some(own) = awaits {
         awaits::print(log, call, own, out)?;
     }
@@ -189,6 +206,27 @@ fn print(
     if let Some(task) = call.task {
         writeln!(out, "   busy for {} in {}", duration(task.busy), count(task.polls, "poll"))?;
     }
+    Ok(())
+}
+
+/// The same as text, for the viewer.
+pub fn explained(log: &Log, call: &SlowCall) -> fdr_reader::Result<String> {
+    let mut text = Vec::new();
+    print_answer(log, call, &log.explain(call)?, &log.subtree(call, EXPLAINED_CALLS)?, &mut text)?;
+    Ok(String::from_utf8_lossy(&text).into())
+}
+
+fn print(
+    log: &Log,
+    rank: u32,
+    call: &SlowCall,
+    explanation: &Explanation,
+    lines: &[Line],
+    out: &mut dyn Write,
+) -> io::Result<()> {
+    write!(out, "{rank}. ")?;
+    print_answer(log, call, explanation, lines, out)?;
+    let awaits = explanation.awaits.as_ref();
     let callers = awaits.map_or(&call.callers, |own| &own.callers);
     if !callers.is_empty() {
         writeln!(out, "   under {}", printable(&callers_line(log, call, callers)))?;

@@ -23,6 +23,7 @@ mod sandbox;
 mod sleds;
 mod snapshots;
 mod tail_calls;
+mod top;
 mod trees;
 mod triggers;
 mod watching;
