@@ -20,8 +20,12 @@ fn recorded() -> Dir {
 fn the_page_shows_what_the_commands_print() {
     let dir = recorded();
     dir.sh("fdr record -o slow.fdr --slow 'handle>200ms' --snapshots snapshots -- ./service").ok();
-    dir.sh("ulimit -c 0; fdr record -o crash.fdr -- ./service crash; test -f crash.fdr").ok();
-    dir.sh(&format!("ulimit -c 0; fdr record -o async.fdr -- {}; test -f async.fdr", crate::rust::built("hangs"))).ok();
+    dir.sh("ulimit -c 0; fdr record -o crash.fdr -- ./service crash || test -f crash.fdr").ok();
+    dir.sh(&format!(
+        "ulimit -c 0; fdr record -o async.fdr -- {} || test -f async.fdr",
+        crate::rust::built("hangs")
+    ))
+    .ok();
     dir.compile("gcc -O0", "fib.c", FIB);
     dir.sh("fdr record -o wrapped.fdr --size 64K -- ./fib && fdr record -o large.fdr --mode stream -- ./fib").ok();
     let output = dir.sh(&format!("node {TESTS}/page.mjs")).ok();
@@ -36,7 +40,13 @@ struct Server {
 
 impl Server {
     fn start(dir: &Dir) -> Server {
-        let mut child = dir.command(FDR).args(["view", "--no-open"]).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
+        let mut child = dir
+            .command(FDR)
+            .args(["view", "--no-open"])
+            .stdout(Stdio::piped())
+            .stderr(Stdio::null())
+            .spawn()
+            .unwrap();
         let url = BufReader::new(child.stdout.take().unwrap()).lines().next().unwrap().unwrap();
         let (address, path) = url.strip_prefix("http://").unwrap().split_once('/').unwrap();
         Server { child, address: address.into(), path: format!("/{path}") }
@@ -100,11 +110,17 @@ fn a_timeline_has_every_call_at_any_width_and_no_more_bars_than_pixels() {
     let (server, calls) = (Server::start(&dir), dir.report("run.fdr").calls("fib") + 1);
     let times = &server.api("overview")["times"];
     for pixels in [1, 700, 16_000] {
-        let timeline = server.api(&format!("timeline?from={}&until={}&pixels={pixels}&threads=0", times[0], times[1]));
+        let timeline = server.api(&format!(
+            "timeline?from={}&until={}&pixels={pixels}&threads=0",
+            times[0], times[1]
+        ));
         let rows = timeline["lanes"][0]["rows"].as_array().unwrap();
         let bars = Vec::from_iter(rows.iter().map(|row| row.as_array().unwrap().chunks(6)));
         assert!(bars.iter().all(|row| row.len() <= 2 * pixels + 2));
-        assert_eq!(bars.into_iter().flatten().map(|bar| bar[3].as_u64().unwrap()).sum::<u64>(), calls);
+        assert_eq!(
+            bars.into_iter().flatten().map(|bar| bar[3].as_u64().unwrap()).sum::<u64>(),
+            calls
+        );
     }
 }
 
@@ -121,7 +137,14 @@ fn the_browser_gets_a_url_that_works_once() {
 #[test]
 fn the_reading_commands_default_to_the_log_that_record_writes() {
     let dir = recorded();
-    for (command, rest) in [("report", ""), ("tail", ""), ("info", ""), ("coverage", ""), ("slowest", "fetch"), ("convert", "--to folded")] {
+    for (command, rest) in [
+        ("report", ""),
+        ("tail", ""),
+        ("info", ""),
+        ("coverage", ""),
+        ("slowest", "fetch"),
+        ("convert", "--to folded"),
+    ] {
         let named = dir.sh(&format!("fdr {command} run.fdr {rest}")).ok().stdout;
         assert_eq!(dir.sh(&format!("fdr {command} {rest}")).ok().stdout, named);
     }

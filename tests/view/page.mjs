@@ -9,7 +9,7 @@ import { pathToFileURL } from "node:url";
 import { launchBrowser, serve, settled } from "../../tools/browser.mjs";
 
 const fdr = (...words) => execFileSync("fdr", words, { encoding: "utf8", stdio: ["ignore", "pipe", "ignore"] });
-const MARKUP = "<img src=x onerror=alert(1)></script>";
+const MARKUP = '"<img src=x onerror=alert(1)></script>"';
 
 let browser;
 before(async () => (browser = await launchBrowser()));

@@ -16,6 +16,7 @@ use nix::unistd::Pid;
 use tempfile::TempDir;
 
 const BUDGET: &str = "2%";
+const LOG: &str = "top.fdr";
 
 pub struct Target {
     pub path: PathBuf,
@@ -34,7 +35,7 @@ impl Attached {
         let mut command = Command::new(env::current_exe()?);
         command
             .args(["attach", "--quiet", "--budget", BUDGET, &pid.to_string(), "-o"])
-            .arg(directory.path().join("top.fdr"));
+            .arg(directory.path().join(LOG));
         command
             .stdin(Stdio::null())
             .stdout(Stdio::null())
@@ -46,7 +47,7 @@ impl Attached {
 
     /// Waits until it records, and gives the log.
     fn wait_for_log(&mut self) -> Result<PathBuf> {
-        let path = self.directory.path().join("top.fdr.live");
+        let path = self.directory.path().join(LOG);
         while !Log::open(&path).is_ok_and(|log| !log.functions().is_empty()) {
             if self.child.try_wait()?.is_some() {
                 let said = fs::read_to_string(self.directory.path().join("messages"))?;

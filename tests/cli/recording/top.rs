@@ -33,7 +33,11 @@ assert termios.tcgetattr(master)[3] & termios.ICANON
 
 /// Runs `script` while the program does, with its id in `$pid`.
 fn beside(dir: &Dir, start: &str, script: &str) -> String {
-    dir.sh(&format!("mkfifo id; {start} ./app >id & read pid <id; trap 'kill $pid; wait' EXIT; {script}")).ok().stdout
+    dir.sh(&format!(
+        "mkfifo id; {start} ./app >id & read pid <id; trap 'kill $pid; wait' EXIT; {script}"
+    ))
+    .ok()
+    .stdout
 }
 
 fn cells<'a>(sample: &'a str, function: &str) -> Vec<&'a str> {
@@ -45,7 +49,11 @@ fn cells<'a>(sample: &'a str, function: &str) -> Vec<&'a str> {
 fn a_sample_has_rates_and_says_what_is_off() {
     let dir = Dir::new();
     dir.compile("gcc -O1", "app.c", BUSY);
-    let output = beside(&dir, "fdr record --", "fdr top; echo ---; fdr disable run.fdr serve; fdr top $pid --function serve");
+    let output = beside(
+        &dir,
+        "fdr record --",
+        "fdr top; echo ---; fdr disable run.fdr serve; fdr top $pid --function serve",
+    );
     let (before, after) = output.split_once("---").unwrap();
     let rate = |name| cells(before, name)[0].replace(',', "").parse::<f64>().unwrap();
     assert!(rate("tick") > rate("serve") && rate("tick") <= 1000.0, "{before}");
@@ -59,7 +67,8 @@ fn a_process_that_is_not_recording_is_attached_to_and_left() {
     let dir = Dir::new();
     dir.write("app.c", BUSY);
     dir.sh("gcc -O1 app.c -o app; mkdir tmp").ok();
-    let output = beside(&dir, "", "TMPDIR=$PWD/tmp fdr top $pid; rmdir tmp; ! fdr snapshot $pid -o s.fdr");
+    let output =
+        beside(&dir, "", "TMPDIR=$PWD/tmp fdr top $pid; rmdir tmp; ! fdr snapshot $pid -o s.fdr");
     assert_ne!(cells(&output, "tick")[0], "0");
     dir.fdr(&["top", "2147483000"]).fails_with("2147483000");
 }
