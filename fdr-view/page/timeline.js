@@ -116,7 +116,9 @@ export class Timeline {
     if (top < this.scroll + RULER || top + HEADING + 2 * ROW > this.scroll + this.canvas.clientHeight) {
       this.scroll = Math.max(place.top - RULER, top - this.canvas.clientHeight / 2);
     }
-    this.revealed = depth !== undefined || (lane && this.canvas.ariaBusy === "false" && this.asked.includes(JSON.stringify(this.view))) ? call : null;
+    // A call that is not among this view's own bars will not come later.
+    const hasBarsOfView = lane && this.canvas.ariaBusy === "false" && this.asked.includes(JSON.stringify(this.view));
+    this.revealed = depth !== undefined || hasBarsOfView ? call : null;
   }
 
   repaint() {

@@ -51,12 +51,22 @@ fn visit_slots(mut visit: impl FnMut(usize, usize, usize, &CStr)) {
 
 /// Binds the loaded objects to the wrappers. Takes the loader's main lock, so the caller must hold no other.
 pub fn take() {
+    with_taken(|taken| _ = taken.get_or_insert_default());
+    take_new();
+}
+
+/// The same for the objects that have been loaded since, if the wrappers are in front.
+pub fn take_new() {
+    if with_taken(|taken| taken.is_some()) != Some(true) {
+        return;
+    }
     let Some(listed) = with_known_sources(|_| loaded::all()) else { return };
     // These look-ups also wait for the loader to finish with each object that has been listed.
     let is_libcs = |name: &&CStr| symbol(libc::RTLD_DEFAULT, name) == symbol(libc::RTLD_NEXT, name);
     let names: Vec<_> = OF_LIBC.into_iter().filter(is_libcs).chain([OF_UNWINDER]).collect();
     with_taken(|taken| {
-        let taken = taken.get_or_insert_default();
+        // They may have been given back meanwhile.
+        let Some(taken) = taken else { return };
         visit_slots(|bias, address, before, name| {
             if names.contains(&name)
                 && listed.iter().any(|object| object.bias == bias)
@@ -70,13 +80,6 @@ pub fn take() {
             }
         });
     });
-}
-
-/// The same for the objects that have been loaded since, if the wrappers are in front.
-pub fn take_new() {
-    if with_taken(|taken| taken.is_some()) == Some(true) {
-        take();
-    }
 }
 
 /// Binds the objects as they were.
