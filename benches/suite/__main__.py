@@ -5,6 +5,7 @@ import tempfile
 from pathlib import Path
 
 import attaching
+import coarse
 import endurance
 import lines
 import overhead
@@ -16,6 +17,7 @@ PARTS = {
     "call": overhead.call,
     "threads": overhead.threads,
     "sqlite": overhead.sqlite,
+    "coarse": coarse.coarse,
     "budget": patching.budget,
     "patch": patching.patch,
     "attach": attaching.attach,

@@ -77,6 +77,7 @@ class Bench:
         compilers: dict[str, Command] = {
             "plain": (CLANG,),
             "floor": (CLANG, "-DFLOOR"),
+            "monotonic-floor": (CLANG, "-DMONOTONIC_FLOOR"),
             "fdr": (self.fdr, "cc", CLANG),
             "fdr-gcc": (self.fdr, "cc", "gcc"),
             "xray": (CLANG, *XRAY, "-no-pie", WORKLOADS / "xray_start.cpp", "-lstdc++"),

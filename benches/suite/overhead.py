@@ -21,8 +21,8 @@ def xray_clock() -> str:
 
 def call(bench: Bench) -> None:
     def built(kind: str) -> Command:
-        # Two laps of the default ring, in short rounds of which the best counts.
-        return (bench.build("call", kind, WORKLOADS / "call_cost.c"), 20_000, 500)
+        # Five laps of the default ring, in short rounds of which the median counts.
+        return (bench.build("call", kind, WORKLOADS / "call_cost.c"), 20_000, 1000)
 
     cases = {
         "plain": built("plain"),
@@ -31,6 +31,8 @@ def call(bench: Bench) -> None:
         "fdr ring, built by gcc": (*bench.record(), *built("fdr-gcc")),
         "fdr ring, without rseq": ("env", "GLIBC_TUNABLES=glibc.pthread.rseq=0", *bench.record(), *built("fdr")),
         "fdr ring, --min-duration 5us": (*bench.record("--min-duration", "5us"), *built("fdr")),
+        "fdr ring, --clock coarse": (*bench.record("--clock", "coarse"), *built("fdr")),
+        "two clock_gettime": built("monotonic-floor"),
         "fdr ring, --clock monotonic": (*bench.record("--clock", "monotonic"), *built("fdr")),
         "fdr stream": (*bench.record("--mode", "stream"), *built("fdr")),
         "fdr count": (*bench.record("--mode", "count"), *built("fdr")),

@@ -51,6 +51,8 @@ impl BlockKind {
     pub const PENDING: Self = Self(19);
     /// The line counts that forked children had behind them.
     pub const LINE_FORKS: Self = Self(20);
+    /// The coarse clock, of a recording that has one.
+    pub const CLOCK: Self = Self(21);
     /// Kinds from here up are private to the writer and never reach a closed log.
     pub const FIRST_PRIVATE: Self = Self(128);
 }

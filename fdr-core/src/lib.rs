@@ -33,6 +33,8 @@ pub mod calendar;
 #[doc(hidden)]
 pub mod closed;
 #[doc(hidden)]
+pub mod coarse;
+#[doc(hidden)]
 pub mod copy;
 #[cfg(feature = "dwarf")]
 #[doc(hidden)]

@@ -31,6 +31,8 @@ pub struct Trailer<'a> {
     pub root: Option<u64>,
     /// Whether a panic took the exit.
     pub is_unwound: bool,
+    /// Its precise time, if it has that of a coarse clock.
+    pub precise: Option<Ticks>,
 }
 
 impl<'a> Trailer<'a> {
@@ -47,6 +49,10 @@ impl<'a> Trailer<'a> {
                     trailer.root = meta.payload.first_chunk().copied().map(u64::from_le_bytes);
                 }
                 MetaKind::UNWOUND => trailer.is_unwound = true,
+                MetaKind::PRECISE => {
+                    trailer.precise =
+                        meta.payload.first_chunk().map(|&ticks| Ticks(u64::from_le_bytes(ticks)));
+                }
                 _ => {}
             }
         }

@@ -114,6 +114,9 @@ impl Function {
     /// It is the only async block of the function around it, and goes by that function's name.
     #[doc(hidden)]
     pub const ASYNC_BODY: u32 = 64;
+    /// Its records have their precise times too, in a recording with a coarse clock.
+    #[doc(hidden)]
+    pub const PRECISE: u32 = 128;
 }
 
 /// Call counts, followed by one `u64` for each function id from 0. The one for id 0 means nothing.

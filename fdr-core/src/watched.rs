@@ -190,7 +190,9 @@ pub struct Run {
     /// The calls that got no node, and whose time went to a caller's.
     pub merged_calls: U64,
     /// 1 if the threads' waits were followed.
-    pub has_waits: U64,
+    pub has_waits: U32,
+    /// 1 if the counts lack calls that took no tick of a coarse clock.
+    pub is_thinned: U32,
     /// The events that the ring held then.
     pub events_in_ring: U64,
 }

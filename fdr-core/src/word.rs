@@ -55,6 +55,9 @@ impl MetaKind {
     pub const VALUES: Self = Self(12);
     /// The event after it comes from the site whose function id is the value.
     pub const EVENT_SITE: Self = Self(13);
+    /// The precise time of the call record before it, which has that of a coarse clock.
+    #[doc(hidden)]
+    pub const PRECISE: Self = Self(14);
 }
 
 /// A call record, or the first eight bytes of a metadata record.

@@ -9,7 +9,7 @@ use rustc_hash::FxHashSet;
 use crate::error::Result;
 use crate::log::Log;
 use crate::model::{Recording, Split, Time, WaitKind};
-use crate::query::profile::{Durations, FunctionProfile, Profile};
+use crate::query::profile::{Durations, FunctionProfile, Profile, Quantile};
 
 /// One function in two logs.
 #[derive(Clone, Debug, Default)]
@@ -43,6 +43,10 @@ pub struct Figures {
     pub durations: Option<Durations>,
     /// As in [`FunctionProfile::lacks_short_calls`].
     pub lacks_short_calls: bool,
+    /// Whether their times are estimates by a [coarse clock](crate::CoarseClock).
+    pub is_coarse: bool,
+    /// The median and the 99th percentile of that function, as far as they are known.
+    percentiles: [Option<Nanos>; 2],
 }
 
 /// A figure to compare.
@@ -97,8 +101,8 @@ impl Figures {
             Metric::Calls => Some(self.calls),
             Metric::Total => Some(self.total.0),
             Metric::SelfTime => Some(self.self_time.0),
-            Metric::P50 => self.durations.map(|all| all.p50.0),
-            Metric::P99 => self.durations.map(|all| all.p99.0),
+            Metric::P50 => self.percentiles[0].map(|time| time.0),
+            Metric::P99 => self.percentiles[1].map(|time| time.0),
             Metric::Cpu => self.split.is_known().then(|| self.split.weigh(Time::Cpu, self.total).0),
             Metric::Blocked => self.split.known(WaitKind::Blocked).map(|time| time.0),
             Metric::Preempted => self.split.known(WaitKind::Preempted).map(|time| time.0),
@@ -167,7 +171,12 @@ pub fn diff(before: &Log, after: &Log) -> Result<Vec<Change>> {
             sum.total.0 = sum.total.0.saturating_add(row.total.0);
             sum.self_time.0 = sum.self_time.0.saturating_add(row.self_time.0);
             sum.split += row.split;
-            sum.durations = row.durations.or(sum.durations);
+            sum.is_coarse |= function.is_coarse();
+            if row.timed_calls > 0 {
+                sum.durations = row.durations;
+                sum.percentiles =
+                    [Quantile::P50, Quantile::P99].map(|quantile| row.duration(quantile));
+            }
         }
     }
     // A function that was not traced in one log has no row there, and has not fallen to zero.

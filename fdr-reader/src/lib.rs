@@ -57,11 +57,12 @@ pub use format::write;
 pub use lines::files::CounterFiles;
 pub use log::Log;
 pub use model::{
-    Argument, AsyncCall, Call, Caveat, CaveatKind, CoverageOptions, CoverageTotals, Ending, Event,
-    Fate, Faults, Frame, Function, FunctionIndex, LineCount, LineTotals, Location, Missing, Object,
-    ObjectKind, Options, Outcome, PendingCall, Poll, ProcessEnd, Progress, Recording, Slice,
-    SourceCoverage, SourceFile, SourceFunction, Split, Status, Switch, SwitchCause, Task, Thread,
-    Time, Trigger, TriggerCause, UnwoundFrame, UnwoundStack, Value, Wait, WaitKind,
+    Argument, AsyncCall, Call, Caveat, CaveatKind, CoarseClock, CoverageOptions, CoverageTotals,
+    Ending, Event, Fate, Faults, Frame, Function, FunctionIndex, LineCount, LineTotals, Location,
+    Missing, Object, ObjectKind, Options, Outcome, PendingCall, Poll, ProcessEnd, Progress,
+    Recording, Slice, SourceCoverage, SourceFile, SourceFunction, Split, Status, Switch,
+    SwitchCause, Task, Thread, Time, Timing, Trigger, TriggerCause, UnwoundFrame, UnwoundStack,
+    Value, Wait, WaitKind,
 };
 pub use query::awaits::{AwaitPlace, Awaits, Gap, Related};
 pub use query::coverage::{Coverage, FileCoverage, FunctionCoverage};
@@ -70,7 +71,7 @@ pub use query::merge::Compression;
 pub use query::neighbours::{Edge, Neighbours};
 pub use query::off::OffFunction;
 pub use query::outline::{Item, Line};
-pub use query::profile::{Durations, FunctionProfile, Profile, Tasks};
+pub use query::profile::{Durations, FunctionProfile, Profile, Quantile, Tasks};
 pub use query::slowest::SlowCall;
 pub use query::tail::Tail;
 pub use query::tree::{CallTree, Node};

@@ -149,6 +149,11 @@ impl Log {
         self.contents.has_times()
     }
 
+    /// The length of a tick, if some recording has a [coarse clock](crate::CoarseClock). Of several, the longest.
+    pub fn resolution(&self) -> Option<Nanos> {
+        self.contents.coarse_clocks().map(|clock| clock.resolution).max()
+    }
+
     pub(crate) fn need_times(&self) -> Result<()> {
         self.contents.need_times()
     }
@@ -287,6 +292,11 @@ impl Log {
     /// Whether that profile and [the widest tree](Self::widest_call_tree) lack calls that folding has missed.
     pub fn is_folding_rough(&self) -> bool {
         self.contents.unfolded_events().is_some()
+    }
+
+    /// Whether that tree lacks calls that took no tick of a coarse clock. Its counts are then lower bounds.
+    pub fn is_folding_thinned(&self) -> bool {
+        self.contents.are_runs_thinned()
     }
 
     /// The call tree of the whole run where the log has that, and otherwise that of the records.

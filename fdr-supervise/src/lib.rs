@@ -14,6 +14,7 @@ mod process;
 mod run;
 mod serving;
 mod supervisor;
+mod ticking;
 mod truncation;
 mod watch;
 

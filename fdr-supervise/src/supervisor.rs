@@ -17,6 +17,7 @@ use fdr_writer::interface::live_log::{
 use fdr_writer::interface::system::warn;
 
 use crate::serving::Serving;
+use crate::ticking::Ticking;
 use crate::watch::{Watcher, Watching};
 use crate::{filters, truncation};
 
@@ -30,6 +31,7 @@ pub struct Supervisor {
     /// Likewise.
     watcher: Option<Watcher>,
     watching: Option<Watching>,
+    ticking: Option<Ticking>,
     /// When `fdr attach` began to leave.
     pub left: Option<Ticks>,
 }
@@ -109,6 +111,7 @@ impl Supervisor {
             serving: None,
             watcher,
             watching: None,
+            ticking: None,
             left: None,
         })
     }
@@ -139,11 +142,14 @@ impl Supervisor {
         self.log.backing.path()
     }
 
-    /// Starts the watcher, and the thread that saves streams, snapshots and dumps. After a `fork`, call it again.
+    /// Starts the watcher, the ticker, and the thread that saves streams, snapshots and dumps. After a `fork`, call it again.
     pub fn serve(&mut self) -> Result<(), Error> {
         self.log.seats().register_process(Owner::this_process());
         if let Some(service) = self.service.take() {
             self.serving = Some(Serving::start(self.log, service).cannot("start a thread")?);
+        }
+        if let (None, Some(clock)) = (&self.ticking, self.log.coarse_clock()) {
+            self.ticking = Some(Ticking::start(clock).cannot("start a thread")?);
         }
         if let Some(watcher) = self.watcher.take() {
             self.watching = Some(Watching::start(watcher).cannot("start a thread")?);
@@ -153,6 +159,9 @@ impl Supervisor {
 
     /// Stops them.
     pub fn rest(&mut self) {
+        if let Some(ticking) = self.ticking.take() {
+            ticking.stop();
+        }
         if let Some(serving) = self.serving.take() {
             self.service = serving.stop();
         }

@@ -2,7 +2,7 @@
 
 import { Mark, markedDuration, meanings } from "./bars.js";
 import { element, link, messageOf, remark, sharpContext, table, tooltip } from "./dom.js";
-import { bounded, count, duration, moment, number, shortName, wholeName } from "./format.js";
+import { bounded, count, duration, isCoarse, moment, number, shortName, timed, wholeName } from "./format.js";
 import { theme } from "./palette.js";
 import { BINS } from "./rebuild.js";
 import { goToCall, goToFunction } from "./state.js";
@@ -35,7 +35,7 @@ export function sourceLines(source, called) {
 
 /** @param {Frame} frame @param {Spot} spot @param {Thread} thread */
 function frameDetails(frame, spot, thread) {
-  const rough = (/** @type {number | null} */ time) => (time === null ? null : bounded(duration(time), frame.isEstimate, frame.isEstimate));
+  const rough = (/** @type {number | null} */ time) => (time === null ? null : timed(duration(time), frame.isEstimate, frame.isEstimate));
   const facts = {
     [frame.marks & Mark.poll ? "this poll" : "duration"]: markedDuration(spot.end - frame.start, frame.marks),
     self: frame.isEstimate ? rough(frame.self) : markedDuration(frame.self, frame.marks),
@@ -81,7 +81,7 @@ export async function callDetails(source, overview, spot, onTask) {
 /** @param {FunctionFigures} figures @param {number} width */
 function histogram({ bins, isEstimate }, width) {
   if (bins.length === 0) {
-    return remark("No call has both its entry and its exit here.");
+    return remark(isCoarse() ? "The coarse clock cannot tell them." : "No call has both its entry and its exit here.");
   }
   const [first, beyond] = [bins[0][0], bins[bins.length - 1][0] + 1];
   const edge = (/** @type {number} */ bin) => duration(2 ** (bin / BINS));
@@ -107,15 +107,20 @@ function histogram({ bins, isEstimate }, width) {
   return canvas;
 }
 
+/** @param {Spot} spot */
+function lengthOf({ start, end, precise, mayBeShorter, mayBeLonger }) {
+  return (typeof precise === "number" ? bounded : timed)(duration(precise ?? end - start), mayBeShorter, mayBeLonger);
+}
+
 /** @param {FunctionFigures} figures @param {Overview} overview @param {number} called @param {number} width */
 export function functionDetails(figures, overview, called, width) {
   const marked = (/** @type {string} */ figure) => bounded(figure, figures.isEstimate, figures.isEstimate);
   const edges = (/** @type {string} */ title, /** @type {Edge[]} */ all) => {
-    const rows = all.map(([other, calls, total]) => [marked(number(calls)), marked(duration(total)), other === null ? "no recorded caller" : functionLink(other)]);
+    const rows = all.map(([other, calls, total]) => [marked(number(calls)), timed(duration(total), figures.isEstimate, figures.isEstimate), other === null ? "no recorded caller" : functionLink(other)]);
     return rows.length > 0 ? [element("h3", {}, title), table(["calls", "total", "function"], rows)] : [];
   };
   const slowest = figures.slowest.map((spot) => [
-    link(bounded(duration(spot.end - spot.start), spot.mayBeShorter, spot.mayBeLonger), () => goToCall(spot), "Show it on the timeline"),
+    link(lengthOf(spot), () => goToCall(spot), "Show it on the timeline"),
     moment(spot.start, 6),
     overview.threads[spot.thread].label,
   ]);

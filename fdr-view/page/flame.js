@@ -1,7 +1,7 @@
 // The flame graph, with its roots on top.
 
 import { element, remark, sharpContext, tooltip } from "./dom.js";
-import { bounded, count, duration, matcher, share, shortName, wholeName } from "./format.js";
+import { bounded, count, duration, matcher, share, shortName, timed, wholeName } from "./format.js";
 import { ROW } from "./layout.js";
 import { colourOf, label, theme } from "./palette.js";
 import { go, state } from "./state.js";
@@ -49,7 +49,7 @@ export function flameGraph(flame, width) {
   const scale = width / Math.max(root.node[2], 1);
   const boxes = [...pathTo(root).slice(0, -1), ...widerThan(root, 0.4 / scale)];
   const edges = (/** @type {Box} */ { start, node }) => [Math.max((start - root.start) * scale, 0), Math.min((start + node[2] - root.start) * scale, width)];
-  const marked = (/** @type {string} */ figure, hasTail = false) => bounded(figure, flame.isEstimate || hasTail, flame.isEstimate);
+  const marked = (/** @type {string} */ figure, hasTail = false) => timed(figure, flame.isEstimate || hasTail, flame.isEstimate);
 
   const canvas = element("canvas", { id: "flame", tabIndex: 0, role: "application", ariaLabel: "Flame graph. The arrows zoom to a caller, a callee or a sibling." });
   const context = sharpContext(canvas, width, ROW * boxes.reduce((rows, { node }) => Math.max(rows, node[0] + 2), 1));
@@ -68,7 +68,7 @@ export function flameGraph(flame, width) {
     boxes.find((box) => box.node[0] + 1 === Math.floor(y / ROW) && edges(box)[0] <= x && x <= edges(box)[1]);
   const describe = (/** @type {Box} */ { node: [, number, total, self, calls, hasTail] }) =>
     `${wholeName(number)}\n${marked(duration(total), hasTail)}, ${marked(share(total, top.node[2]), hasTail)}; ` +
-    `${marked(duration(self), hasTail)} self; ${marked(count(calls, "call"))}`;
+    `${marked(duration(self), hasTail)} self; ${bounded(count(calls, "call"), flame.isEstimate, flame.isEstimate)}`;
   canvas.onpointermove = (event) => {
     const box = under(event);
     tooltip(event, box?.parent ? describe(box) : "");

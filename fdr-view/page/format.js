@@ -53,6 +53,23 @@ export function duration(nanos) {
   return `${fixed(value, value < 9.995 ? 2 : value < 99.95 ? 1 : 0)} ${unit}`;
 }
 
+/** The length of a tick, if the log's clock was coarse. @type {number | null} */
+let resolution = null;
+
+/** @param {number | null} tick */
+export function setResolution(tick) {
+  resolution = tick;
+}
+
+export function isCoarse() {
+  return resolution !== null;
+}
+
+/** Marks a time, or a share of one, that is not exact. None is by a coarse clock. @param {string} figure */
+export function timed(figure, mayBeHigh = false, mayBeLow = false) {
+  return bounded(figure, mayBeHigh || isCoarse(), mayBeLow || isCoarse());
+}
+
 /** A moment, in the form that `--from` takes. @param {number} nanos */
 export function moment(nanos, decimals = 9) {
   const digits = String(Math.round(nanos)).padStart(10, "0");

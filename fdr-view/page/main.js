@@ -4,7 +4,7 @@ import { callDetails, functionDetails, sourceLines } from "./details.js";
 import { byId, element, link, messageOf, remark } from "./dom.js";
 import { embedded } from "./embedded.js";
 import { flameGraph } from "./flame.js";
-import { count, duration, forgetNames, moment } from "./format.js";
+import { count, duration, forgetNames, moment, setResolution } from "./format.js";
 import { logList } from "./list.js";
 import { paintLegend } from "./paint.js";
 import { darkScheme } from "./palette.js";
@@ -70,10 +70,12 @@ function updateDetails(shown) {
 
 /** @param {Overview} shown */
 function showHeader(shown) {
+  setResolution(shown.resolution);
   document.title = `${shown.title} - fdr`;
   byId("title").textContent = shown.title;
   const length = shown.times ? `, ${duration(shown.times[1] - shown.times[0])}` : "";
-  byId("summary").textContent = `${count(shown.events, "event")}${length}${shown.isRunning ? "; still recording" : ""}`;
+  const clock = shown.resolution === null ? "" : `, by ticks of ${duration(shown.resolution)}`;
+  byId("summary").textContent = `${count(shown.events, "event")}${length}${clock}${shown.isRunning ? "; still recording" : ""}`;
   const [summary, list] = byId("notices").children;
   summary.textContent = `${count(shown.notices.length, "notice")}: ${shown.notices[0]}`;
   list.replaceChildren(...shown.notices.map((notice) => element("li", {}, notice)));

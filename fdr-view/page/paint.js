@@ -16,6 +16,7 @@ export const GAP_WORDS = {
   overwritten: "overwritten: the ring has wrapped",
   lost: "lost: these calls could not be recorded",
   outside: "not in this snapshot",
+  late: "late tick: calls of this time are all at its start",
 };
 
 class Painter {

@@ -1,6 +1,7 @@
 // Works out the figures of a part from bars, where there is no server to ask.
 
 import { Mark, during, mayBeLonger, partitionPoint } from "./bars.js";
+import { isCoarse } from "./format.js";
 
 /** A bar's share of a part. @typedef {{ bar: Bar, total: number, self: number, calls: number, blocked: number | null, isTimed: boolean }} Visit */
 
@@ -42,7 +43,7 @@ export function walk(lane, times, visit) {
         self: Math.max(callees.reduce((rest, callee) => rest - length(callee), length(bar)), 0),
         calls: hasEntry ? bar.calls : 0,
         blocked: waited(lane, [Math.max(bar.start, times[0]), Math.min(bar.end, times[1])], "blocked"),
-        isTimed: hasEntry && bar.calls === 1 && bar.end <= times[1] && !mayBeLonger(bar.marks) && !(bar.marks & Mark.poll),
+        isTimed: hasEntry && bar.calls === 1 && bar.end <= times[1] && !mayBeLonger(bar.marks) && !(bar.marks & Mark.poll) && !isCoarse(),
       },
       callers,
     );

@@ -1,7 +1,7 @@
 // The table of functions.
 
 import { element, link, remark, table } from "./dom.js";
-import { bounded, count, duration, matcher, number, share, shortName, wholeName } from "./format.js";
+import { bounded, count, duration, matcher, number, share, shortName, timed, wholeName } from "./format.js";
 import { go, goToFunction, state } from "./state.js";
 
 const MOST_ROWS = 500;
@@ -12,18 +12,19 @@ const REMARKS = ["began earlier", "open", "unwound", "switched off"];
 /** @param {Profile} profile @returns {Column[]} */
 function columns({ rows, total, isEstimate }) {
   /** @param {string} figure */
-  const marked = (figure, mayBeHigh = false, mayBeLow = false) => bounded(figure, isEstimate || mayBeHigh, isEstimate || mayBeLow);
+  const marked = (figure, mayBeHigh = false, mayBeLow = false, isPrecise = false) =>
+    (isPrecise ? bounded : timed)(figure, isEstimate || mayBeHigh, isEstimate || mayBeLow);
   /** @param {"total" | "blocked" | "p50" | "p99" | "max"} name @param {string} title @param {(row: Row) => boolean | undefined} mayBeHigh @returns {Column} */
   const time = (name, title, mayBeHigh) => ({
     name,
     title,
     key: (row) => row[name],
-    cell: (row) => (row[name] === null ? "-" : marked(duration(row[name]), mayBeHigh(row))),
+    cell: (row) => (row[name] === null ? "-" : marked(duration(row[name]), mayBeHigh(row), false, row.isPrecise && name !== "total" && name !== "blocked")),
   });
   /** @type {Column[]} */
   const all = [
     { name: "counted", title: "Calls in the whole run, by the counters", key: (row) => row.counted ?? 0, cell: (row) => bounded(number(row.counted ?? 0), false, !row.isCountExact) },
-    { name: "calls", title: "Recorded calls that begin here", key: (row) => row.calls, cell: (row) => marked(number(row.calls)) },
+    { name: "calls", title: "Recorded calls that begin here", key: (row) => row.calls, cell: (row) => bounded(number(row.calls), isEstimate, isEstimate) },
     time("total", "Time on the stack", (row) => row.hasTail),
     { name: "self", title: "Time outside recorded callees", key: (row) => row.self, cell: (row) => marked(duration(row.self), row.hasTail, row.hasTailCallee) },
     { name: "self%", title: "Of all time in recorded calls", key: (row) => row.self, cell: (row) => marked(share(row.self, total), row.hasTail, row.hasTailCallee) },

@@ -5,7 +5,7 @@ type Times = [number, number];
 type Named = { names?: Record<string, [string, string]> };
 
 /** Names a call. */
-type Spot = { thread: number; function: number; start: number; end: number; task?: number | null; mayBeShorter?: boolean; mayBeLonger?: boolean };
+type Spot = { thread: number; function: number; start: number; end: number; task?: number | null; precise?: number | null; mayBeShorter?: boolean; mayBeLonger?: boolean };
 type Part = { range: Times | null; threads: number[] | null };
 
 /** All that the URL holds. */
@@ -23,7 +23,7 @@ type State = Part & {
 };
 
 type ListRow = { name: string; cause: string; function?: string | null; duration?: number | null; date?: string | null };
-type Gap = { start: number; end: number; kind: "overwritten" | "lost" | "outside" };
+type Gap = { start: number; end: number; kind: "overwritten" | "lost" | "outside" | "late" };
 type Thread = { label: string; depth: number; recording: number; gaps: Gap[]; killed: { time: number; signal: string } | null };
 type Overview = Named & {
   title: string;
@@ -31,6 +31,8 @@ type Overview = Named & {
   events: number;
   isRunning: boolean;
   hasWaits: boolean;
+  /** The length of a tick, if the clock was coarse. */
+  resolution: number | null;
   notices: string[];
   threads: Thread[];
   /** For each recording, how many functions were off from each time on. */
@@ -60,6 +62,8 @@ type Row = {
   hasTail?: boolean;
   hasTailCallee?: boolean;
   lacksShortCalls?: boolean;
+  /** Whether its durations are from the precise clock. */
+  isPrecise?: boolean;
   remarks?: [inferred: number, open: number, unwound: number, switchedOff: number];
 };
 type Estimate = { isEstimate?: boolean };

@@ -15,7 +15,8 @@ use crate::ui::{self, Format, table};
 const COLUMNS: &str = "name,change_percent,over_threshold,calls_before,calls_after,exact_before,\
     exact_after,total_ns_before,total_ns_after,self_ns_before,self_ns_after,p50_ns_before,\
     p50_ns_after,p99_ns_before,p99_ns_after,lacks_short_calls_before,lacks_short_calls_after,\
-    cpu_ns_before,cpu_ns_after,blocked_ns_before,blocked_ns_after,preempted_ns_before,preempted_ns_after";
+    cpu_ns_before,cpu_ns_after,blocked_ns_before,blocked_ns_after,preempted_ns_before,preempted_ns_after,\
+    coarse_before,coarse_after";
 
 /// Show what changed in calls and time between two logs
 #[derive(clap::Args)]
@@ -181,6 +182,7 @@ fn fields(change: &Change, metric: Metric, over: bool) -> Value {
     for (side, figures) in [("before", change.before), ("after", change.after)] {
         row[format!("exact_{side}")] = (!figures.is_inexact).into();
         row[format!("lacks_short_calls_{side}")] = figures.lacks_short_calls.into();
+        row[format!("coarse_{side}")] = figures.is_coarse.into();
         for by in <By as clap::ValueEnum>::value_variants() {
             let (metric, name) = by.metric();
             let unit = if metric == Metric::Calls { "" } else { "_ns" };
@@ -225,12 +227,18 @@ fn print_table(
             Some(0.0) => "=".into(),
             Some(percent) => format!("{percent:+.1}%"),
         };
+        let estimated = if change.before.is_coarse || change.after.is_coarse { "~" } else { "" };
         let timed = |cell: String| if metric == Metric::Calls { String::new() } else { cell };
-        let time = |side: Figures| {
-            let bound = side.lacks_short_calls && matches!(metric, Metric::P50 | Metric::P99);
-            timed(side.get(metric).map_or("-".into(), |ns| ui::time(Nanos(ns), bound)))
+        let time =
+            |side: Figures| {
+                let bound = side.lacks_short_calls && matches!(metric, Metric::P50 | Metric::P99);
+                timed(side.get(metric).map_or("-".into(), |ns| {
+                    ui::rough_if(side.is_coarse, ui::time(Nanos(ns), bound))
+                }))
+            };
+        let part = |part| {
+            if splits { format!("{estimated}{}", difference(change, part)) } else { String::new() }
         };
-        let part = |part| if splits { difference(change, part) } else { String::new() };
         let Change { before, after, .. } = *change;
         let name = format!("{name}{}", if over { " [over threshold]" } else { "" });
         [
@@ -239,7 +247,7 @@ fn print_table(
             percent(Metric::Calls),
             time(before),
             time(after),
-            timed(percent(metric)),
+            timed(format!("{estimated}{}", percent(metric))),
             part(Metric::Cpu),
             part(Metric::Blocked),
             part(Metric::Preempted),

@@ -1,6 +1,6 @@
 //! The cells of a table for people.
 
-use fdr_reader::text;
+use fdr_reader::{Log, Nanos, Timing, text};
 
 /// A count, with `>=` if it is a lower bound.
 pub fn calls(count: u64, exact: bool) -> String {
@@ -8,7 +8,7 @@ pub fn calls(count: u64, exact: bool) -> String {
 }
 
 /// A duration, with `<=` if it is an upper bound.
-pub fn time(length: fdr_reader::Nanos, is_bound: bool) -> String {
+pub fn time(length: Nanos, is_bound: bool) -> String {
     format!("{}{}", if is_bound { "<=" } else { "" }, text::duration(length))
 }
 
@@ -20,8 +20,28 @@ pub fn indent(depth: usize) -> String {
 }
 
 /// A figure of the whole run, with `~` if folding has missed events.
-pub fn of_run(log: &fdr_reader::Log, cell: String) -> String {
-    if log.is_folding_rough() { bounded(cell, true, true) } else { cell }
+pub fn of_run(log: &Log, cell: String) -> String {
+    rough_if(log.is_folding_rough(), cell)
+}
+
+/// A figure with `~` if it is an estimate.
+pub fn rough_if(is_estimate: bool, cell: String) -> String {
+    bounded(cell, is_estimate, is_estimate)
+}
+
+/// A sum of times, which a coarse clock only estimates.
+pub fn sum(log: &Log, cell: String) -> String {
+    rough_if(log.resolution().is_some(), cell)
+}
+
+/// The duration of one call. One that took no tick of a coarse clock is only known to be shorter.
+pub fn single(log: &Log, timing: Timing, cell: String) -> String {
+    match (timing, log.resolution()) {
+        (Timing::Coarse, Some(tick)) if cell == text::duration(Nanos(0)) => {
+            format!("<{}", text::duration(tick))
+        }
+        _ => rough_if(timing != Timing::Precise, cell),
+    }
 }
 
 /// A time with `<=` if it may be too high, `>=` if it may be too low, and `~` if it may be either.

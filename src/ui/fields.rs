@@ -14,6 +14,7 @@ pub fn summary(log: &Log, more: &[Caveat]) -> Value {
         "overwritten_events": missing.overwritten_events,
         "filtered_events": missing.filtered_events,
         "has_times": log.has_times(),
+        "resolution_ns": log.resolution().map(|tick| tick.0),
         "start_ns": span.as_ref().map(|span| span.start().0),
         "end_ns": span.as_ref().map(|span| span.end().0),
         "caveats": caveats,

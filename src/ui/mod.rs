@@ -18,7 +18,7 @@ pub mod unwound;
 mod values;
 pub mod waits;
 
-pub use cells::{bounded, calls, indent, of_run, time};
+pub use cells::{bounded, calls, indent, of_run, rough_if, single, sum, time};
 pub use fields::{function_fields, joined, location_fields, summary, thread_fields};
 pub use input::percent;
 pub use messages::{say, warn, why_empty};

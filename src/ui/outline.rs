@@ -4,17 +4,17 @@ use std::io::{self, Write};
 use std::ops::RangeInclusive;
 
 use fdr_reader::text::{self, count, duration, number, time};
-use fdr_reader::{Ending, Gap, Item, Line, Log, Nanos, Thread};
+use fdr_reader::{Ending, Gap, Item, Line, Log, Nanos, Thread, Timing};
 use serde_json::{Value, json};
 
-use super::cells::{bounded, indent};
+use super::cells::{bounded, indent, single, sum};
 use super::fields::{function_fields, joined, location_fields};
 use super::table::{self, Name};
 use super::{names, values, waits};
 
 /// The fields of [`fields`] that CSV has.
 pub const COLUMNS: &str = "depth,kind,name,start_ns,duration_ns,self_ns,ending,inferred,\
-    calls,arguments,task,type,text,hex,blocked_ns,preempted_ns,remembered";
+    calls,arguments,task,type,text,hex,blocked_ns,preempted_ns,remembered,timing";
 
 /// The lines that stay at each end of a long descent, such as a deep recursion.
 const DESCENT_ENDS: usize = 30;
@@ -53,17 +53,17 @@ pub fn print_with_gaps(
             |line: &Line| line.depth == 0 && line.start.is_some_and(|start| start > gap.start);
         let (earlier, later) = rest.split_at(rest.iter().position(is_later).unwrap_or(rest.len()));
         rows.extend(rows_of(log, earlier, &unexplained));
-        rows.push(gap_row(gap));
+        rows.push(gap_row(log, gap));
         rest = later;
     }
     rows.extend(rows_of(log, rest, &unexplained));
     table::named(out, log, ["start", "duration", "self", "blocked", "preempted", "call"], rows)
 }
 
-fn gap_row(gap: &Gap) -> Row {
+fn gap_row(log: &Log, gap: &Gap) -> Row {
     let cells = [
         time(gap.start),
-        duration(gap.duration),
+        sum(log, duration(gap.duration)),
         String::new(),
         String::new(),
         String::new(),
@@ -83,10 +83,10 @@ fn rows_of(log: &Log, lines: &[Line], unexplained: &[&Line]) -> Vec<Row> {
         if omitted(&stretch[0]) && stretch.len() > OMITTED_ROWS {
             let (named, rest) = stretch.split_at(OMITTED_ROWS - 1);
             rows.extend(named.iter().map(&row));
-            let sum = duration(Nanos(rest.iter().map(|line| line.duration.0).sum()));
+            let length = sum(log, duration(Nanos(rest.iter().map(|line| line.duration.0).sum())));
             let margin = indent(rest[0].depth);
             let note = format!("{margin}[shorter calls of {} more functions]", rest.len());
-            rows.push(note_row(sum, note));
+            rows.push(note_row(length, note));
         } else {
             add_rows(stretch, &row, &mut rows);
         }
@@ -167,6 +167,8 @@ fn row(log: &Log, line: &Line, is_unexplained: bool) -> Row {
                 *includes_tail_call,
                 *is_remembered || *has_callee_with_tail,
             );
+            length = single(log, line.timing, length);
+            own = sum(log, own);
             let mut text = values::text(log, *function, values, result.as_ref());
             // The polls inside another belong to its task.
             if let Some(poll) = poll.filter(|poll| poll.task == poll.root || line.depth == 0) {
@@ -175,6 +177,9 @@ fn row(log: &Log, line: &Line, is_unexplained: bool) -> Row {
             }
             if *is_inferred {
                 text += " [inferred]";
+            }
+            if line.timing == Timing::Late {
+                text += " [late tick]";
             }
             if *is_resumed {
                 text += " [resumed]";
@@ -202,6 +207,7 @@ fn row(log: &Log, line: &Line, is_unexplained: bool) -> Row {
         }
         Item::Omitted { function, calls, .. } => {
             name.function = Some(*function);
+            length = sum(log, length);
             format!(" [{} shorter]", number(*calls))
         }
         _ => String::new(),
@@ -247,6 +253,7 @@ pub fn fields(log: &Log, line: &Line) -> Value {
         "tid": log.threads()[line.thread].tid,
         "start_ns": line.start.map(|start| start.0),
         "duration_ns": line.duration.0,
+        "timing": line.timing.name(),
     });
     let what = match &line.item {
         Item::Call {

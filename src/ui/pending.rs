@@ -7,7 +7,7 @@ use fdr_reader::text::{count, duration};
 use fdr_reader::{Log, Nanos, PendingCall};
 use serde_json::{Value, json};
 
-use super::cells::{bounded, indent};
+use super::cells::{bounded, indent, sum};
 use super::fields::{function_fields, joined, location_fields};
 use super::names;
 use super::table::{self, Name};
@@ -85,7 +85,7 @@ impl Pending {
         if let Some(at) = log.locations().get(call.function) {
             text += &format!("  {}:{}", at.file.rsplit('/').next().unwrap_or_default(), at.line);
         }
-        let age = bounded(duration(call.age()), false, call.began_earlier);
+        let age = bounded(sum(log, duration(call.age())), false, call.began_earlier);
         let waiting = waiting(&call).map_or("in a poll".into(), duration);
         ([age, waiting, text], Name { margin: indent(depth), function: Some(call.function) })
     }

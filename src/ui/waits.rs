@@ -4,6 +4,8 @@ use fdr_reader::text::{duration, time};
 use fdr_reader::{Fate, Log, Nanos, ProcessEnd, Split, Time, WaitKind};
 use serde_json::{Value, json};
 
+use super::cells::{bounded, sum};
+
 /// A part of a time, which is a lower bound unless the split is known.
 fn cell(part: Nanos, split: Split) -> String {
     match (part, split.is_known()) {
@@ -20,13 +22,13 @@ pub fn cells(log: &Log, split: Option<Split>) -> [String; 2] {
         return Default::default();
     }
     [WaitKind::Blocked, WaitKind::Preempted]
-        .map(|kind| split.map_or(String::new(), |split| cell(split.of(kind), split)))
+        .map(|kind| split.map_or(String::new(), |split| sum(log, cell(split.of(kind), split))))
 }
 
 /// A time that the log has weighed, which is a lower bound unless its split is known.
 pub fn weighed(log: &Log, time: Nanos, split: Split) -> String {
     let is_bound = log.time() != Time::Wall && !split.is_known();
-    format!("{}{}", if is_bound { ">=" } else { "" }, duration(time))
+    sum(log, bounded(duration(time), false, is_bound))
 }
 
 /// Those of a function or a line. Where a log has no waits, even a time of nothing has none.

@@ -8,8 +8,8 @@ use std::sync::OnceLock;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicPtr, AtomicU32};
 
-use fdr_core::header::Mode;
 use fdr_core::table::Object;
+use fdr_writer::interface::sources::Stamping;
 use object::{Object as _, ObjectSymbol};
 
 use super::instrumented::Sites;
@@ -156,7 +156,7 @@ impl Sites for Hooks {
         self.table.index(address)
     }
 
-    fn patch(&mut self, first: usize, words: &[u32], _: Mode) -> io::Result<()> {
+    fn patch(&mut self, first: usize, words: &[u32], _: Stamping) -> io::Result<()> {
         for (to, &word) in self.table.words.iter().skip(first).zip(words) {
             // Pairs with the load in `site_word`.
             to.store(word, Release);

@@ -6,10 +6,9 @@ use std::sync::Arc;
 
 use fdr_core::Reason;
 use fdr_core::dwarf::{self, Line};
-use fdr_core::header::Mode;
 use fdr_core::table::{Function, Object};
 use fdr_writer::interface::sources::{
-    FunctionInfo, ObjectFile, Patching, Signature, Source, StatePlace,
+    FunctionInfo, ObjectFile, Patching, Signature, Source, Stamping, StatePlace,
 };
 use object::Object as _;
 
@@ -76,7 +75,7 @@ pub trait Sites: Send + 'static {
     ///
     /// The first call, which the host makes when it binds the source, may allocate. Later ones must be
     /// signal-safe.
-    fn patch(&mut self, first: usize, words: &[u32], mode: Mode) -> io::Result<()>;
+    fn patch(&mut self, first: usize, words: &[u32], stamping: Stamping) -> io::Result<()>;
 }
 
 /// An object's sites as a source.
@@ -207,7 +206,7 @@ impl<S: Sites> Source for Instrumented<S> {
         self.sites.index_at(&self.image, address)
     }
 
-    fn apply(&mut self, words: &[u32], mode: Mode) -> io::Result<()> {
-        self.sites.patch(0, words, mode)
+    fn apply(&mut self, words: &[u32], stamping: Stamping) -> io::Result<()> {
+        self.sites.patch(0, words, stamping)
     }
 }

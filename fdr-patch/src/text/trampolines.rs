@@ -7,7 +7,7 @@ use std::io;
 use std::ops::Range;
 use std::sync::{Mutex, PoisonError};
 
-use fdr_writer::interface::system::PAGE;
+use fdr_writer::interface::sources::Stamping;
 
 use super::near::{self, CodePages};
 use super::unwind::Region;
@@ -16,7 +16,13 @@ use crate::arch::trampolines::{self, Targets};
 #[derive(Clone)]
 pub struct TrampolinePage {
     pub addresses: Range<usize>,
-    pub targets: Targets,
+    targets: [Targets; Stamping::CLOCKS + 1],
+}
+
+impl TrampolinePage {
+    pub fn targets(&self, stamping: Stamping) -> Targets {
+        self.targets[stamping as usize]
+    }
 }
 
 /// Used only under the host's lock, so it is never contended.
@@ -34,7 +40,7 @@ pub fn near(code: &Range<usize>) -> io::Result<TrampolinePage> {
     if let Some(page) = known.iter().find(|page| near::reaches(&page.addresses, code)) {
         return Ok(page.clone());
     }
-    let (pages, (targets, len)) = CodePages::new(code, PAGE, Targets::write)?;
+    let (pages, (targets, len)) = CodePages::new(code, Targets::PAGE_LEN, Targets::write)?;
     let addresses = pages.addresses();
     let region =
         Region::add(addresses.start..addresses.start + len, addresses.start, trampolines::original);

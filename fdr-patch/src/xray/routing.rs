@@ -12,8 +12,9 @@ use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
 
 use fdr_core::dwarf::Line;
-use fdr_core::header::Mode;
-use fdr_writer::interface::sources::{FunctionInfo, ObjectFile, Signature, Source, site_word};
+use fdr_writer::interface::sources::{
+    FunctionInfo, ObjectFile, Signature, Source, Stamping, site_word,
+};
 
 use super::handlers;
 use super::objects::{self, Object};
@@ -24,7 +25,7 @@ pub struct RoutedSleds {
     pub sleds: Instrumented<Sleds>,
     /// What the recorder last asked for.
     asked: Vec<u32>,
-    mode: Mode,
+    stamping: Stamping,
     /// What the sleds were last given.
     words: Vec<u32>,
 }
@@ -32,7 +33,7 @@ pub struct RoutedSleds {
 impl RoutedSleds {
     pub fn new(sleds: Instrumented<Sleds>) -> RoutedSleds {
         let off = vec![0; sleds.count()];
-        RoutedSleds { sleds, asked: off.clone(), mode: Mode::Ring, words: off }
+        RoutedSleds { sleds, asked: off.clone(), stamping: Stamping::Tsc, words: off }
     }
 
     /// The object that XRay's ids know these sleds by, if they have been given a number.
@@ -56,7 +57,10 @@ impl RoutedSleds {
         let (object, first) = (self.object(), indices.start);
         let wanted = |index| route(object, index, self.asked.get(index).copied().unwrap_or(0));
         // Counting needs no exits, but handlers do.
-        let mode = if handlers::is_diverted() { Mode::Ring } else { self.mode };
+        let stamping = match self.stamping {
+            Stamping::Nothing if handlers::is_diverted() => Stamping::Tsc,
+            asked => asked,
+        };
         let words = self.words.get_mut(indices.clone()).unwrap_or_default();
 
         // A sled's bytes change one by one, so it passes through off on its way to another id.
@@ -68,12 +72,12 @@ impl RoutedSleds {
             }
         }
         if has_new_id {
-            self.sleds.sites.patch(first, words, mode)?;
+            self.sleds.sites.patch(first, words, stamping)?;
         }
         for (index, word) in indices.zip(&mut *words) {
             *word = wanted(index);
         }
-        self.sleds.sites.patch(first, words, mode)
+        self.sleds.sites.patch(first, words, stamping)
     }
 }
 
@@ -123,11 +127,11 @@ impl Source for RoutedSleds {
         self.sleds.index_at(address)
     }
 
-    fn apply(&mut self, words: &[u32], mode: Mode) -> io::Result<()> {
+    fn apply(&mut self, words: &[u32], stamping: Stamping) -> io::Result<()> {
         for (asked, word) in self.asked.iter_mut().zip(words) {
             *asked = *word;
         }
-        self.mode = mode;
+        self.stamping = stamping;
         if let Some(object) = self.object() {
             self.publish(object);
         }

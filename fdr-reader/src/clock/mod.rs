@@ -23,6 +23,8 @@ pub(crate) struct Clock {
     /// Epochs, in order, and the nanoseconds to add to the nominal time at their starts. The
     /// corrections are linear between two of these, and go on past the last.
     corrections: Vec<(u64, i64)>,
+    /// The ticks from one stamp of a coarse clock to the next, or zero.
+    period: u64,
 }
 
 impl Clock {
@@ -34,7 +36,38 @@ impl Clock {
             offset: offset.min(NEVER / 2),
             nominal,
             corrections: drift::corrections(header, nominal, pairs),
+            period: 0,
         }
+    }
+
+    /// The same for a recording whose records are stamped with multiples of `period`, unless that is zero.
+    pub fn with_period(self, period: u64) -> Self {
+        Clock { period, ..self }
+    }
+
+    #[inline]
+    pub fn is_coarse(&self) -> bool {
+        self.period != 0
+    }
+
+    /// The time that a record would have got at these ticks.
+    pub fn stamp_at(&self, ticks: u64) -> u64 {
+        self.at(ticks - ticks.checked_rem(self.period).unwrap_or(0))
+    }
+
+    /// The same, given the time.
+    pub fn stamp_before(&self, time: u64) -> u64 {
+        if time >= NEVER {
+            return time;
+        }
+        // The header's rate is nearly right, so each guess is far nearer than the last.
+        let mut ticks = self.start;
+        for _ in 0..3 {
+            let off = (i128::from(time) - i128::from(self.at(ticks))) << 32;
+            ticks = (i128::from(ticks) + off / i128::from(self.nominal.max(1)))
+                .clamp(0, u64::MAX.into()) as u64;
+        }
+        self.stamp_at(ticks).min(time)
     }
 
     /// When an epoch begins, from the beginning of the recording's first.

@@ -14,6 +14,7 @@ use fdr_core::{FunctionId, Nanos, Ticks, table};
 use zerocopy::{FromBytes, IntoBytes};
 
 use super::sums::{self, Sums};
+use super::thinning::Thinner;
 use super::thread::Folded;
 use crate::clock::{Clock, NEVER};
 use crate::format::words::{self, FIRST_RECORD, HEADER_WORDS};
@@ -117,14 +118,17 @@ pub struct Folder {
     sums: Sums,
     events: u64,
     summarizer: Summarizer,
+    thinner: Thinner,
+    has_thinned: bool,
 }
 
 impl Folder {
-    /// For the recording with this header.
-    pub fn new(header: &Header) -> Folder {
+    /// For the recording with this header, and with a coarse clock of this `period`.
+    pub fn new(header: &Header, period: Option<Ticks>) -> Folder {
         let context = RecordingContext {
             ids: Vec::new(),
-            clock: Clock::new(header, std::iter::empty(), 0),
+            clock: Clock::new(header, std::iter::empty(), 0)
+                .with_period(period.unwrap_or_default().0),
             boundaries: Boundaries::new(&[0..=NEVER], &[]),
             switches: Arc::default(),
         };
@@ -138,6 +142,8 @@ impl Folder {
             sums: Sums::new(0),
             events: 0,
             summarizer: Summarizer::default(),
+            thinner: Thinner::new(),
+            has_thinned: false,
         }
     }
 
@@ -222,13 +228,18 @@ impl Folder {
     }
 
     fn wait(&self, raw: &watched::Wait) -> Wait {
-        Wait::of(raw, |ticks| if ticks == u64::MAX { NEVER } else { self.context.clock.at(ticks) })
+        Wait::of(
+            raw,
+            |ticks| if ticks == u64::MAX { NEVER } else { self.context.clock.stamp_at(ticks) },
+        )
     }
 
     /// Takes a thread's next wait.
     pub fn add_wait(&mut self, thread: u32, raw: &watched::Wait) {
         let wait = self.wait(raw);
-        if let Some(thread) = self.threads.get_mut(&thread) {
+        if let Some(thread) = self.threads.get_mut(&thread)
+            && wait.start < wait.end
+        {
             thread.waits.push(wait);
         }
     }
@@ -279,7 +290,7 @@ impl Folder {
     /// Takes what is new of a buffer. If it has a [fork](Buffer::fork), `parent` is the buffer that this names.
     ///
     /// To `skim` is several times as fast. It keeps the stack right, and gives the time of the calls inside
-    /// the buffer to their callers.
+    /// the buffer to their callers. The records of a coarse clock are [thinned](super::thinning) instead.
     pub fn add_buffer(
         &mut self,
         buffer: Buffer<'_>,
@@ -299,7 +310,7 @@ impl Folder {
         }
         let (taken_words, taken_events) =
             std::mem::replace(&mut thread.taken, (records.len(), events));
-        let Some(new @ 1..) = records.len().checked_sub(taken_words) else { return };
+        let Some(mut new @ 1..) = records.len().checked_sub(taken_words) else { return };
         let context = self.context.thread(thread.pid, &[]);
         let start = context.clock.at(buffer.start().ticks.get());
         let is_near_switch = |tracker: &&Tracker| {
@@ -307,7 +318,17 @@ impl Folder {
                 .last()
                 .is_some_and(|last| last.time.0.saturating_add(PATCHING) >= tracker.now())
         };
-        let exitless = match thread.tracker.as_ref().filter(is_near_switch) {
+        let near_switch = thread.tracker.as_ref().filter(is_near_switch);
+        let may_thin = context.clock.is_coarse() && near_switch.is_none();
+        let mut thinned = Vec::new();
+        if may_thin && (skims || !self.thinner.can_afford(new as u64, start)) {
+            thinned.extend_from_slice(&records[..taken_words]);
+            self.thinner.thin(&records[taken_words..], &mut thinned);
+            self.has_thinned |= thinned.len() < records.len();
+            (records, new) = (&thinned, thinned.len() - taken_words);
+        }
+        let skims = skims && !may_thin;
+        let exitless = match near_switch {
             Some(tracker) if !skims => exitless(tracker.clone(), context, records, new),
             _ => Vec::new(),
         };
@@ -335,7 +356,7 @@ impl Folder {
 
     /// Says that every record before this time has been given.
     pub fn catch_up(&mut self, ticks: Ticks) {
-        let now = self.context.clock.at(ticks.0);
+        let now = self.context.clock.stamp_at(ticks.0);
         for thread in self.threads.values_mut().filter(|thread| thread.waits.len() > MOST_WAITS) {
             thread.with(&mut self.sums, |tracker, visitor| {
                 visitor.passes(tracker.as_ref().map_or(&[], Tracker::visible), now)
@@ -403,7 +424,8 @@ impl Folder {
         let run = Run {
             events: self.events.into(),
             events_in_ring: events_in_ring.into(),
-            has_waits: u64::from(has_waits).into(),
+            is_thinned: u32::from(self.has_thinned).into(),
+            has_waits: u32::from(has_waits).into(),
             ..Run::default()
         };
         sums::payload(run, [&self.sums, &open])

@@ -7,6 +7,7 @@
 mod callers;
 mod folder;
 mod sums;
+mod thinning;
 mod thread;
 
 pub use folder::{Buffer, Folder};

@@ -69,7 +69,14 @@ impl Index {
     pub fn chunks_during(&self, sequence: usize, times: RangeInclusive<u64>) -> &[Chunk] {
         let start = |chunk: &Chunk| self.start_of(chunk);
         let chunks = self.chunks_of(sequence);
-        let first = chunks.partition_point(|chunk| start(chunk) < *times.start()).saturating_sub(1);
+        // The entry of a call with a precise time has an earlier one.
+        let clock = &self.recordings.all[self.thread_of(sequence).recording].coarse_clock;
+        let lag = clock
+            .as_ref()
+            .map_or(0, |clock| clock.resolution.0.saturating_add(clock.longest_stop.0));
+        let first = chunks
+            .partition_point(|chunk| start(chunk) < times.start().saturating_sub(lag))
+            .saturating_sub(1);
         let end = chunks.partition_point(|chunk| start(chunk) <= *times.end());
         &chunks[first..end.max(first)]
     }

@@ -39,6 +39,8 @@ pub enum CaveatKind {
     Symbols,
     /// The recorder left some functions' code alone.
     Unpatched,
+    /// Its times are from a [coarse clock](crate::CoarseClock).
+    Coarse,
 }
 
 impl Caveat {

@@ -1,5 +1,7 @@
 //! One open call, and what is known about it beyond its function and its times.
 
+use std::ops::Range;
+
 use fdr_core::Nanos;
 use fdr_core::metadata::Trailer;
 
@@ -34,6 +36,8 @@ pub(crate) struct Detail {
     entered: Option<u64>,
     /// The same, where that record is gone and a Callers block has it.
     began: Option<u64>,
+    /// The precise times of its entry and its exit, where the others are from a coarse clock.
+    precise: [Option<u64>; 2],
 }
 
 /// The part of a call before it was last suspended.
@@ -174,6 +178,19 @@ impl Frame {
         if let Some(record) = trailer.values {
             self.detail.get_or_insert_default().result = Value::all_in(record).next();
         }
+    }
+
+    /// Takes the precise time of its entry or its exit.
+    pub(crate) fn set_precise(&mut self, is_exit: bool, time: u64) {
+        self.detail.get_or_insert_default().precise[usize::from(is_exit)] = Some(time);
+    }
+
+    /// When it began and ended by the precise clock, if it is over, has a trigger, and its other times are from a
+    /// [coarse clock](crate::CoarseClock).
+    #[inline]
+    pub fn precise_times(&self) -> Option<Range<Nanos>> {
+        let [Some(start), Some(end)] = self.detail.as_ref()?.precise else { return None };
+        (!self.is_inferred()).then_some(Nanos(start)..Nanos(end.max(start)))
     }
 
     /// The function that was called.

@@ -120,6 +120,8 @@ pub struct Function {
     pub(crate) selected: bool,
     /// Whether its calls are to come from line counters.
     pub(crate) is_left_to_lines: bool,
+    /// Whether some recording has only a coarse clock's times for its calls.
+    pub(crate) is_coarse: bool,
 }
 
 impl Function {
@@ -139,6 +141,7 @@ impl Function {
             async_flags: 0,
             selected: true,
             is_left_to_lines: false,
+            is_coarse: false,
         }
     }
 
@@ -184,6 +187,11 @@ impl Function {
     /// Its calls over the whole run, whether or not their records are in the log.
     pub fn calls(&self) -> u64 {
         self.calls
+    }
+
+    /// Whether its calls were timed by a [coarse clock](crate::CoarseClock) alone. One with a trigger never is.
+    pub fn is_coarse(&self) -> bool {
+        self.is_coarse
     }
 
     /// False if [`Function::calls`] is a lower bound.

@@ -4,6 +4,7 @@
 
 mod call;
 mod caveat;
+mod coarse;
 mod counted;
 mod frame;
 mod function;
@@ -20,6 +21,7 @@ mod watched;
 
 pub use call::{Call, Ending, Event, Outcome, Slice, Task};
 pub use caveat::{Caveat, CaveatKind};
+pub use coarse::{CoarseClock, Timing};
 pub(crate) use counted::{Compiler, Counted, CountedFunction, CountedObject, CountedUnit};
 pub(crate) use frame::{Caller, Earlier, Entry};
 pub use frame::{Frame, Poll};

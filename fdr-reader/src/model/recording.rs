@@ -9,6 +9,7 @@ use std::time::SystemTime;
 use fdr_core::header::Mode;
 use fdr_core::{Nanos, TickRate};
 
+use super::coarse::CoarseClock;
 use super::function::{FunctionIndex, Object};
 use super::pending::Listed;
 use super::thread::Thread;
@@ -33,6 +34,8 @@ pub struct Recording {
     pub start_time: SystemTime,
     /// How fast its clock ran, as measured at its start. Times are corrected by later readings.
     pub rate: TickRate,
+    /// Its coarse clock, if records took their times from one.
+    pub coarse_clock: Option<CoarseClock>,
     /// Calls shorter than this may have been taken back.
     pub min_duration: Nanos,
     /// The times that its snapshots or dumps stand for. Empty if it stands for the whole run.

@@ -162,6 +162,8 @@ pub(crate) struct Schedule {
     pub waits: Vec<Wait>,
     /// For each, the sum of those before it.
     before: Vec<Split>,
+    /// The same as a coarse clock has seen it, if the recording has one.
+    stamped: Option<Box<Schedule>>,
 }
 
 impl Schedule {
@@ -172,7 +174,16 @@ impl Schedule {
             before.push(sum);
             sum += wait.within(&(0..u64::MAX));
         }
-        Schedule { waits, before }
+        Schedule { waits, before, stamped: None }
+    }
+
+    pub fn with_stamped(self, stamped: Schedule) -> Schedule {
+        Schedule { stamped: Some(Box::new(stamped)), ..self }
+    }
+
+    /// The one that goes with the times of the thread's records.
+    pub fn stamped(&self) -> &Schedule {
+        self.stamped.as_deref().unwrap_or(self)
     }
 
     fn until(&self, time: u64) -> Split {

@@ -9,6 +9,7 @@ use crate::text::{count, duration, share, time};
 
 pub(super) fn describe(contents: &Contents) -> Vec<Caveat> {
     let mut caveats = Caveats { contents, all: Vec::new() };
+    caveats.about_coarse_clocks();
     caveats.about_times();
     caveats.about_losses();
     caveats.about_untraced_calls();
@@ -24,6 +25,36 @@ struct Caveats<'a> {
 impl Caveats<'_> {
     fn say(&mut self, kind: CaveatKind, message: impl Into<String>) {
         self.all.push(Caveat::new(kind, message));
+    }
+
+    fn about_coarse_clocks(&mut self) {
+        let clocks: Vec<_> = self.contents.coarse_clocks().collect();
+        let Some(tick) = clocks.iter().map(|clock| clock.resolution).max() else { return };
+        let message = format!(
+            "the clock was coarse, with a resolution of {}: a call is right to within that, and sums are estimates; \
+counts and order are exact, as are the durations of functions with a trigger",
+            duration(tick)
+        );
+        self.say(CaveatKind::Coarse, message);
+
+        if let late @ 1.. = clocks.iter().map(|clock| clock.late_ticks).fold(0, u64::saturating_add)
+        {
+            let longest = clocks.iter().map(|clock| clock.longest_stop).max().unwrap_or_default();
+            let message = format!(
+                "{} came late, and the clock stood still for up to {}: calls that began or ended then may be off by as much; \
+`fdr info` says when",
+                count(late, "tick"),
+                duration(longest),
+            );
+            self.say(CaveatKind::Coarse, message);
+        }
+        if let Some(last) = clocks.iter().filter_map(|clock| clock.last_tick).min() {
+            let message = format!(
+                "the clock's last tick was at {}: calls with that time may be from any later one",
+                time(last)
+            );
+            self.say(CaveatKind::Coarse, message);
+        }
     }
 
     fn about_times(&mut self) {
@@ -73,6 +104,11 @@ impl Caveats<'_> {
             covered(contents),
         );
         self.say(CaveatKind::Overwritten, message);
+        if contents.are_runs_thinned() {
+            let message = "the whole run's call tree lacks calls that took no tick, so its counts are marked >=; \
+its times and the flat profile lack nothing";
+            self.say(CaveatKind::Coarse, message);
+        }
         if let Some((missed, all)) = contents.unfolded_events() {
             let cure = if contents.recordings().iter().any(|one| one.is_live) {
                 "the latest may not be folded yet, and `fdr snapshot` waits for them"

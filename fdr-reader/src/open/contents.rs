@@ -7,7 +7,7 @@ use zerocopy::FromBytes;
 use crate::error::{Error, Result};
 use crate::index::Index;
 use crate::model::{
-    Function, FunctionIndex, Missing, Options, Recording, Schedule, Thread, Time, Wait,
+    CoarseClock, Function, FunctionIndex, Missing, Options, Recording, Schedule, Thread, Time, Wait,
 };
 
 pub(crate) struct Contents {
@@ -48,6 +48,14 @@ impl Contents {
         self.recordings().iter().any(|recording| recording.mode != Mode::Count)
     }
 
+    pub fn coarse_clocks(&self) -> impl Iterator<Item = &CoarseClock> {
+        self.recordings().iter().filter_map(|recording| recording.coarse_clock.as_ref())
+    }
+
+    pub fn coarse_clock_of(&self, thread: usize) -> Option<&CoarseClock> {
+        self.recordings()[self.threads()[thread].recording].coarse_clock.as_ref()
+    }
+
     pub fn has_waits(&self) -> bool {
         self.recordings().iter().any(Recording::has_waits)
     }
@@ -55,7 +63,7 @@ impl Contents {
     /// The waits of a sequence's thread. None in a log that has none, where every split is unknown.
     pub fn waits_of(&self, sequence: usize) -> &[Wait] {
         if self.has_waits() {
-            &self.schedules[self.index.thread_of(sequence).index].waits
+            &self.schedules[self.index.thread_of(sequence).index].stamped().waits
         } else {
             &[]
         }
@@ -88,6 +96,11 @@ impl Contents {
         let runs: Vec<&watched::Run> = runs.collect::<Option<_>>()?;
         // A supervisor that could hardly keep up has less to tell than the ring.
         (folded_events(&runs) >= self.index.events() / 2).then_some(runs)
+    }
+
+    /// Whether those blocks lack calls that took no tick of a coarse clock.
+    pub fn are_runs_thinned(&self) -> bool {
+        self.runs().is_some_and(|runs| runs.iter().any(|run| run.is_thinned != 0))
     }
 
     /// How many events those blocks lack, and of how many.

@@ -5,6 +5,7 @@
 
 mod catalog;
 mod caveats;
+mod coarse;
 mod contents;
 mod counters;
 mod entries;

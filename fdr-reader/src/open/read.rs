@@ -7,7 +7,7 @@ use super::contents::Contents;
 use super::{caveats, entries, lines, recording, watched};
 use crate::error::Result;
 use crate::format::Files;
-use crate::index::{Exitless, FirstPass, Index};
+use crate::index::{Exitless, FirstPass, Index, Recordings};
 use crate::model::{Call, Caveat, CaveatKind, Function, Options, Thread};
 use crate::stack::Visitor;
 use crate::symbols;
@@ -94,7 +94,12 @@ fn build_index(mut files: Files, options: &Options) -> Result<(Contents, Vec<Cav
         }
         let functions = catalog.functions;
         let schedule = |thread: &Thread| {
-            watched::schedule(&index.recordings.all[thread.recording].watched, thread)
+            let Recordings { all, contexts, .. } = &index.recordings;
+            watched::schedule(
+                &all[thread.recording].watched,
+                thread,
+                &contexts[thread.recording].clock,
+            )
         };
         let schedules = index.threads.all.iter().map(schedule).collect();
         return Ok((

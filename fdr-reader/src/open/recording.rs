@@ -12,7 +12,7 @@ use fdr_core::header::Mode;
 use rustc_hash::FxHashMap;
 
 use super::catalog::Catalog;
-use super::{counters, tables, watched};
+use super::{coarse, counters, tables, watched};
 use crate::clock::{Clock, NEVER, Pair};
 use crate::error::Result;
 use crate::format::{Files, RawLog};
@@ -60,6 +60,7 @@ fn assemble_one(
     let header = &logs[0].header;
     let began = header.start_realtime.get();
     let clock = Clock::new(header, logs.iter().copied().flat_map(clock_pairs), began - origin);
+    let (clock, coarse_clock) = coarse::read(files, logs, clock)?;
     let tables = tables::read(files, logs, &clock, catalog, caveats)?;
 
     let (watched, process_ends) = watched::read(files, logs, &clock, &tables.ids)?;
@@ -96,6 +97,7 @@ fn assemble_one(
         is_live: logs.iter().any(|log| log.is_live()),
         start_time: SystemTime::UNIX_EPOCH + Duration::from_nanos(began),
         rate: header.rate(),
+        coarse_clock,
         min_duration: Nanos(clock.nominal_length(header.min_duration.get())),
         windows: if is_whole_run {
             Vec::new()

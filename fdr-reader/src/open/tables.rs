@@ -168,6 +168,9 @@ impl Parser<'_> {
             if has(table::Function::INEXACT) {
                 id.set_inexact();
             }
+            if self.clock.is_coarse() && !has(table::Function::PRECISE) && id.is_shown() {
+                self.catalog.functions[id.function().get()].is_coarse = true;
+            }
             if has(table::Function::LEFT_TO_LINES) && id.is_shown() {
                 self.catalog.functions[id.function().get()].is_left_to_lines = true;
             } else if has(table::Function::OFF) && id.is_shown() {

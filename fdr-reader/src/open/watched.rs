@@ -153,7 +153,7 @@ impl Parser<'_> {
 }
 
 /// A thread's waits, with one of an unknown kind wherever the log does not tell.
-pub(super) fn schedule(watched: &Watched, thread: &Thread) -> Schedule {
+pub(super) fn schedule(watched: &Watched, thread: &Thread, clock: &Clock) -> Schedule {
     let (mut waits, mut known) = (Vec::new(), Vec::new());
     if let Some(life) = watched.lives.get(&thread.number) {
         // The system may have given the id to another thread before or since.
@@ -190,5 +190,13 @@ pub(super) fn schedule(watched: &Watched, thread: &Thread) -> Schedule {
         until = until.max(wait.end);
         wait.start < wait.end
     });
-    Schedule::new(waits)
+    if !clock.is_coarse() {
+        return Schedule::new(waits);
+    }
+    // A wait has the ticks that came during it, as a call does.
+    let stamp = |time: Nanos| Nanos(clock.stamp_before(time.0));
+    let stamped =
+        waits.iter().map(|wait| Wait { start: stamp(wait.start), end: stamp(wait.end), ..*wait });
+    let stamped = Schedule::new(stamped.filter(|wait| wait.start < wait.end).collect());
+    Schedule::new(waits).with_stamped(stamped)
 }

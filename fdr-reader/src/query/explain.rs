@@ -68,7 +68,7 @@ pub struct Meanwhile {
 
 /// The tree of a thread's calls during `times`.
 fn tree_during(contents: &Contents, thread: usize, times: &Range<u64>) -> Result<CallTree> {
-    let (index, schedule) = (&contents.index, &contents.schedules[thread]);
+    let (index, schedule) = (&contents.index, contents.schedules[thread].stamped());
     let mut clipped = Clipped::new(times.clone(), schedule);
     for sequence in index.threads.sequences_of(&contents.threads()[thread]) {
         let chunks = index.chunks_during(sequence, times.start..=times.end);
@@ -166,16 +166,26 @@ pub(crate) fn explain(contents: &Contents, call: &SlowCall) -> Result<Explanatio
             |function: FunctionIndex| contents.function(function).object.kind == ObjectKind::Spans;
         explanation.awaits = Some(awaits::explain(call, own, &polled, is_span));
         for (thread, times) in &polled.polls {
-            explanation.split += contents.schedules[*thread].split(times.clone());
+            explanation.split += contents.schedules[*thread].stamped().split(times.clone());
         }
         let busy = polled.busy();
         (polled.tree, polled.polls, busy)
     } else {
         let times = call.start.0..call.start.0 + call.duration.0;
         explanation.split = call.split;
-        (tree_during(contents, call.thread, &times)?, vec![(call.thread, times)], call.duration)
+        let stamped = call.stamped.start.0..call.stamped.end.0;
+        (tree_during(contents, call.thread, &stamped)?, vec![(call.thread, times)], call.duration)
     };
     explanation.causes = causes(call, &tree, explanation.split, running);
+    if let Some(clock) = contents.coarse_clock_of(call.thread) {
+        for cause in &mut explanation.causes {
+            cause.time_there = cause.time_there.min(cause.time);
+            // A tick or two could have come anywhere.
+            if cause.time_there < clock.least_known(u64::MAX) {
+                (cause.stack, cause.time_there) = Default::default();
+            }
+        }
+    }
     let least = LEAST_WAIT.max(call.duration.0 / LEAST_SHARE);
     if let Some((thread, wait)) = longest_wait(contents, &stays)
         && wait.end.0 - wait.start.0 >= least

@@ -1,10 +1,13 @@
 //! Single calls as an indented list, which is how `tail` and `slowest` show them.
 
+use std::ops::Range;
+
 use fdr_core::Nanos;
 
 use crate::model::{
-    Argument, Call, Ending, Event, Frame, FunctionIndex, Poll, Schedule, Slice, Split, Value,
+    Argument, Call, Ending, Event, Frame, FunctionIndex, Poll, Slice, Split, Timing, Value,
 };
+use crate::open::Contents;
 
 /// One line of an outline. Lines are in depth-first order.
 #[derive(Clone, Debug)]
@@ -22,6 +25,10 @@ pub struct Line {
     pub split: Option<Split>,
     /// What it is.
     pub item: Item,
+    /// How far its start and its duration can be trusted.
+    pub timing: Timing,
+    /// What they are to be once the lines are in order.
+    pub(super) precise: Option<Range<Nanos>>,
 }
 
 /// What a [`Line`] stands for.
@@ -128,7 +135,11 @@ impl Outliner {
             poll: frame.poll(),
         };
         let start = remembered.map_or(slice.start, Nanos);
-        (number, self.line(Some(start), Nanos(slice.end.0.saturating_sub(start.0)), item))
+        let line = self.line(Some(start), Nanos(slice.end.0.saturating_sub(start.0)), item);
+        (
+            number,
+            Line { precise: if frame.is_resumed() { None } else { frame.precise_times() }, ..line },
+        )
     }
 
     pub fn event(&mut self, event: &Event<'_>) -> (u64, Line) {
@@ -137,16 +148,38 @@ impl Outliner {
     }
 
     fn line(&self, start: Option<Nanos>, duration: Nanos, item: Item) -> Line {
-        Line { thread: self.thread, depth: self.open.len(), start, duration, split: None, item }
+        Line {
+            thread: self.thread,
+            depth: self.open.len(),
+            start,
+            duration,
+            split: None,
+            item,
+            timing: Timing::Precise,
+            precise: None,
+        }
     }
 }
 
-/// Gives the lines of calls their splits.
-pub(super) fn add_splits(lines: &mut [Line], schedules: &[Schedule]) {
+/// Gives the lines their timings, and those of calls their precise times and their splits.
+pub(super) fn complete(lines: &mut [Line], contents: &Contents) {
     for line in lines {
+        let mut schedule = &contents.schedules[line.thread];
+        if let Some(precise) = line.precise.take() {
+            let duration = precise.end.0 - precise.start.0;
+            if let Item::Call { self_time, .. } = &mut line.item {
+                self_time.0 = duration.saturating_sub(line.duration.0.saturating_sub(self_time.0));
+            }
+            (line.start, line.duration) = (Some(precise.start), Nanos(duration));
+        } else {
+            let ends =
+                line.start.map(|start| [start, Nanos(start.0.saturating_add(line.duration.0))]);
+            line.timing =
+                Timing::by(contents.coarse_clock_of(line.thread), ends.into_iter().flatten());
+            schedule = schedule.stamped();
+        }
         if let (Item::Call { .. }, Some(Nanos(start))) = (&line.item, line.start) {
-            line.split =
-                Some(schedules[line.thread].split(start..start.saturating_add(line.duration.0)));
+            line.split = Some(schedule.split(start..start.saturating_add(line.duration.0)));
         }
     }
 }

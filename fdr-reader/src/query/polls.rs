@@ -126,7 +126,7 @@ pub(super) fn gather(
     let mut scratch = Scratch::default();
     for thread in contents.threads().iter().filter(|thread| thread.process() == process) {
         gatherer.thread = thread.index;
-        gatherer.clipped.schedule = &contents.schedules[thread.index];
+        gatherer.clipped.schedule = contents.schedules[thread.index].stamped();
         for sequence in index.threads.sequences_of(thread) {
             let chunks = index
                 .chunks_during(sequence, target.start.0..=target.end.0.saturating_add(AFTERMATH));

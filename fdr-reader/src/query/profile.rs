@@ -11,7 +11,7 @@ use super::part::Part;
 use super::tallies::Tallies;
 pub use super::tallies::Tasks;
 use crate::error::Result;
-use crate::model::{Function, FunctionIndex, Recording, Split};
+use crate::model::{CoarseClock, Function, FunctionIndex, Recording, Split};
 use crate::open::Contents;
 use crate::stack::Waits;
 
@@ -45,8 +45,11 @@ pub struct FunctionProfile {
     pub self_split: Split,
     /// The calls that its durations are over.
     pub timed_calls: u64,
-    /// Over the calls whose entry and exit are both in the log, if any.
+    /// Over the calls whose entry and exit are both in the log, if any, and if the function was not timed by a
+    /// [coarse clock](Function::is_coarse).
     pub durations: Option<Durations>,
+    /// Those of a function that was, by [`Quantile`], as far as that clock can tell.
+    estimates: [Option<Nanos>; 5],
     /// Whether its calls under the minimum duration may have been taken back. Its minimum and
     /// percentiles are then upper bounds.
     pub lacks_short_calls: bool,
@@ -80,6 +83,52 @@ pub struct Durations {
     pub p99: Nanos,
     /// The longest.
     pub max: Nanos,
+}
+
+/// One of the [`Durations`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Quantile {
+    /// The shortest.
+    Min,
+    /// The median.
+    P50,
+    /// The 90th percentile.
+    P90,
+    /// The 99th percentile.
+    P99,
+    /// The longest.
+    Max,
+}
+
+impl Durations {
+    fn all(self) -> [Nanos; 5] {
+        [self.min, self.p50, self.p90, self.p99, self.max]
+    }
+
+    /// Those that are long enough for these clocks to know, given that they are over so many `calls`.
+    fn known_by<'a>(
+        self,
+        clocks: impl Iterator<Item = &'a CoarseClock>,
+        calls: u64,
+    ) -> [Option<Nanos>; 5] {
+        let mut known = self.all().map(Some);
+        for clock in clocks {
+            for (duration, calls) in known.iter_mut().zip([1, calls, calls, calls, 1]) {
+                duration.take_if(|duration| *duration < clock.least_known(calls));
+            }
+        }
+        known
+    }
+}
+
+impl FunctionProfile {
+    /// One of its [durations](Self::durations). For a function that was timed by a [coarse clock](Function::is_coarse)
+    /// it is right to within a tick, and there is none unless it is some ticks long.
+    pub fn duration(&self, quantile: Quantile) -> Option<Nanos> {
+        self.durations
+            .map_or(self.estimates[quantile as usize], |all| Some(all.all()[quantile as usize]))
+    }
 }
 
 /// Adds up the sums of workers, or those of Run blocks, by function.
@@ -136,27 +185,49 @@ impl Sums {
         }
     }
 
+    /// Adds the calls that have a count and are not in the sums, as ones that took no time.
+    pub fn add_thinned(&mut self, functions: &[Function]) {
+        for function in functions.iter().filter(|function| function.calls > 0) {
+            let row = self.rows.entry(function.index).or_default();
+            if let thinned @ 1.. = function.calls.saturating_sub(row.calls[0]) {
+                row.calls[0] = function.calls;
+                row.distribution.add(0, thinned);
+                row.extremes = Some([0, row.extremes.map_or(0, |[_, most]| most)]);
+            }
+        }
+    }
+
     /// For each function, how often each duration occurred.
     pub fn distributions(&self) -> impl Iterator<Item = (FunctionIndex, &Distribution)> {
         self.rows.iter().map(|(&function, row)| (function, &row.distribution))
     }
 
     /// One function's row. `is_filtered` says whether any calls were taken back.
-    fn row(&mut self, function: &Function, is_filtered: bool) -> FunctionProfile {
+    fn row(
+        &mut self,
+        contents: &Contents,
+        function: &Function,
+        is_filtered: bool,
+    ) -> FunctionProfile {
         let row = self.rows.remove(&function.index).unwrap_or_default();
         let [recorded_calls, inferred_calls, open_calls, unwound_calls, switched_off_calls] =
             row.calls;
         let may_lack_calls = recorded_calls < function.calls || !function.exact;
+        let (mut durations, timed_calls) = (row.durations(), row.distribution.count());
+        let estimates = durations
+            .take_if(|_| function.is_coarse)
+            .map(|all| all.known_by(contents.coarse_clocks(), timed_calls));
         FunctionProfile {
             function: function.index,
             recorded_calls,
-            timed_calls: row.distribution.count(),
+            timed_calls,
             lacks_short_calls: is_filtered && !function.is_async() && may_lack_calls,
             total: Nanos(row.total),
             self_time: Nanos(row.own),
             split: row.split.at_most(row.total),
             self_split: row.own_split.at_most(row.own),
-            durations: row.durations(),
+            durations,
+            estimates: estimates.unwrap_or_default(),
             inferred_calls,
             open_calls,
             unwound_calls,
@@ -173,11 +244,11 @@ impl Sums {
         let is_filtered = contents.recordings().iter().any(Recording::lacks_short_calls);
         let mut profile = Profile::default();
         for function in &contents.functions {
-            let row = self.row(function, is_filtered);
+            let row = self.row(contents, function, is_filtered);
             profile.total.0 = profile.total.0.saturating_add(row.self_time.0);
             profile.split += row.self_split;
             let has_frames = row.recorded_calls > 0 || row.inferred_calls > 0 || row.total.0 > 0;
-            let has_records = has_frames || row.durations.is_some();
+            let has_records = has_frames || row.timed_calls > 0;
             if function.selected && (has_records || counts_suffice && function.calls > 0) {
                 profile.functions.push(row);
             }

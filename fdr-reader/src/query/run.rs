@@ -84,6 +84,9 @@ pub(crate) fn profile(contents: &Contents) -> Option<Profile> {
     for folded in all(contents)? {
         folded.add_functions(&mut sums)?;
     }
+    if contents.are_runs_thinned() {
+        sums.add_thinned(&contents.functions);
+    }
     Some(sums.finish(contents))
 }
 

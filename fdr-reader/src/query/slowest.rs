@@ -1,6 +1,7 @@
 //! The slowest calls of the selected functions.
 
 use std::cmp::Reverse;
+use std::ops::Range;
 
 use fdr_core::Nanos;
 use fdr_core::watched::Usage;
@@ -11,8 +12,8 @@ use super::part::Part;
 use super::pending;
 use crate::error::Result;
 use crate::model::{
-    AsyncCall, Call, Ending, Faults, Frame, FunctionIndex, Outcome, PendingCall, Split, Task,
-    Thread,
+    AsyncCall, Call, Ending, Faults, Frame, FunctionIndex, Outcome, PendingCall, Slice, Split,
+    Task, Thread, Timing,
 };
 use crate::open::Contents;
 use crate::stack::Visitor;
@@ -47,6 +48,11 @@ pub struct SlowCall {
     pub task: Option<Task>,
     /// If it is async and has not.
     pub pending: Option<PendingCall>,
+    /// How far its start and its duration can be trusted.
+    pub timing: Timing,
+    /// Its times among the other calls, which differ only if it has precise ones and those have not.
+    pub stamped: Range<Nanos>,
+    is_coarse: bool,
     recording: usize,
     pub(super) sequence: usize,
     /// Whether another window of the log may have it too.
@@ -95,6 +101,9 @@ impl SlowCall {
             faults: None,
             task: call.ended,
             pending: None,
+            timing: Timing::Precise,
+            stamped: call.start..call.end,
+            is_coarse: false,
             recording: thread.recording,
             sequence,
             may_recur: false,
@@ -114,7 +123,18 @@ impl SlowCall {
             return frame.poll().is_some_and(|poll| poll.task == call.id);
         }
         let is_same_level = self.resumed_sp.map_or(depth == self.depth, |sp| frame.sp == sp);
-        is_same_level && start_of(frame) == self.start
+        is_same_level && start_of(frame) == self.stamped.start
+    }
+
+    /// Whether other calls may have the same start, function and depth.
+    pub(super) fn may_have_namesakes(&self) -> bool {
+        self.is_coarse && self.resumed_sp.is_none()
+    }
+
+    /// Whether one of those is this call, by its last slice.
+    pub(super) fn ends_with(&self, frame: &Frame, slice: Slice) -> bool {
+        slice.end == self.stamped.end
+            && frame.precise_times().is_none_or(|times| times.start == self.start)
     }
 }
 
@@ -154,13 +174,23 @@ impl Visitor for Finder<'_> {
             return;
         }
         let depth = call.callers.len();
-        let start = start_of(frame);
-        let duration = Nanos(call.end.0.saturating_sub(start.0));
+        let stamped = start_of(frame)..call.end;
+        let Range { start, end } = frame.precise_times().unwrap_or(stamped.clone());
+        let duration = Nanos(end.0.saturating_sub(start.0));
         self.best.offer((Reverse(duration), start, self.sequence, depth), || {
             let nearest = &call.callers[depth.saturating_sub(SlowCall::MAX_CALLERS)..];
+            let thread = self.contents.index.thread_of(self.sequence).index;
+            let clock = self.contents.coarse_clock_of(thread);
             SlowCall {
                 function: frame.function,
-                thread: self.contents.index.thread_of(self.sequence).index,
+                thread,
+                timing: if frame.precise_times().is_some() {
+                    Timing::Precise
+                } else {
+                    Timing::by(clock, [start, end])
+                },
+                stamped,
+                is_coarse: clock.is_some(),
                 start,
                 duration,
                 split: Split::all_unknown(duration.0),
@@ -279,9 +309,19 @@ pub(crate) fn slowest(
         all.offer_pending(call);
     }
     let mut calls: Vec<SlowCall> = all.best.finish().collect();
-    for call in calls.iter_mut().filter(|call| call.as_async().is_none()) {
-        call.split =
-            contents.schedules[call.thread].split(call.start.0..call.start.0 + call.duration.0);
+    for call in &mut calls {
+        if call.as_async().is_some() {
+            if contents.function(call.function).is_coarse() {
+                call.timing = Timing::by(
+                    contents.coarse_clock_of(call.thread),
+                    [call.stamped.start, call.stamped.end],
+                );
+            }
+            continue;
+        }
+        let schedule = &contents.schedules[call.thread];
+        let schedule = if call.timing == Timing::Precise { schedule } else { schedule.stamped() };
+        call.split = schedule.split(call.start.0..call.start.0 + call.duration.0);
         if let Some(usage) = usages.get(&(call.sequence, call.function, call.start)) {
             call.split = Split([usage.blocked, usage.preempted, usage.unknown].map(Into::into))
                 .at_most(call.duration.0);

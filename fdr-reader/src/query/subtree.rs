@@ -7,11 +7,11 @@ use fdr_core::Nanos;
 use rustc_hash::FxHashMap;
 
 use super::best::Best;
-use super::outline::{Item, Line, Outliner, add_splits};
+use super::outline::{Item, Line, Outliner, complete};
 use super::slowest::SlowCall;
 use crate::error::Result;
 use crate::format::Scratch;
-use crate::model::{Call, Event, Frame, FunctionIndex, Slice};
+use crate::model::{Call, Event, Frame, FunctionIndex, Slice, Timing};
 use crate::open::Contents;
 use crate::stack::Visitor;
 
@@ -24,6 +24,8 @@ pub(crate) fn subtree(contents: &Contents, call: &SlowCall, calls: usize) -> Res
         callees: Vec::new(),
         calls: Best::new(calls),
         events: Best::new(calls),
+        most: calls,
+        is_over: false,
     };
     let process = contents.threads()[call.thread].process();
     let mut scratch = Scratch::default();
@@ -38,7 +40,7 @@ pub(crate) fn subtree(contents: &Contents, call: &SlowCall, calls: usize) -> Res
         }
     }
     let mut lines = capture.finish();
-    add_splits(&mut lines, &contents.schedules);
+    complete(&mut lines, contents);
     Ok(lines)
 }
 
@@ -71,13 +73,17 @@ struct Capture<'a> {
     /// The longest first, and of equals the outer, so that a line's callers are kept when it is.
     calls: Best<(Reverse<Nanos>, usize, u64), Kept>,
     events: Best<u64, Kept>,
+    /// How many of each are kept.
+    most: usize,
+    /// Whether the call has been seen to its end.
+    is_over: bool,
 }
 
 impl Visitor for Capture<'_> {
     fn push(&mut self, stack: &[Frame]) {
         let [callers @ .., frame] = stack else { return };
         if self.callees.is_empty() {
-            if !self.target.has_frame(frame, callers.len()) {
+            if self.is_over || !self.target.has_frame(frame, callers.len()) {
                 return;
             }
             self.root_start = Nanos(frame.since);
@@ -96,6 +102,14 @@ impl Visitor for Capture<'_> {
         let Some(frame) = stack.last() else { return };
         let Some(callees) = self.callees.pop() else { return };
         let (number, line) = self.outliner.pop(frame, slice);
+        // By a coarse clock, calls that took no tick have the same start as the one after them.
+        if self.callees.is_empty() && self.target.may_have_namesakes() {
+            self.is_over = self.target.ends_with(frame, slice);
+            if !self.is_over {
+                (self.calls, self.events) = (Best::new(self.most), Best::new(self.most));
+                return;
+            }
+        }
         if let Some(siblings) = self.callees.last_mut() {
             let sum = siblings.entry(frame.function).or_default();
             sum.calls += 1;
@@ -156,6 +170,8 @@ impl Capture<'_> {
                     duration: Nanos(sum.time),
                     split: None,
                     item: Item::Omitted { function, calls: sum.calls },
+                    timing: Timing::Precise,
+                    precise: None,
                 });
             }
             lines.push(line);

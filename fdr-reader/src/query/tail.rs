@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use fdr_core::Nanos;
 
 use super::filter::FunctionFilter;
-use super::outline::{Item, Line, Outliner, add_splits};
+use super::outline::{Item, Line, Outliner, complete};
 use crate::error::Result;
 use crate::format::Scratch;
 use crate::index::Chunk;
@@ -126,7 +126,7 @@ pub(crate) fn tail(
     lines.extend(ended.into_iter().filter(|(_, line)| end_of(line) >= since));
     lines.sort_by_key(|(number, _)| *number);
     let mut lines: Vec<_> = lines.into_iter().map(|(_, line)| line).collect();
-    add_splits(&mut lines, &contents.schedules);
+    complete(&mut lines, contents);
     Ok(Tail {
         lines,
         is_cut: dropped.is_some_and(|end| end >= since),

@@ -111,7 +111,7 @@ impl Tallies {
                     calls: calls.map(Into::into),
                     jumps: tally.jumps.map(Into::into),
                     total: tally.total.into(),
-                    own: tally.own.into(),
+                    own: tally.own.cast_signed().max(0).cast_unsigned().into(),
                     extremes: [(!tally.not_min).into(), tally.max.into()],
                     split: tally.split.0.map(Into::into),
                     own_split: tally.own_split.0.map(Into::into),
@@ -234,8 +234,21 @@ impl Visitor for Tallies {
             Ending::Unwound | Ending::Panicked => tally.unwound += 1,
             Ending::SwitchedOff => tally.switched_off += 1,
         }
-        if call.is_exact() && frame.poll().is_none() {
-            tally.measure(&mut self.pages, call.duration().0);
+        if !call.is_exact() || frame.poll().is_some() {
+            return;
+        }
+        let Some(precise) = frame.precise_times() else {
+            return tally.measure(&mut self.pages, call.duration().0);
+        };
+        let duration = precise.end.0 - precise.start.0;
+        tally.measure(&mut self.pages, duration);
+        if !frame.is_resumed() {
+            // Its pop adds its time by the coarse clock. Its callees keep theirs, so its own may be negative for a while.
+            let correction = duration.wrapping_sub(call.total.0);
+            tally.own = tally.own.wrapping_add(correction);
+            if tally.active == 1 {
+                tally.total = tally.total.wrapping_add(correction);
+            }
         }
     }
 

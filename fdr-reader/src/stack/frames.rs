@@ -11,6 +11,7 @@ use std::ops::Range;
 
 use fdr_core::metadata::Trailer;
 
+use super::ids::CallEvent;
 use super::segment;
 use super::visitor::Visitor;
 use crate::format::words;
@@ -18,6 +19,8 @@ use crate::model::{Call, Caller, Earlier, Ending, Frame, FunctionIndex, Slice};
 
 /// How many segments under the top one are searched, besides the first.
 const SEARCHED_SEGMENTS: usize = 64;
+/// How many unwound frames may lie above one that gets a precise time.
+const SEARCHED_FRAMES: usize = 1024;
 
 #[derive(Clone, Debug)]
 pub(super) struct Frames {
@@ -61,6 +64,14 @@ impl Frames {
     pub fn top_mut(&mut self) -> &mut Frame {
         let top = self.frames.len() - 1;
         &mut self.frames[top]
+    }
+
+    /// The frame that an exit is of. Unwound ones may lie above it.
+    pub fn innermost_of(&mut self, exit: CallEvent) -> Option<&mut Frame> {
+        let is_own = |frame: &&mut Frame| {
+            frame.function == exit.id.function() && exit.id.rule().pairs(frame.sp, exit.sp)
+        };
+        self.frames[self.base..].iter_mut().rev().take(SEARCHED_FRAMES).find(is_own)
     }
 
     /// Says that the top frame's time runs on after its tail call.

@@ -175,6 +175,9 @@ impl Tracker {
             self.pass_boundaries(context, event.time, visitor);
         }
         event.time = event.time.max(self.now());
+        if words::is_exit(kind) && context.clock.is_coarse() {
+            self.take_precise_time(context, true, event, after);
+        }
         if words::is_tail(kind) && event.sp != 0 && self.stacks.is_of_top(event) {
             self.stacks.advance(event.time);
             self.tail_call = Some(event);
@@ -186,9 +189,32 @@ impl Tracker {
             self.stacks.exit(event, ending, visitor);
         } else {
             self.stacks.enter(event, after, visitor);
+            if context.clock.is_coarse() {
+                self.take_precise_time(context, false, event, after);
+            }
             if event.id.is_inexact() && !context.exitless.is_empty() {
                 self.end_if_exitless(context.exitless, event, visitor);
             }
+        }
+    }
+
+    /// Gives the top frame the precise time that follows its entry or its exit, if one does.
+    #[inline(never)]
+    fn take_precise_time(
+        &mut self,
+        context: Context<'_>,
+        is_exit: bool,
+        event: CallEvent,
+        after: &[u64],
+    ) {
+        let Some(ticks) = Trailer::read(bytemuck::cast_slice(after)).precise else { return };
+        let frame = if is_exit {
+            self.stacks.frames.innermost_of(event)
+        } else {
+            Some(self.stacks.frames.top_mut())
+        };
+        if let Some(frame) = frame {
+            frame.set_precise(is_exit, context.clock.at(ticks.0));
         }
     }
 

@@ -74,7 +74,7 @@ impl Visitor for Finder<'_> {
                     .map(|one| (one.function(), values_text(self.log, one)))
                     .collect(),
                 slice,
-                split: self.log.contents.schedules[thread].split(slice.start.0..end),
+                split: self.log.contents.schedules[thread].stamped().split(slice.start.0..end),
                 marks: marks(frame, ending),
                 poll: frame.poll(),
             });

@@ -16,15 +16,15 @@ use crate::query::tree::{self, CallTree};
 pub struct Figures {
     /// It has the calls that begin in the part, and all time in it.
     pub profile: Profile,
-    /// Each duration, within 1%, and how many calls had it.
+    /// Each duration, within 1%, and how many calls had it. A function that a coarse clock has timed has none.
     pub histograms: BTreeMap<FunctionIndex, Vec<(u64, u64)>>,
 }
 
 /// Adds up a part.
 pub fn figures(log: &Log, part: &Part) -> Result<Figures> {
     let sums = profile::sums(&log.contents, part)?;
-    let histograms =
-        sums.distributions().map(|(function, all)| (function, all.iter().collect())).collect();
+    let precise = sums.distributions().filter(|&(function, _)| !log.function(function).is_coarse());
+    let histograms = precise.map(|(function, all)| (function, all.iter().collect())).collect();
     let mut profile = sums.finish(&log.contents);
     if part.times.is_some() || part.threads.is_some() {
         profile.functions.retain(|row| row.recorded_calls + row.total.0 > 0);

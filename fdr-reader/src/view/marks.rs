@@ -58,6 +58,8 @@ pub enum GapKind {
     Lost,
     /// The snapshot or the dump is of another time.
     Outside,
+    /// A coarse clock stood still, so they are all at its start.
+    Late,
 }
 
 /// The times before `end` for which the log lacks a thread's calls. Later ones cover earlier ones.
@@ -85,6 +87,9 @@ pub fn gaps(log: &Log, thread: &Thread, end: u64) -> Vec<(Range<u64>, GapKind)> 
     }
     if !recording.windows.is_empty() {
         gaps.push((now..end, GapKind::Outside));
+    }
+    for stop in recording.coarse_clock.iter().flat_map(|clock| &clock.stops) {
+        gaps.insert(0, (stop.start.0..stop.end.0, GapKind::Late));
     }
     gaps.retain(|(times, _)| !times.is_empty());
     gaps

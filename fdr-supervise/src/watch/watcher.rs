@@ -12,7 +12,7 @@ use fdr_core::header::Mode;
 use fdr_core::watched::ProcessLife;
 use fdr_core::{Nanos, Ticks};
 use fdr_reader::fold::{Buffer, Folder};
-use fdr_writer::interface::live_log::{Config, Log, switches};
+use fdr_writer::interface::live_log::{CoarseClock, Config, Log, switches};
 use zerocopy::IntoBytes;
 
 use super::blocks::{Blocks, Pace};
@@ -118,7 +118,7 @@ impl Watcher {
             fates: Fates::default(),
             scan: Scan::new(log),
             folds: !config.no_fold,
-            folder: Folder::new(&log.header()),
+            folder: Folder::new(&log.header(), log.coarse_clock().map(CoarseClock::period)),
             tables: HashMap::new(),
             blocks: Blocks::new(log),
             lives_pace: Pace::every(Duration::from_millis(20)),

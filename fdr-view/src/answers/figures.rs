@@ -4,7 +4,9 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use fdr_reader::view::{self, Part};
-use fdr_reader::{Edge, FunctionIndex, FunctionProfile, Log, Neighbours, SlowCall, WaitKind};
+use fdr_reader::{
+    Edge, FunctionIndex, FunctionProfile, Log, Neighbours, Quantile, SlowCall, Timing, WaitKind,
+};
 use serde_json::{Value, json};
 
 use super::names::Names;
@@ -20,6 +22,7 @@ const BINS: f64 = 4.0;
 
 fn row(log: &Log, row: &FunctionProfile, names: &mut Names) -> Value {
     let function = log.function(row.function);
+    let timed = |quantile| row.duration(quantile).map(|time| time.0);
     json!({
         "function": names.number(row.function),
         "calls": row.recorded_calls,
@@ -28,12 +31,13 @@ fn row(log: &Log, row: &FunctionProfile, names: &mut Names) -> Value {
         "total": row.total.0,
         "self": row.self_time.0,
         "blocked": row.split.known(WaitKind::Blocked).map(|time| time.0),
-        "p50": row.durations.map(|all| all.p50.0),
-        "p99": row.durations.map(|all| all.p99.0),
-        "max": row.durations.map(|all| all.max.0),
+        "p50": timed(Quantile::P50),
+        "p99": timed(Quantile::P99),
+        "max": timed(Quantile::Max),
         "hasTail": row.calls_with_tail > 0,
         "hasTailCallee": row.callees_with_tail > 0,
         "lacksShortCalls": row.lacks_short_calls,
+        "isPrecise": !function.is_coarse(),
         "remarks": [row.inferred_calls, row.open_calls, row.unwound_calls, row.switched_off_calls],
     })
 }
@@ -81,8 +85,9 @@ pub fn spot(call: &SlowCall, names: &mut Names) -> Value {
     json!({
         "thread": call.thread,
         "function": names.number(call.function),
-        "start": call.start.0,
-        "end": call.start.0 + call.duration.0,
+        "start": call.stamped.start.0,
+        "end": call.stamped.end.0,
+        "precise": (call.timing == Timing::Precise).then_some(call.duration.0),
         "task": call.as_async().map(|own| own.id),
         "mayBeShorter": call.includes_tail_call,
         "mayBeLonger": call.is_inferred || call.task.is_none() && !call.ending.is_exact(),

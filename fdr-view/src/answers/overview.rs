@@ -51,8 +51,16 @@ pub fn opening_call(log: &Log) -> Result<Option<SlowCall>> {
         return Ok(None);
     }
     // The call has begun by then, and a log may be long before it.
-    let part =
-        Part { times: Some(trigger.start.0..=u64::MAX), threads: None, function: trigger.function };
+    let clocks = log.recordings().iter().filter_map(|one| one.coarse_clock.as_ref());
+    let lag = clocks
+        .map(|clock| clock.resolution.0.saturating_add(clock.longest_stop.0))
+        .max()
+        .unwrap_or(0);
+    let part = Part {
+        times: Some(trigger.start.0.saturating_sub(lag)..=u64::MAX),
+        threads: None,
+        function: trigger.function,
+    };
     Ok(view::slowest(log, &part, 1)?.pop())
 }
 
@@ -81,7 +89,7 @@ fn last_moment(log: &Log) -> Option<(&Thread, u64, String)> {
 
 fn opening(Opened { log, zoom, .. }: &Opened, names: &mut Names) -> Result<Value> {
     if let Some(call) = opening_call(log)? {
-        let times = [call.start.0, call.start.0 + call.duration.0];
+        let times = [call.stamped.start.0, call.start.0 + call.duration.0];
         return Ok(
             json!({ "reason": "The slowest call that fired a trigger", "times": times, "call": spot(&call, names) }),
         );
@@ -117,6 +125,7 @@ fn thread_json(opened: &Opened, thread: &Thread, end: u64) -> Value {
             GapKind::Overwritten => "overwritten",
             GapKind::Lost => "lost",
             GapKind::Outside => "outside",
+            GapKind::Late => "late",
         };
         json!({ "start": times.start, "end": times.end, "kind": kind })
     });
@@ -154,6 +163,7 @@ pub fn overview(opened: &Opened) -> Result<Value> {
         "events": log.events(),
         "isRunning": log.is_running(),
         "hasWaits": log.has_waits(),
+        "resolution": log.resolution().map(|tick| tick.0),
         "notices": Value::from_iter(log.caveats().iter().map(|caveat| printable(&caveat.message))),
         "threads": Value::from_iter(log.threads().iter().map(|thread| thread_json(opened, thread, end))),
         "off": Value::from_iter(log.recordings().iter().map(|recording| json!(view::off_counts(log, recording)))),

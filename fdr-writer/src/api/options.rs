@@ -211,9 +211,15 @@ impl Options {
         self.set("wait-forks", wait)
     }
 
-    /// Reads `CLOCK_MONOTONIC` even where the TSC is sound. This is several times slower.
+    /// Reads `CLOCK_MONOTONIC` even where the TSC is sound. This is slower.
     pub fn monotonic_clock(self, monotonic: bool) -> Self {
         self.set("clock", if monotonic { "monotonic" } else { "auto" })
+    }
+
+    /// Takes the times of calls from a clock that ticks this often, from 50 µs to 100 ms, which costs far less.
+    /// Functions with a trigger keep the precise clock.
+    pub fn coarse_clock(self, tick: Duration) -> Self {
+        self.set("clock", "coarse").set("tick", format_args!("{}ns", tick.as_nanos()))
     }
 }
 
@@ -247,6 +253,7 @@ mod tests {
             .in_memory(true)
             .wait_forks(true)
             .monotonic_clock(true)
+            .coarse_clock(Duration::from_millis(1))
             .no_fold(true)
             .no_waits(true)
             .patch(true)

@@ -5,19 +5,26 @@ use std::sync::atomic::{AtomicPtr, AtomicU32, AtomicU64};
 
 use fdr_core::seats::WatchedCall;
 
+use super::stamps::{ClockCells, Stamping};
+
 /// Which site words the machine code may serve for a thread: those below the limit for their path.
 ///
 /// Zeros close the gate, so a `fork` or finalization sends the thread's next event to Rust, at no cost
 /// to any event before it.
 #[repr(C)]
 pub struct Gate {
-    pub entry_limit: AtomicU32,
-    pub exit_limit: AtomicU32,
+    /// For each [`Stamping`] that reads a clock.
+    pub entry_limits: [AtomicU32; Stamping::CLOCKS],
+    pub exit_limits: [AtomicU32; Stamping::CLOCKS],
     pub count_limit: AtomicU32,
     /// The number of the thread's counters, which limits the general path.
     pub id_limit: AtomicU32,
     /// The log's count of switches from outside, for as long as the thread may use the log.
     pub switches: AtomicPtr<AtomicU32>,
+    /// The log's coarse clock, if it has one, and that one's period. They are set before any limit and never unset,
+    /// since an event may have passed the gate just before that closed.
+    pub clock: AtomicPtr<ClockCells>,
+    pub period: AtomicU64,
     pub timer: Timer,
 }
 
@@ -38,11 +45,13 @@ pub struct Timer {
 
 /// The gate of a thread that is no member of a session.
 pub static CLOSED_GATE: Gate = Gate {
-    entry_limit: AtomicU32::new(0),
-    exit_limit: AtomicU32::new(0),
+    entry_limits: [const { AtomicU32::new(0) }; Stamping::CLOCKS],
+    exit_limits: [const { AtomicU32::new(0) }; Stamping::CLOCKS],
     count_limit: AtomicU32::new(0),
     id_limit: AtomicU32::new(0),
     switches: AtomicPtr::new(std::ptr::null_mut()),
+    clock: AtomicPtr::new(std::ptr::null_mut()),
+    period: AtomicU64::new(0),
     timer: Timer {
         trigger: AtomicU32::new(0),
         patience: AtomicU32::new(0),
@@ -58,8 +67,8 @@ pub static SWITCHES_SEEN: AtomicU32 = AtomicU32::new(0);
 /// The fast paths that a thread may take.
 #[derive(Clone, Copy, Default)]
 pub struct FastPaths {
-    pub entries: bool,
-    pub exits: bool,
+    pub entries: Option<Stamping>,
+    pub exits: Option<Stamping>,
     pub counts: bool,
 }
 
@@ -69,10 +78,21 @@ impl Gate {
     /// Lets the ids below `ids` take the general path, and those of `paths`.
     pub fn set_limits(&self, ids: u32, paths: FastPaths) {
         let limit = |is_open: bool| if is_open { ids } else { 0 };
-        self.entry_limit.store(limit(paths.entries), SeqCst);
-        self.exit_limit.store(limit(paths.exits), SeqCst);
+        for (limits, open) in
+            [(&self.entry_limits, paths.entries), (&self.exit_limits, paths.exits)]
+        {
+            for (index, own) in limits.iter().enumerate() {
+                own.store(limit(open.is_some_and(|open| open as usize == index)), SeqCst);
+            }
+        }
         self.count_limit.store(limit(paths.counts), SeqCst);
         self.id_limit.store(ids, SeqCst);
+    }
+
+    /// Gives the machine code the log's coarse clock. Only the thread uses that, so nothing is ordered.
+    pub fn set_clock(&self, clock: &ClockCells, period: u64) {
+        self.clock.store(std::ptr::from_ref(clock).cast_mut(), Relaxed);
+        self.period.store(period, Relaxed);
     }
 
     /// Lets the machine code look at the log's count of switches.

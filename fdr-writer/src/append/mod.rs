@@ -8,4 +8,5 @@ pub mod buffer;
 pub mod gate;
 pub mod shared;
 pub mod site_word;
+pub mod stamps;
 pub mod state;

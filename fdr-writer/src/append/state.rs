@@ -70,6 +70,8 @@ impl AppendState {
     pub const SLOW_CLOCK: u32 = 4;
     /// The kernel does not restart sequences.
     pub const NO_RSEQ: u32 = 8;
+    /// Records get the stamp of a coarse clock.
+    pub const COARSE_CLOCK: u32 = 16;
 
     /// Says that the thread runs fdr's own code, so that the instrumented functions that it calls are
     /// not taken for the program's calls. A program may replace even `memcpy`.

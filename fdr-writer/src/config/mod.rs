@@ -10,4 +10,4 @@ pub mod table;
 mod values;
 
 pub use self::parse::{parse, parse_checked};
-pub use self::values::{Config, Patching, SIZES};
+pub use self::values::{ClockChoice, Config, Patching, SIZES};

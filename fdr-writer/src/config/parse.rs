@@ -105,6 +105,9 @@ mod tests {
             ("slow=handle", "GLOB>DURATION"),
             ("slow=f>1ms", "add the option snapshots"),
             ("mode=count budget=2%", "reads no clock"),
+            ("tick=100us", "set the option clock to coarse"),
+            ("clock=coarse tick=1us", "is not from 50us to 100ms"),
+            ("clock=coarse min-duration=5us", "cannot tell which calls are short"),
             ("only='a", "quote is not closed"),
         ] {
             let error = parse_checked(text).unwrap_err();

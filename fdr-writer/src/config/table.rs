@@ -4,7 +4,7 @@ use fdr_core::header::Mode;
 use fdr_core::names::Glob;
 use fdr_core::{Nanos, parse_size};
 
-use super::values::{Config, SIZES};
+use super::values::{ClockChoice, Config, SIZES};
 
 /// The error says what is wrong with a value.
 type Parsed<T> = Result<T, String>;
@@ -96,10 +96,17 @@ pub const OPTIONS: &[Declaration] = &[
     },
     Declaration {
         name: "clock",
-        takes: Takes::OneOf(&["auto", "monotonic"]),
-        help: "The clock: the TSC where it is sound, or always CLOCK_MONOTONIC",
-        set: |config, value| put(&mut config.monotonic_clock, is_monotonic(value)?),
+        takes: Takes::OneOf(&["auto", "monotonic", "coarse"]),
+        help: "The clock: the TSC where it is sound, always CLOCK_MONOTONIC, or a far cheaper one that ticks",
+        set: |config, value| put(&mut config.clock, clock(value)?),
         default: Some("auto"),
+        ..GENERAL
+    },
+    Declaration {
+        name: "tick",
+        takes: Takes::One("DURATION"),
+        help: "How often the coarse clock ticks, from 50us to 100ms [default: 1ms]",
+        set: |config, value| put(&mut config.tick, Some(tick(value)?)),
         ..GENERAL
     },
     Declaration {
@@ -314,11 +321,19 @@ fn ring_size(value: &str) -> Parsed<u64> {
     }
 }
 
-fn is_monotonic(value: &str) -> Parsed<bool> {
+fn clock(value: &str) -> Parsed<ClockChoice> {
     match value {
-        "auto" => Ok(false),
-        "monotonic" => Ok(true),
-        _ => Err(format!("{value:?} is neither auto nor monotonic")),
+        "auto" => Ok(ClockChoice::Auto),
+        "monotonic" => Ok(ClockChoice::Monotonic),
+        "coarse" => Ok(ClockChoice::Coarse),
+        _ => Err(format!("{value:?} is not auto, monotonic or coarse")),
+    }
+}
+
+fn tick(value: &str) -> Parsed<Nanos> {
+    match duration(value)? {
+        tick @ Nanos(50_000..=100_000_000) => Ok(tick),
+        _ => Err(format!("{value} is not from 50us to 100ms")),
     }
 }
 

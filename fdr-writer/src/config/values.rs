@@ -10,6 +10,16 @@ use fdr_core::names::Glob;
 /// The smallest and the largest ring.
 pub const SIZES: RangeInclusive<u64> = 16 << 10..=64 << 30;
 
+const DEFAULT_TICK: Nanos = Nanos(1_000_000);
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum ClockChoice {
+    #[default]
+    Auto,
+    Monotonic,
+    Coarse,
+}
+
 /// The objects that are to get detours, unless they are instrumented.
 #[derive(Clone, Debug, Default)]
 pub struct Patching {
@@ -73,7 +83,8 @@ pub struct Config {
     pub clear: bool,
     pub max_dumps: u64,
     pub wait_forks: bool,
-    pub monotonic_clock: bool,
+    pub clock: ClockChoice,
+    pub tick: Option<Nanos>,
     pub no_fold: bool,
     pub no_waits: bool,
 }
@@ -82,6 +93,12 @@ impl Config {
     /// Whether an option asks for snapshots.
     pub fn has_triggers(&self) -> bool {
         !self.slow.is_empty() || !self.on_entry.is_empty() || self.on_panic
+    }
+
+    /// How often the clock ticks, if records take their times from a coarse one.
+    pub fn resolution(&self) -> Option<Nanos> {
+        (self.clock == ClockChoice::Coarse && self.mode != Mode::Count)
+            .then(|| self.tick.unwrap_or(DEFAULT_TICK))
     }
 
     /// Each glob, with the name of its option.
@@ -114,6 +131,12 @@ impl Config {
         } else if self.mode == Mode::Count && !self.args.is_empty() {
             Some(
                 "count mode keeps no single calls, so it cannot record their arguments; use ring mode",
+            )
+        } else if self.tick.is_some() && self.clock != ClockChoice::Coarse {
+            Some("the option tick applies to the coarse clock; set the option clock to coarse")
+        } else if self.clock == ClockChoice::Coarse && self.min_duration > Nanos(0) {
+            Some(
+                "the coarse clock cannot tell which calls are short; leave out either it or min-duration",
             )
         } else if self.has_triggers() && self.snapshots.is_none() {
             Some("a trigger needs a directory for its snapshots; add the option snapshots")

@@ -3,10 +3,10 @@
 use std::io;
 use std::sync::atomic::Ordering::Release;
 
-use fdr_core::header::Mode;
 use fdr_core::table::Object;
 
 use crate::abi::{Callsite, Hooks};
+use crate::append::stamps::Stamping;
 use crate::log::functions::{FunctionInfo, ObjectFile};
 use crate::session::source::Source;
 
@@ -38,10 +38,12 @@ impl Source for CallsiteSource {
         add(&[FunctionInfo { address: 0, name, file, arguments, line, flags }]);
     }
 
-    fn apply(&mut self, words: &[u32], mode: Mode) -> io::Result<()> {
+    fn apply(&mut self, words: &[u32], stamping: Stamping) -> io::Result<()> {
         for &word in words {
             // These pair with the layer's loads.
-            self.callsite.timed_word.store(if mode == Mode::Count { 0 } else { word }, Release);
+            self.callsite
+                .timed_word
+                .store(if stamping == Stamping::Nothing { 0 } else { word }, Release);
             self.callsite.word.store(word, Release);
         }
         Ok(())

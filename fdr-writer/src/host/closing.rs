@@ -20,6 +20,9 @@ pub fn close(open: OpenHandle, demangle: Demangle) -> Result<(), Error> {
     let Some(ownership) = open.ownership else {
         return output.map_or(Ok(()), |output| output.dump(&session.log));
     };
+    if let Some(ticker) = ownership.ticker {
+        ticker.finish();
+    }
     if let Some(service) = ownership.service {
         service.finish();
     }

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::service_thread::ServiceThread;
+use super::ticker_thread::TickerThread;
 use crate::abi::Handle;
 use crate::error::{Error, ErrorKind};
 use crate::output::{Opener, Output};
@@ -32,6 +33,7 @@ pub struct Ownership {
     /// The process that made the log, if this one or its ancestor by `fork` did.
     pub creator: Option<u32>,
     pub service: Option<ServiceThread>,
+    pub ticker: Option<TickerThread>,
     /// Memory to free for writing the log.
     pub reserve: Option<Mapping>,
 }

@@ -4,11 +4,12 @@ use std::io;
 use std::sync::atomic::Ordering::Release;
 
 use fdr_core::Nanos;
-use fdr_core::header::Mode;
+
 use fdr_core::table::Object;
 
 use crate::abi::{Hooks, MacroFunction};
 use crate::append::site_word;
+use crate::append::stamps::Stamping;
 use crate::arch;
 use crate::log::functions::{FunctionInfo, ObjectFile};
 use crate::session::source::Source;
@@ -52,13 +53,13 @@ impl Source for MacroFunctions {
         (nanos != 0).then_some(Nanos(nanos))
     }
 
-    fn apply(&mut self, words: &[u32], mode: Mode) -> io::Result<()> {
-        let [entry, exit] = arch::hooks(mode == Mode::Count);
+    fn apply(&mut self, words: &[u32], stamping: Stamping) -> io::Result<()> {
+        let [entry, exit] = arch::hooks(stamping);
         // All of these pair with a function's load of a word, which comes before its load of a hook.
         self.hooks.entry.store(entry, Release);
         self.hooks.exit.store(exit, Release);
         for (function, &word) in self.functions.iter().zip(words) {
-            let has_exits = mode != Mode::Count && site_word::is_on(word);
+            let has_exits = stamping != Stamping::Nothing && site_word::is_on(word);
             function.exit_word.store(if has_exits { word } else { 0 }, Release);
             function.word.store(word, Release);
         }

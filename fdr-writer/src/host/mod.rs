@@ -17,6 +17,7 @@ mod reclaim;
 mod requests;
 mod service_thread;
 mod start;
+mod ticker_thread;
 mod unloading;
 
 pub use self::requests::{RUNTIME, TASK_RUNTIME};

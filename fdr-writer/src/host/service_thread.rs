@@ -13,8 +13,8 @@ use crate::log::functions::Demangle;
 use crate::output::service::{Destination, Service};
 use crate::session::Session;
 use crate::session::thread::Thread;
-use crate::sys::identity::{Owner, Status};
-use crate::sys::worker::Worker;
+use crate::sys::identity::Owner;
+use crate::sys::worker::{self, Worker};
 use crate::sys::{self, wait};
 
 struct Job {
@@ -25,11 +25,6 @@ struct Job {
     service: Option<Service>,
     /// The wake-ups that follow its store order it.
     is_stopped: Arc<AtomicU32>,
-}
-
-/// A process whose main thread has called `pthread_exit` ends with its last thread.
-fn is_last_thread() -> bool {
-    Status::of(sys::pid()).is_some_and(|status| status.is_zombie && status.threads <= 2)
 }
 
 impl Job {
@@ -69,7 +64,7 @@ fn run(job: &mut Job) {
             job.try_to_serve();
         }
         let is_due = checked.elapsed() >= Service::IDLE;
-        if job.is_stopped.load(Relaxed) != 0 || is_due && is_last_thread() {
+        if job.is_stopped.load(Relaxed) != 0 || is_due && worker::are_last_threads() {
             return job.finish();
         }
         if is_due {

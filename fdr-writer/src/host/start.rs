@@ -7,6 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::handles::{OpenHandle, Ownership};
 use super::lock::{Locked, try_switching};
 use super::service_thread::ServiceThread;
+use super::ticker_thread::TickerThread;
 use super::unloading;
 use crate::abi::Handle;
 use crate::config::{self, Config, Patching};
@@ -170,8 +171,14 @@ pub(super) fn begin(
     let handle = host.handles.fresh();
     let session =
         Session::new(log, config, handle.0, try_switching).cannot("map the threads' state")?;
-    let mut ownership =
-        Ownership { opener, is_per_process, creator: None, service: None, reserve: None };
+    let mut ownership = Ownership {
+        opener,
+        is_per_process,
+        creator: None,
+        service: None,
+        ticker: None,
+        reserve: None,
+    };
     if !joined {
         ownership.creator = Some(sys::pid());
     }
@@ -204,6 +211,7 @@ pub(super) fn begin(
         unmatched::warn_early(&session.log, &session.config, demangle);
     }
     ownership.service = destination.and_then(|to| start_service(session, to, demangle));
+    ownership.ticker = TickerThread::for_session(session);
     let (output, ownership) = (output.map(Arc::from), Some(ownership));
     host.handles.open.push(OpenHandle { handle, session, output, is_flushed: false, ownership });
     Ok(handle)
@@ -218,6 +226,9 @@ pub fn in_child(host: &mut Locked) {
         if let Some(service) = open.ownership.as_mut().and_then(|own| own.service.take()) {
             destination = Some(service.abandon());
         }
+        if let Some(ticker) = open.ownership.as_mut().and_then(|own| own.ticker.take()) {
+            ticker.abandon();
+        }
         open.session.members.wipe();
     }
     let demangle = host.sources.demangle;
@@ -225,8 +236,9 @@ pub fn in_child(host: &mut Locked) {
     let (handle, session) = (running.handle, running.session);
     let Some(Ownership { opener, is_per_process: true, .. }) = running.ownership else {
         session.process();
-        if let (Some(ownership), Some(to)) = (&mut running.ownership, destination) {
-            ownership.service = start_service(session, to, demangle);
+        if let Some(ownership) = &mut running.ownership {
+            ownership.service = destination.and_then(|to| start_service(session, to, demangle));
+            ownership.ticker = TickerThread::for_session(session);
         }
         host.sources.fork_lines();
         return;

@@ -5,6 +5,7 @@ pub use crate::error::Context;
 use crate::error::Error;
 use crate::error::ErrorKind;
 pub use crate::log::backing::Backing;
+pub use crate::log::coarse::CoarseClock;
 pub use crate::log::functions::Demangle;
 pub use crate::log::layout::Glimpse;
 pub use crate::log::rewritten::Series;

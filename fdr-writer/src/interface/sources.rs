@@ -2,6 +2,7 @@
 
 use crate::abi::Request;
 pub use crate::append::site_word;
+pub use crate::append::stamps::Stamping;
 use crate::client::ask;
 pub use crate::config::Patching;
 pub use crate::host::attached;

@@ -18,7 +18,7 @@ use super::counters::Counts;
 use super::lines::LineSums;
 use super::live::Log;
 use super::slots::{SAVED, event_time};
-use super::{rewritten, switches};
+use super::{coarse, rewritten, switches};
 
 /// A shorter stream is copied when its log is closed, which leaves no hole in the file.
 const COPIED_STREAM: u64 = 256 << 20;
@@ -66,7 +66,8 @@ pub fn write_since(
     out: &mut dyn Write,
 ) -> io::Result<Checkpoint> {
     // The window closes before the counters are read, so every call in it has been counted.
-    let until = excerpt.until.unwrap_or_else(|| log.clock.now());
+    let now = if excerpt.has_other_clock { log.clock.now() } else { coarse::cut(log) };
+    let until = excerpt.until.unwrap_or(now);
     log.watch().ask(excerpt.since.max(earlier.until) == Ticks(0));
     let cleared = log.counters().cleared();
     let counts = log.counters().counted();

@@ -14,6 +14,7 @@ use rustix::rand::GetRandomFlags;
 use zerocopy::{FromZeros, IntoBytes};
 
 use super::backing::Backing;
+use super::coarse;
 use super::layout::{CONTROL_VERSION, Control, Geometry, TABLES_LEN};
 use super::mapped::Mapped;
 use super::notices::Notices;
@@ -21,7 +22,7 @@ use super::slots::Slots;
 use super::tables::{self, Tables};
 use crate::append::shared;
 use crate::arch::PAGE;
-use crate::config::{Config, SIZES};
+use crate::config::{ClockChoice, Config, SIZES};
 use crate::sys::clock::{self, Clock};
 use crate::sys::mapping::Mapping;
 use crate::sys::{self, Descriptor, identity};
@@ -43,10 +44,13 @@ pub fn new(file: Option<RawFd>, config: &Config) -> io::Result<Mapped> {
 
     let header = new_header(&geometry, config);
     shared::store_bytes(mapping.slice(0, size_of::<Header>() / 8), header.as_bytes());
-    let log = assemble(mapping, geometry, backing, &header)?;
+    let mut log = assemble(mapping, geometry, backing, &header)?;
     // Nobody else has the log yet, so this orders nothing.
     log.control().version.store(CONTROL_VERSION, Relaxed);
     Slots(&log).release_all();
+    if let Some(resolution) = config.resolution() {
+        log.period = coarse::add(&log, resolution)?;
+    }
     Tables(&log).add_text(tables::CONFIG, config.text.as_bytes())?;
     if let Some(error) = first_error {
         let (size, wanted) = (size >> 10, wanted >> 10);
@@ -75,7 +79,8 @@ pub fn attach(descriptor: RawFd) -> io::Result<Mapped> {
     match Geometry::of(&header) {
         Some(geometry) if geometry.tables() + PAGE <= len => {
             let mapping = Mapping::file(&file, geometry.end())?;
-            assemble(mapping, geometry, Backing::hold(descriptor)?, &header)
+            let log = assemble(mapping, geometry, Backing::hold(descriptor)?, &header)?;
+            Ok(Mapped { period: coarse::find_period(&log), ..log })
         }
         _ => refuse("it is cut or damaged"),
     }
@@ -90,7 +95,7 @@ fn assemble(
     let mode = header.mode().ok_or(io::ErrorKind::InvalidData)?;
     // The log is a file of its own, and would only double the size of a core.
     mapping.advise(0, geometry.end(), Advice::LinuxDontDump);
-    Ok(Mapped { mapping, geometry, backing, mode, clock: Clock::of(header) })
+    Ok(Mapped { mapping, geometry, backing, mode, clock: Clock::of(header), period: 0 })
 }
 
 /// Allocates and maps a log with a ring of `size` bytes.
@@ -120,7 +125,7 @@ fn reserve(backing: &Backing, size: usize) -> io::Result<(Geometry, Mapping)> {
 }
 
 fn new_header(geometry: &Geometry, config: &Config) -> Header {
-    let wants_tsc = config.mode != Mode::Count && !config.monotonic_clock;
+    let wants_tsc = config.mode != Mode::Count && config.clock != ClockChoice::Monotonic;
     let clock = if wants_tsc { Clock::calibrate() } else { Clock::monotonic() };
     let (ticks, monotonic) = clock.pair();
     let mut header = Header::new_zeroed();

@@ -202,6 +202,11 @@ impl<'a> Functions<'a> {
         self.add_flags(index, Function::INEXACT);
     }
 
+    /// Says that a function's records have their precise times too.
+    pub fn mark_precise(&self, index: usize) {
+        self.add_flags(index, Function::PRECISE);
+    }
+
     /// Says that line counters are to count the calls of a function.
     pub fn leave_to_lines(&self, index: usize) {
         self.add_flags(index, Function::INEXACT | Function::LEFT_TO_LINES);

@@ -8,6 +8,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use fdr_core::header::MAGIC;
 
 use super::budget::BudgetNotes;
+use super::coarse::{self, CoarseClock};
+
 use super::counters::Counters;
 use super::create;
 use super::functions::FunctionTable;
@@ -63,6 +65,12 @@ impl Log {
     #[inline]
     pub fn slots(&self) -> Slots<'_> {
         Slots(self)
+    }
+
+    /// Its coarse clock, if records take their times from one.
+    #[inline]
+    pub fn coarse_clock(&self) -> Option<CoarseClock<'_>> {
+        CoarseClock::of(self)
     }
 
     pub fn stream(&self) -> Stream<'_> {
@@ -132,7 +140,7 @@ impl Log {
         self.counters().clear()?;
         self.lines().clear()?;
         // None of these orders anything: a reader in between sees some of them cleared.
-        let now = self.clock.now().0;
+        let now = coarse::cut(self).0;
         self.window_start().fetch_max(now, Relaxed);
         self.cleared_at().fetch_max(now, Relaxed);
         let totals = self.totals();

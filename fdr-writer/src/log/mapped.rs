@@ -17,7 +17,10 @@ pub struct Mapped {
     pub(super) geometry: Geometry,
     pub backing: Backing,
     pub mode: Mode,
+    /// The precise clock.
     pub clock: Clock,
+    /// That of its coarse clock, or zero if it has none.
+    pub(super) period: u64,
 }
 
 impl Mapped {

@@ -12,6 +12,7 @@
 
 pub mod backing;
 mod budget;
+pub mod coarse;
 pub mod copy;
 pub mod counters;
 mod create;

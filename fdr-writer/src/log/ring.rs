@@ -8,6 +8,7 @@ use fdr_core::header::Mode;
 use fdr_core::seats::Seat;
 use fdr_core::slot;
 
+use super::coarse;
 use super::mapped::Mapped;
 use super::seats::Seats;
 use super::slots::{HELD, Slots};
@@ -51,7 +52,7 @@ impl<'a> Ring<'a> {
         slots.times().get(slot as usize)?.store(HELD, Relaxed);
 
         let buffer: &LiveBuffer = self.0.mapping.get(slots.offset(slot) + used)?;
-        let (ticks, monotonic) = self.0.clock.quick_pair();
+        let (ticks, monotonic) = coarse::stamped_pair(self.0);
         start.ticks = ticks.0.into();
         start.monotonic = monotonic.0.into();
         // SAFETY: the seat holds the slot, whose rest is unused.

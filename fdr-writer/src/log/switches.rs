@@ -16,6 +16,7 @@ use fdr_core::table::{Span, Switch};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::budget::BudgetNotes;
+use super::coarse;
 use super::counters::Counters;
 use super::functions::{Demangle, FunctionTable, Functions};
 use super::mapped::Mapped;
@@ -131,8 +132,8 @@ impl<'a> Switches<'a> {
     /// A server that forks for ever must not fill the tables with these, so past a share of them only
     /// the functions' flags tell.
     pub fn note(self, on: bool, cause: u8, mut ids: impl Iterator<Item = u32> + Clone) {
-        let ticks = if self.0.mode == Mode::Count { 0 } else { self.0.clock.now().0 };
         let mut left = ids.clone().count();
+        let ticks = if self.0.mode == Mode::Count || left == 0 { 0 } else { coarse::cut(self.0).0 };
         while left > 0 {
             let is_reusable =
                 cause == Switch::BUDGET && self.used_bytes().load(Relaxed) > REUSED_FROM / 2;

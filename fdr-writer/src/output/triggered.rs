@@ -248,8 +248,11 @@ impl TriggeredSnapshots {
             Trigger::ENTRY => ("entry", BEFORE_MOMENT),
             _ => ("panic", BEFORE_MOMENT),
         };
+        // The call's entry has an earlier stamp than its precise time.
+        let lag = log.coarse_clock().map_or(0, |clock| clock.period().0.saturating_mul(2));
         let excerpt = Excerpt {
-            since: Ticks(trigger.start.get()).since(log.clock.rate.to_ticks(before)),
+            since: Ticks(trigger.start.get().saturating_sub(lag))
+                .since(log.clock.rate.to_ticks(before)),
             until: Some(Ticks(trigger.end.get())),
             trigger: Some(trigger),
             ..Excerpt::default()

@@ -3,6 +3,7 @@
 //! An append looks at the buffer, prepares its records, and commits them only if the buffer is still as it
 //! was. If a signal handler came between, it starts over. The caller is on a visit.
 
+use std::cell::Cell;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -17,7 +18,7 @@ use crate::append::buffer::{LiveBuffer, Pending};
 use crate::append::site_word;
 use crate::append::state::AppendState;
 use crate::arch;
-use crate::sys::clock::Clock;
+use crate::log::coarse;
 
 /// One attempt at an append, to a buffer that has room for it.
 pub struct Attempt<'a> {
@@ -92,7 +93,7 @@ pub fn append(
     bytes: usize,
     attempt: impl Fn(&Attempt<'_>) -> bool,
 ) -> Ticks {
-    append_by(thread, session, (stack, bytes), || session.log.clock.now(), attempt)
+    append_by(thread, session, (stack, bytes), || coarse::stamp(&session.log), attempt)
 }
 
 #[inline(always)]
@@ -140,7 +141,8 @@ fn append_by(
 /// An entry or an exit.
 pub struct CallRecord<'a> {
     pub kind: CallKind,
-    pub function: FunctionId,
+    /// The function's site word.
+    pub word: u32,
     pub stack: u64,
     /// Whole metadata records to follow it.
     pub extra: &'a [u8],
@@ -148,7 +150,14 @@ pub struct CallRecord<'a> {
     pub filtered_events: Option<&'a AtomicU64>,
 }
 
-/// Appends a call record, and gives its time.
+impl CallRecord<'_> {
+    #[inline(always)]
+    pub fn function(&self) -> FunctionId {
+        FunctionId(self.word & site_word::ID)
+    }
+}
+
+/// Appends a call record, and gives its time: the precise one if a trigger goes by that.
 #[inline(always)]
 pub fn call(thread: &Thread, session: &'static Session, call: &CallRecord<'_>) -> Ticks {
     call_with(thread, session, call, 0, |_| [0])
@@ -164,10 +173,47 @@ pub fn call_with<const N: usize>(
     more: usize,
     head: impl Fn(Ticks) -> [u64; N],
 ) -> Ticks {
+    if session.log.coarse_clock().is_some() && session.triggers.of(call.word).is_timed() {
+        return precise_call(thread, session, call, more, head);
+    }
+    stamped_call(thread, session, call, more, head)
+}
+
+/// Puts a Precise record after the words of the head.
+#[inline(never)]
+fn precise_call<const N: usize>(
+    thread: &Thread,
+    session: &'static Session,
+    call: &CallRecord<'_>,
+    more: usize,
+    head: impl Fn(Ticks) -> [u64; N],
+) -> Ticks {
+    const ROOM: usize = 12;
+    const { assert!(N + 2 <= ROOM) };
+    let (len, precise) = (N.min(1 + more), Cell::new(None));
+    let longer_head = |_| {
+        let (now, mut words) = (session.log.clock.now(), [0; ROOM]);
+        precise.set(Some(now));
+        words[..N].copy_from_slice(&head(now));
+        words[len..len + 2].copy_from_slice(&[Word::meta(MetaKind::PRECISE, 8, 0).bits(), now.0]);
+        words
+    };
+    stamped_call(thread, session, call, len + 1, longer_head);
+    precise.get().unwrap_or_else(|| session.log.clock.now())
+}
+
+#[inline(always)]
+fn stamped_call<const N: usize>(
+    thread: &Thread,
+    session: &'static Session,
+    call: &CallRecord<'_>,
+    more: usize,
+    head: impl Fn(Ticks) -> [u64; N],
+) -> Ticks {
     let len = N.min(1 + more);
     append(thread, session, call.stack, 8 * len + call.extra.len(), |attempt| {
         if let Some(filtered_events) = call.filtered_events
-            && attempt.follows_recent_entry(call.function, session.min_ticks)
+            && attempt.follows_recent_entry(call.function(), session.min_ticks)
         {
             let is_taken_back = attempt.take_back();
             if is_taken_back {
@@ -186,7 +232,7 @@ pub fn call_with<const N: usize>(
             return false;
         }
         let mut head = head(attempt.now);
-        head[0] = Word::call(call.kind, call.function, attempt.now, offset).bits();
+        head[0] = Word::call(call.kind, call.function(), attempt.now, offset).bits();
         // SAFETY: these are the bytes that were asked for.
         unsafe { attempt.commit(head[..len].as_bytes(), call.extra, 1) }
     })
@@ -225,23 +271,23 @@ fn try_attempt(thread: &Thread, bytes: usize, clock: impl Fn() -> Ticks) -> Opti
     buffer.has_room(before, bytes).then(|| Attempt { thread, buffer, before, now: clock() })
 }
 
-/// What [`call_with`] does, if such an attempt is enough.
+/// What [`call_with`] does, if such an attempt is enough. `clock` reads the recording's clock.
 #[inline(always)]
 pub fn try_call<const N: usize>(
     thread: &Thread,
+    clock: impl Fn() -> Ticks,
     call: &CallRecord<'_>,
     more: usize,
     head: impl Fn(Ticks) -> [u64; N],
 ) -> Option<Ticks> {
     let len = N.min(1 + more);
-    let attempt =
-        try_attempt(thread, 8 * len + call.extra.len().next_multiple_of(8), || Clock::read(true))?;
+    let attempt = try_attempt(thread, 8 * len + call.extra.len().next_multiple_of(8), clock)?;
     let offset = call.stack.wrapping_sub(attempt.buffer.stack_base.load(Relaxed));
     if offset >= STACK_WINDOW || !attempt.has_time_base() {
         return None;
     }
     let mut head = head(attempt.now);
-    head[0] = Word::call(call.kind, call.function, attempt.now, offset).bits();
+    head[0] = Word::call(call.kind, call.function(), attempt.now, offset).bits();
     // SAFETY: these are the bytes that were asked for.
     unsafe { attempt.commit(head[..len].as_bytes(), call.extra, 1) }.then_some(attempt.now)
 }

@@ -15,9 +15,11 @@ use super::budget::Budget;
 use super::describing;
 use super::signature::Signatures;
 use super::source::Source;
+use super::stamping;
 use super::tasks::futures::Futures;
 use super::triggers::{Trigger, Triggers, Wanted};
 use crate::append::site_word;
+use crate::append::stamps::Stamping;
 use crate::config::Config;
 use crate::log::Log;
 use crate::log::functions::{Demangle, Functions};
@@ -184,6 +186,9 @@ impl Binding {
                 ..Wanted::default()
             };
             let mut state = first_state(source, (index, &function), wanted, target);
+            if log.coarse_clock().is_some() && target.triggers.numbered(state.trigger).is_timed() {
+                functions.mark_precise(index);
+            }
             if let Some(budget) = target.budget {
                 if state.is_watched {
                     budget.watch(functions.id(index));
@@ -297,7 +302,7 @@ impl Binding {
             }
             self.functions.mark_off(index, !matches!(state.setting, Setting::On | Setting::Hidden));
         }
-        source.apply(&self.words, self.log.mode)
+        source.apply(&self.words, stamping::of(self.log))
     }
 
     /// Like [`apply`](Self::apply), but functions that stay off for want of a pause are shed again, and given to
@@ -352,6 +357,6 @@ impl Binding {
     pub fn end(mut self, source: &mut dyn Source) {
         self.words.fill(0);
         // Code that stays patched finds no session, which is only slower.
-        let _ = source.apply(&self.words, Mode::Ring);
+        let _ = source.apply(&self.words, Stamping::Tsc);
     }
 }

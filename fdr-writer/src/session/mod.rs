@@ -25,6 +25,7 @@ mod sharing;
 pub mod signature;
 pub mod source;
 pub mod sources;
+mod stamping;
 mod state;
 mod switching;
 pub mod tasks;

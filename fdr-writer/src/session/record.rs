@@ -57,7 +57,7 @@ pub extern "C" fn call(call: &Call<'_>) -> u64 {
 fn record(call: &Call<'_>, registers: Option<Registers>) -> u64 {
     let Some(event) = admission::admit(call) else { return 0 };
     let Admitted { thread, session, word, .. } = event;
-    let (kind, function) = (Call::kind(call.what), event.function());
+    let kind = Call::kind(call.what);
     let has_trigger = word >> site_word::TRIGGER_SHIFT != 0;
     if has_trigger
         && session.triggers.of(word).has_polls()
@@ -72,7 +72,7 @@ fn record(call: &Call<'_>, registers: Option<Registers>) -> u64 {
         return 0;
     }
     let extra = call.extra.get();
-    let mut record = CallRecord { kind, function, stack: call.stack, extra, filtered_events: None };
+    let mut record = CallRecord { kind, word, stack: call.stack, extra, filtered_events: None };
     if kind != CallKind::Entry && session.min_ticks != 0 && extra.is_empty() && !has_trigger {
         // SAFETY: in a Counters block, the count of filtered events comes just before the others.
         record.filtered_events =
@@ -98,7 +98,7 @@ fn append_with_values(
     record: &CallRecord<'_>,
     registers: Registers,
 ) -> Ticks {
-    let values = match (session.signatures.of(record.function), record.kind) {
+    let values = match (session.signatures.of(record.function()), record.kind) {
         (Some(signature), CallKind::Entry) => &signature.arguments[..],
         (Some(signature), CallKind::Exit) => signature.result.as_slice(),
         _ => &[],

@@ -5,9 +5,9 @@ use std::io;
 use std::sync::Arc;
 
 use fdr_core::Nanos;
-use fdr_core::header::Mode;
 
 use super::signature::{Signature, StatePlace};
+use crate::append::stamps::Stamping;
 use crate::config::Patching;
 use crate::log::functions::{FunctionInfo, ObjectFile};
 
@@ -82,5 +82,5 @@ pub trait Source: Any + Send {
     /// Makes each function hand in its word from now on, or nothing if that is zero, while other
     /// threads run it. Must be signal-safe. After an error, some may be as they were. It is
     /// `ResourceBusy` if those need the other threads stopped, and they could not be.
-    fn apply(&mut self, words: &[u32], mode: Mode) -> io::Result<()>;
+    fn apply(&mut self, words: &[u32], stamping: Stamping) -> io::Result<()>;
 }

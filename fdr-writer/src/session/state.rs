@@ -8,7 +8,6 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize};
 use std::time::Duration;
 
-use fdr_core::header::Mode;
 use fdr_core::{Nanos, Ticks};
 
 use super::binding::Target;
@@ -16,12 +15,14 @@ use super::budget::Budget;
 use super::member::Members;
 use super::signature::Signatures;
 use super::sources::Sources;
+use super::stamping;
 use super::tasks::futures::Futures;
 use super::triggers::Triggers;
-use crate::append::state::AppendState;
+
 use crate::arch;
 use crate::config::Config;
 use crate::log::Log;
+use crate::log::coarse::CoarseClock;
 use crate::sys::identity::{self, Owner};
 use crate::sys::{self, wait};
 
@@ -78,20 +79,6 @@ pub struct Session {
     is_retired: AtomicBool,
 }
 
-fn thread_flags(log: &Log) -> u32 {
-    let mut flags = 0;
-    if !arch::prepare() {
-        flags |= AppendState::NO_RSEQ;
-    }
-    if !log.clock.is_tsc {
-        flags |= AppendState::SLOW_CLOCK;
-    }
-    if log.mode == Mode::Count {
-        flags |= AppendState::COUNT_ONLY;
-    }
-    flags
-}
-
 impl Session {
     /// Makes one on the heap, which only the host's list of retired sessions may free.
     pub fn new(
@@ -101,9 +88,10 @@ impl Session {
         try_switching: TrySwitching,
     ) -> io::Result<&'static Session> {
         let is_folded = log.control().supervised.load(Relaxed) != 0 && !config.no_fold;
+        let period = log.coarse_clock().map_or(Ticks(0), CoarseClock::period);
         let budget = config
             .budget
-            .map(|fraction| Budget::new(fraction, log.clock, is_folded))
+            .map(|fraction| Budget::new(fraction, log.clock, period, is_folded))
             .transpose()?;
         let session = Session {
             members: Members::new()?,
@@ -111,7 +99,7 @@ impl Session {
             created_in: sys::pid(),
             program: log.functions().program(&identity::executable()),
             image: identity::image(),
-            thread_flags: thread_flags(&log),
+            thread_flags: stamping::prepare(&log),
             min_ticks: u32::try_from(log.header().min_duration.get()).unwrap_or(u32::MAX),
             triggers: Triggers::new(),
             least_grace: log.clock.rate.to_ticks(LEAST_GRACE),
@@ -164,7 +152,10 @@ impl Session {
 
     /// Whether a watched call that is in time needs nothing but the TSC and a plain record.
     pub(super) fn may_time_in_machine_code(&self) -> bool {
-        self.log.clock.is_tsc && self.min_ticks == 0 && !self.measures_calls
+        self.log.clock.is_tsc
+            && self.log.coarse_clock().is_none()
+            && self.min_ticks == 0
+            && !self.measures_calls
     }
 
     /// See [`TrySwitching`]. The caller is in a critical section.

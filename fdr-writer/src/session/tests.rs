@@ -3,7 +3,6 @@
 use std::io;
 use std::sync::atomic::Ordering::Relaxed;
 
-use fdr_core::header::Mode;
 use fdr_core::names::Glob;
 use fdr_core::table::{Function, Switch};
 
@@ -12,6 +11,7 @@ use super::binding::Setting;
 use super::source::Source;
 use super::sources::Sources;
 use crate::append::site_word;
+use crate::append::stamps::Stamping;
 use crate::config;
 use crate::log::Log;
 use crate::log::functions::{FunctionInfo, ObjectFile};
@@ -43,7 +43,7 @@ impl Source for Remembering {
         NAMES[index] == "left_alone"
     }
 
-    fn apply(&mut self, words: &[u32], _: Mode) -> io::Result<()> {
+    fn apply(&mut self, words: &[u32], _: Stamping) -> io::Result<()> {
         if self.is_read_only {
             return Err(io::ErrorKind::PermissionDenied.into());
         }

@@ -15,10 +15,10 @@ use fdr_core::seats::Seat;
 use fdr_core::watched::ForkPoint;
 use fdr_core::{FunctionId, Nanos};
 
-use super::budgeting;
 use super::member::Member;
 use super::sharing::{SHARED, Sharing};
 use super::state::Session;
+use super::{budgeting, stamping};
 
 use crate::append::buffer::{FULL_BUFFER, HEADER_LEN};
 use crate::append::gate::{CLOSED_GATE, FastPaths};
@@ -245,6 +245,9 @@ impl Thread {
         self.member.set(Some(member));
         self.own_gate.set(Some(&member.gate));
         member.buffer.store(0, Relaxed);
+        if let Some(clock) = session.log.coarse_clock() {
+            member.gate.set_clock(clock.cells, clock.period().0);
+        }
         member.gate.open(&session.log.control().switches);
         if session.is_finalized() {
             member.gate.close();
@@ -277,10 +280,10 @@ impl Thread {
         self.flags.set(session.thread_flags | sharing);
         self.min_ticks.set(session.min_ticks);
 
-        let is_plain = session.thread_flags == 0;
+        let fast_path = stamping::fast_path(&session.log, session.thread_flags);
         let paths = FastPaths {
-            entries: is_plain && !counters.is_shared,
-            exits: is_plain && session.min_ticks == 0,
+            entries: if counters.is_shared { None } else { fast_path },
+            exits: if session.min_ticks == 0 { fast_path } else { None },
             counts: session.thread_flags & AppendState::COUNT_ONLY != 0 && !counters.is_shared,
         };
         member.gate.set_limits(counters.counts.len() as u32, paths);
@@ -324,6 +327,9 @@ impl Thread {
         };
         // SAFETY: this is its thread, in a critical section.
         unsafe { budgeting::charge(session, member, full, place, self.buffer_began.get()) };
+        if let (Some(clock), Some((words, _))) = (session.log.coarse_clock(), full.words()) {
+            clock.note_buffer(words.len() as u64);
+        }
         self.close_buffer(EndReason::FULL);
         let start = NewBuffer {
             stack_base: stack_base_for(stack).into(),

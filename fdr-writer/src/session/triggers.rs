@@ -50,6 +50,11 @@ impl Trigger {
         self.0 & !POLLS != 0
     }
 
+    /// Whether it goes by the time of a call, and so needs the precise clock.
+    pub fn is_timed(self) -> bool {
+        self.0 & (TICKS | ON_ENTRY) != 0
+    }
+
     pub fn is_panic(self) -> bool {
         self.0 & PANICS != 0
     }
@@ -97,7 +102,11 @@ impl Triggers {
 
     /// The trigger of a site word.
     pub fn of(&self, word: u32) -> Trigger {
-        let index = ((word >> site_word::TRIGGER_SHIFT) as usize).wrapping_sub(1);
+        self.numbered((word >> site_word::TRIGGER_SHIFT) as u8)
+    }
+
+    pub fn numbered(&self, number: u8) -> Trigger {
+        let index = usize::from(number).wrapping_sub(1);
         Trigger(self.0.get(index).map_or(0, |trigger| trigger.load(Relaxed)))
     }
 }

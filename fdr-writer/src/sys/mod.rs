@@ -18,6 +18,7 @@ mod process;
 mod section;
 mod signals;
 mod stderr;
+pub mod vdso;
 pub mod wait;
 pub mod worker;
 

@@ -32,6 +32,11 @@ pub fn for_change(word: &AtomicU32, seen: u32, timeout: Duration) {
     let _ = call(|| futex::wait(word, Flags::empty(), seen, Some(&timespec(timeout))));
 }
 
+/// Has the calling thread's timeouts end on time, and not up to 50 µs later, if the kernel allows.
+pub fn be_punctual() {
+    let _ = call(|| rustix::thread::set_current_timer_slack(std::num::NonZero::new(1)));
+}
+
 /// Wakes whoever waits for a change of `word`. If that fails, their timeout serves.
 pub fn wake(word: &AtomicU32) {
     let _ = call(|| futex::wake(word, Flags::empty(), i32::MAX as u32));

@@ -9,8 +9,9 @@ use std::mem::MaybeUninit;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr::null_mut;
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
+use std::sync::atomic::{AtomicPtr, AtomicU64, Ordering::Relaxed};
 
+use super::identity::Status;
 use super::process;
 use super::signals::SignalsBlocked;
 
@@ -18,6 +19,24 @@ const STACK: usize = 256 << 10;
 
 /// At least the size of a thread's static TLS.
 static TLS_BYTES: OnceLock<usize> = OnceLock::new();
+
+/// The process that has started workers, and in the low half how many of them are at work. It orders nothing.
+static WORKING: AtomicU64 = AtomicU64::new(0);
+
+fn count_worker(change: i64) {
+    let pid = u64::from(process::pid());
+    // A forked child has none of its parent's.
+    let own = |word: u64| if word >> 32 == pid { word } else { pid << 32 };
+    let _ =
+        WORKING.fetch_update(Relaxed, Relaxed, |word| Some(own(word).wrapping_add_signed(change)));
+}
+
+/// Whether only workers are left. A process whose main thread has called `pthread_exit` ends with its last thread.
+pub fn are_last_threads() -> bool {
+    let workers = WORKING.load(Relaxed) & u64::from(u32::MAX);
+    Status::of(process::pid())
+        .is_some_and(|status| status.is_zombie && status.threads <= 1 + workers)
+}
 
 /// Asks the loader what [`Worker::start`] needs to know, and could not ask in a forked child.
 pub fn prepare() {
@@ -56,8 +75,10 @@ impl<T: Send + 'static> Worker<T> {
                 libc::pthread_setname_np(libc::pthread_self(), job.name.as_ptr());
                 job
             };
+            count_worker(1);
             job.has_finished =
                 catch_unwind(AssertUnwindSafe(|| (job.work)(&mut job.value))).is_ok();
+            count_worker(-1);
             null_mut()
         }
         let job = Box::into_raw(Box::new(Job { name, work, value, has_finished: false }));

@@ -346,3 +346,17 @@ fn a_call_that_stays_pending_fires_its_trigger() {
     assert!(slowest.pending.is_some() && slowest.duration.0 > 500_000_000, "{slowest:?}");
     assert_eq!(log.explain(slowest).unwrap().awaits.unwrap().places[0].stack.len(), 2);
 }
+
+#[test]
+fn a_coarse_clock_gives_the_same_calls_and_tasks() {
+    let [precise, coarse] = ["", "clock=coarse"].map(|options| {
+        turn().record(options, || {
+            for _ in 0..5000 {
+                finish(parent(7));
+            }
+        })
+    });
+    assert!(coarse.stacks() == precise.stacks() && summary(&coarse, "child") == summary(&precise, "child"));
+    assert_eq!(coarse.0.resolution(), Some(fdr_reader::Nanos(1_000_000)));
+    assert!(coarse.function("child").is_coarse() && !precise.function("child").is_coarse());
+}

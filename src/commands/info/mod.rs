@@ -9,7 +9,7 @@ use std::ops::RangeInclusive;
 use std::process::ExitCode;
 
 use fdr_reader::text::{self, count, duration, number, printable, time};
-use fdr_reader::{Log, Nanos, Object, Recording, Switch, Thread, Trigger};
+use fdr_reader::{CoarseClock, Log, Nanos, Object, Recording, Switch, Thread, Trigger};
 use serde_json::{Value, json};
 
 use crate::ui::input::{Functions, Logs, Scope};
@@ -139,6 +139,7 @@ fn fields(log: &Log, recording: &Recording, threads: &[Thread], top: usize) -> V
         "live": recording.is_live,
         "started": text::date(recording.start_time),
         "ticks_per_second": recording.rate.ticks_per_second(),
+        "coarse_clock": recording.coarse_clock.as_ref().map(|clock| coarse_fields(clock, top)),
         "min_duration_ns": recording.min_duration.0,
         "uncounted_calls": recording.missing.uncounted_calls,
         "skipped_triggers": recording.missing.skipped_triggers,
@@ -151,6 +152,21 @@ fn fields(log: &Log, recording: &Recording, threads: &[Thread], top: usize) -> V
     "off": Value::from_iter(log.off_functions(recording).iter().map(|one| log.label(one.function))),
         "has_waits": recording.has_waits(),
         "process_ends": Value::from_iter(recording.process_ends.iter().take(top).map(waits::ending_fields)),
+    })
+}
+
+fn coarse_fields(clock: &CoarseClock, top: usize) -> Value {
+    let stops = clock
+        .stops
+        .iter()
+        .take(top)
+        .map(|stop| json!({ "start_ns": stop.start.0, "end_ns": stop.end.0 }));
+    json!({
+            "resolution_ns": clock.resolution.0,
+            "late_ticks": clock.late_ticks,
+            "longest_stop_ns": clock.longest_stop.0,
+            "stops": Value::from_iter(stops),
+            "last_tick_ns": clock.last_tick.map(|time| time.0),
     })
 }
 
@@ -173,6 +189,15 @@ fn describe(
     list("recording", vec![text::hex(&recording.id)])?;
     list("started", vec![started])?;
     list("mode", vec![mode_line(recording)])?;
+    let stops = recording.coarse_clock.iter().flat_map(|clock| &clock.stops);
+    list(
+        "late tick",
+        stops
+            .map(|stop| {
+                format!("the clock stood still from {} to {}", time(stop.start), time(stop.end))
+            })
+            .collect(),
+    )?;
     list("events", vec![events_line(recording, threads)])?;
     list("window", recording.windows.iter().map(window_line).collect())?;
     list("program", programs.iter().map(|path| path.display().to_string()).collect())?;
@@ -207,7 +232,15 @@ fn mode_line(recording: &Recording) -> String {
         return format!("count, {layout}");
     }
     let megahertz = recording.rate.ticks_per_second() as f64 / 1e6;
-    format!("{}, {layout}, clock at {megahertz:.1} MHz", recording.mode.name())
+    let coarse = recording
+        .coarse_clock
+        .as_ref()
+        .map(|clock| format!(", coarse with a tick of {}", duration(clock.resolution)));
+    format!(
+        "{}, {layout}, clock at {megahertz:.1} MHz{}",
+        recording.mode.name(),
+        coarse.unwrap_or_default()
+    )
 }
 
 fn events_line(recording: &Recording, threads: &[Thread]) -> String {

@@ -60,14 +60,15 @@ fn sides(one: &Neighbours) -> [(&'static str, &[Edge]); 2] {
 fn print_one(log: &Log, one: &Neighbours, top: usize, out: &mut dyn Write) -> std::io::Result<()> {
     let name = names::short(log, one.function);
     let name = fdr_reader::text::printable(&name);
-    writeln!(out, "{name}: {} in all, {} self\n", duration(one.total), duration(one.self_time))?;
+    let [total, own] = [one.total, one.self_time].map(|time| ui::sum(log, duration(time)));
+    writeln!(out, "{name}: {total} in all, {own} self\n")?;
     for (relation, edges) in sides(one).into_iter().filter(|(_, edges)| !edges.is_empty()) {
         let rows = edges.iter().take(top).map(|edge| {
             let note = if edge.function.is_none() { "(no traced caller)" } else { "" };
             let cells = [
                 number(edge.calls),
-                duration(edge.total),
-                share(edge.total.0, one.total.0),
+                ui::sum(log, duration(edge.total)),
+                ui::sum(log, share(edge.total.0, one.total.0)),
                 note.into(),
             ];
 

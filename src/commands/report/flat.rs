@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use std::io::{self, Write};
 
 use fdr_reader::text::{count, duration, number, share};
-use fdr_reader::{Caveat, Durations, FunctionProfile, Log, Nanos, Profile, Result, Time};
+use fdr_reader::{Caveat, FunctionProfile, Log, Profile, Quantile, Result, Time};
 use serde_json::{Value, json};
 
 use super::summary::summary;
@@ -14,7 +14,7 @@ use crate::ui::{self, Format, table, waits};
 const COLUMNS: &str = "name,calls,exact,recorded_calls,total_ns,self_ns,min_ns,p50_ns,p90_ns,\
     p99_ns,max_ns,inferred_calls,open_calls,unwound_calls,async,ended_calls,dropped_calls,wall_ns,\
     busy_ns,polls,label,object,lacks_short_calls,switched_off_calls,blocked_ns,preempted_ns,\
-    run_timed_calls,run_total_ns,run_self_ns,run_p99_ns,run_max_ns";
+    run_timed_calls,run_total_ns,run_self_ns,run_p99_ns,run_max_ns,coarse";
 
 #[derive(Clone, Copy, Default, clap::ValueEnum)]
 pub enum Sort {
@@ -44,17 +44,17 @@ fn weigh(log: &Log, mut profile: Profile) -> Profile {
 
 fn sorted(log: &Log, mut profile: Profile, sort: Sort) -> Profile {
     profile.functions.sort_by_cached_key(|row| {
-        let timed = |pick: fn(Durations) -> Nanos| row.durations.map_or(0, |all| pick(all).0);
+        let timed = |quantile| row.duration(quantile).unwrap_or_default().0;
         let figure = match sort {
             Sort::Name => return (Reverse(0), log.label(row.function)),
             Sort::Total => row.total.0,
             Sort::SelfTime => row.self_time.0,
             Sort::Calls => log.function(row.function).calls(),
-            Sort::Min => timed(|all| all.min),
-            Sort::P50 => timed(|all| all.p50),
-            Sort::P90 => timed(|all| all.p90),
-            Sort::P99 => timed(|all| all.p99),
-            Sort::Max => timed(|all| all.max),
+            Sort::Min => timed(Quantile::Min),
+            Sort::P50 => timed(Quantile::P50),
+            Sort::P90 => timed(Quantile::P90),
+            Sort::P99 => timed(Quantile::P99),
+            Sort::Max => timed(Quantile::Max),
             Sort::Wall => row.tasks.map_or(row.total, |tasks| tasks.wall).0,
         };
         (Reverse(figure), "")
@@ -91,30 +91,30 @@ pub fn print(
 
 /// The figures of the whole run, where the log has them.
 fn run_fields(row: Option<&FunctionProfile>) -> Value {
-    let durations = row.and_then(|row| row.durations);
+    let timed = |quantile| Some(row?.duration(quantile)?.0);
     json!({
         "run_timed_calls": row.map(|row| row.timed_calls),
         "run_total_ns": row.map(|row| row.total.0),
         "run_self_ns": row.map(|row| row.self_time.0),
-        "run_p99_ns": durations.map(|all| all.p99.0),
-        "run_max_ns": durations.map(|all| all.max.0),
+        "run_p99_ns": timed(Quantile::P99),
+        "run_max_ns": timed(Quantile::Max),
     })
 }
 
 fn fields(log: &Log, row: &FunctionProfile) -> Value {
     let function = log.function(row.function);
-    let timed = |pick: fn(Durations) -> Nanos| row.durations.map(|all| pick(all).0);
+    let timed = |quantile| row.duration(quantile).map(|time| time.0);
     let figures = json!({
         "calls": function.calls(),
         "exact": function.is_exact(),
         "recorded_calls": row.recorded_calls,
         "total_ns": row.total.0,
         "self_ns": row.self_time.0,
-        "min_ns": timed(|all| all.min),
-        "p50_ns": timed(|all| all.p50),
-        "p90_ns": timed(|all| all.p90),
-        "p99_ns": timed(|all| all.p99),
-        "max_ns": timed(|all| all.max),
+        "min_ns": timed(Quantile::Min),
+        "p50_ns": timed(Quantile::P50),
+        "p90_ns": timed(Quantile::P90),
+        "p99_ns": timed(Quantile::P99),
+        "max_ns": timed(Quantile::Max),
         "lacks_short_calls": row.lacks_short_calls,
         "inferred_calls": row.inferred_calls,
         "open_calls": row.open_calls,
@@ -124,6 +124,7 @@ fn fields(log: &Log, row: &FunctionProfile) -> Value {
     "callees_with_tail": row.callees_with_tail,
         "object": function.object().path.to_string_lossy(),
         "async": row.tasks.is_some(),
+        "coarse": function.is_coarse(),
     });
     let tasks = row.tasks.map(|tasks| {
         json!({
@@ -159,9 +160,10 @@ fn print_table(
             if row.total.0 + row.recorded_calls > 0 { ui::of_run(log, cell) } else { "-".into() }
         };
         // Single calls have only their wall time.
-        let single = |pick: fn(Durations) -> Nanos, is_bound| match log.time() {
-            Time::Wall => timed(row.durations.map_or("-".into(), |all| {
-                ui::of_run(log, ui::time(pick(all), is_bound || has_tail))
+        let single = |quantile, is_bound| match log.time() {
+            Time::Wall => timed(row.duration(quantile).map_or("-".into(), |time| {
+                let is_coarse = log.function(row.function).is_coarse();
+                ui::of_run(log, ui::rough_if(is_coarse, ui::time(time, is_bound || has_tail)))
             })),
             _ => String::new(),
         };
@@ -174,13 +176,13 @@ fn print_table(
             if partial { timed(number(row.recorded_calls)) } else { String::new() },
             timed(known(total)),
             timed(known(own(waits::weighed(log, row.self_time, row.self_split)))),
-            timed(known(own(share(row.self_time.0, profile.total.0)))),
+            timed(known(own(ui::sum(log, share(row.self_time.0, profile.total.0))))),
             blocked,
             preempted,
-            single(|all| all.p50, row.lacks_short_calls),
-            single(|all| all.p90, row.lacks_short_calls),
-            single(|all| all.p99, row.lacks_short_calls),
-            single(|all| all.max, false),
+            single(Quantile::P50, row.lacks_short_calls),
+            single(Quantile::P90, row.lacks_short_calls),
+            single(Quantile::P99, row.lacks_short_calls),
+            single(Quantile::Max, false),
             remarks(row),
         ];
         (cells, row.function.into())
@@ -225,13 +227,15 @@ fn print_tasks(log: &Log, shown: &[FunctionProfile], out: &mut dyn Write) -> io:
         if let Some(tasks) = row.tasks {
             // They are of the calls that have ended.
             let known = |figure| if tasks.ended + tasks.dropped == 0 { "-".into() } else { figure };
+            let timed =
+                |time| known(ui::rough_if(log.function(row.function).is_coarse(), duration(time)));
             rows.push((
                 [
                     calls(log, row),
                     number(tasks.ended),
                     number(tasks.dropped),
-                    known(duration(tasks.wall)),
-                    known(duration(tasks.busy)),
+                    timed(tasks.wall),
+                    timed(tasks.busy),
                     known(number(tasks.polls)),
                     String::new(),
                 ],

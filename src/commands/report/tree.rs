@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::io::Write;
 
-use fdr_reader::text::{number, share};
+use fdr_reader::text::share;
 use fdr_reader::{Caveat, Log, Node, Result};
 use serde_json::json;
 
@@ -69,9 +69,9 @@ pub fn print(
                 );
                 let [blocked, preempted] = waits::cells(log, Some(node.split));
                 let figures = [
-                    number(node.calls),
+                    ui::calls(node.calls, !log.is_folding_thinned()),
                     total,
-                    ui::bounded(share(node.total.0, whole), has_tail, false),
+                    ui::bounded(ui::sum(log, share(node.total.0, whole)), has_tail, false),
                     own,
                     blocked,
                     preempted,

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use fdr_reader::text::{count, duration, printable};
 use fdr_reader::{
     Cause, Ending, Explanation, FunctionIndex, Item, Line, Log, Meanwhile, Nanos, SlowCall, Time,
-    WaitKind,
+    Timing, WaitKind,
 };
 use serde_json::{Value, json};
 
@@ -23,7 +23,8 @@ fn cause_line(
     cause: &Cause,
 ) -> Option<String> {
     let is_split = log.has_waits() || call.faults.is_some();
-    let whole = duration(call.duration);
+    let own = |time| ui::rough_if(call.timing != Timing::Precise, duration(time));
+    let (whole, there) = (own(call.duration), ui::sum(log, duration(cause.time_there)));
     // Its own function is the first, and the heading has that.
     let mut place = place(log, cause.stack.get(1..).unwrap_or_default());
     let has_tail = |line: &Line| matches!(line.item, Item::Call { function, includes_tail_call: true, .. } if Some(&function) == cause.stack.last());
@@ -33,7 +34,7 @@ fn cause_line(
         *place += ", or in its caller after it";
     }
     if !is_split {
-        return Some(format!("{} of its {whole} were in {}", duration(cause.time_there), place?));
+        return Some(format!("{there} of its {whole} were in {}", place?));
     }
     let state = match cause.kind {
         None => "running",
@@ -48,7 +49,7 @@ fn cause_line(
     let has_all_polls = explanation.awaits.as_ref().is_none_or(|awaits| awaits.is_whole);
     let is_known = explanation.split.is_known() || cause.kind == Some(WaitKind::Unknown);
     let bound = if is_known && has_all_polls { "" } else { "at least " };
-    let [time, there] = [cause.time, cause.time_there].map(duration);
+    let time = own(cause.time);
     let place = match place {
         Some(place) if there == time => format!(", in {place}"),
         Some(place) => format!(", {there} of that in {place}"),
@@ -72,7 +73,7 @@ fn meanwhile_line(log: &Log, other: &Meanwhile) -> String {
         "thread {} \"{}\" spent {} in {place}{mostly}",
         thread.tid,
         thread.name,
-        duration(other.time_there)
+        ui::sum(log, duration(other.time_there))
     )
 }
 

@@ -6,6 +6,7 @@ use fdr_reader::text::{count, duration, printable};
 use fdr_reader::{AwaitPlace, Awaits, FunctionIndex, Log, Related, SlowCall};
 use serde_json::{Value, json};
 
+use crate::ui;
 use crate::ui::names::{self, place};
 
 /// The places and the spawned calls that get a line.
@@ -13,7 +14,8 @@ const NAMED: usize = 4;
 
 fn place_line(log: &Log, call: &SlowCall, awaits: &Awaits, one: &AwaitPlace) -> String {
     let bound = if awaits.is_whole { "" } else { "at least " };
-    let (time, whole) = (duration(one.time), duration(call.duration));
+    let time = ui::sum(log, duration(one.time));
+    let whole = ui::single(log, call.timing, duration(call.duration));
     // Its own function is the first, and the heading has that.
     let place = place(log, one.stack.get(1..).unwrap_or_default());
     let place = place.map_or("outside its recorded callees".into(), |place| format!("in {place}"));
@@ -25,11 +27,12 @@ fn place_line(log: &Log, call: &SlowCall, awaits: &Awaits, one: &AwaitPlace) -> 
 
 /// As in `refresh (task 7), which took 5 ms, most of that in fetch`.
 fn related_text(log: &Log, Related { call, stack, .. }: &Related) -> String {
-    let length = duration(call.duration());
+    let rough = |time| ui::rough_if(log.function(call.function).is_coarse(), duration(time));
+    let length = rough(call.duration());
     let mut text = format!("{} (task {}), which ", names::short(log, call.function), call.root);
     text += &match call.ended {
         Some(task) if task.busy.0 > call.duration().0 / 2 => {
-            format!("took {length}, {} of that in polls", duration(task.busy))
+            format!("took {length}, {} of that in polls", rough(task.busy))
         }
         Some(_) => format!("took {length}"),
         None => format!("is pending after {length}"),

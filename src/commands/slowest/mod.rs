@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use fdr_reader::text::{count, duration, printable, time};
-use fdr_reader::{Explanation, FunctionIndex, Item, Line, Log, Outcome, SlowCall};
+use fdr_reader::{Explanation, FunctionIndex, Item, Line, Log, Outcome, SlowCall, Timing};
 use serde_json::{Value, json};
 
 use crate::ui::input::{DEFAULT_LOG, Functions, Logs, Names, Scope};
@@ -132,6 +132,7 @@ fn fields(log: &Log, call: &SlowCall) -> Value {
     let figures = json!({
         "start_ns": call.start.0,
         "duration_ns": call.duration.0,
+        "timing": call.timing.name(),
         "ending": if was_dropped(call) { "dropped" } else { call.ending.name() },
         "inferred": call.is_inferred,
     "includes_tail_call": call.includes_tail_call,
@@ -188,14 +189,15 @@ fn print_answer(
         (false, false) => "at least ",
         (false, true) => "about ",
     };
-    let took = format!("{bound}{}", duration(call.duration));
+    let took = format!("{bound}{}", ui::single(log, call.timing, duration(call.duration)));
     let ended = match call.pending {
         Some(_) if may_be_held => Some("pending, or held open by a span that it spawned"),
         Some(_) => Some("pending"),
         None if was_dropped(call) => Some("dropped"),
         None => outline::remark(call.ending),
     };
-    let ended = ended.map_or(String::new(), |how| format!(" [{how}]"));
+    let late = (call.timing == Timing::Late).then_some("late tick");
+    let ended: String = ended.into_iter().chain(late).map(|how| format!(" [{how}]")).collect();
     let name = printable(&names::short(log, call.function)).into_owned();
     let thread = outline::heading(&log.threads()[call.thread]);
     writeln!(out, "{name} took {took}{ended} from {} on {thread}", time(call.start))?;
@@ -204,7 +206,8 @@ fn print_answer(
     }
     answer::print(log, call, explanation, lines, out)?;
     if let Some(task) = call.task {
-        writeln!(out, "   busy for {} in {}", duration(task.busy), count(task.polls, "poll"))?;
+        let busy = ui::rough_if(call.timing != Timing::Precise, duration(task.busy));
+        writeln!(out, "   busy for {busy} in {}", count(task.polls, "poll"))?;
     }
     Ok(())
 }

@@ -9,7 +9,9 @@ use std::time::{Duration, Instant, SystemTime};
 use anyhow::{Result, ensure};
 use fdr_reader::text::{count, duration, number, printable, share};
 use fdr_reader::view::{self, Part};
-use fdr_reader::{Function, FunctionIndex, FunctionProfile, Glob, Log, Nanos, Options, WaitKind};
+use fdr_reader::{
+    Function, FunctionIndex, FunctionProfile, Glob, Log, Nanos, Options, Quantile, WaitKind,
+};
 
 use crate::ui::{self, names};
 
@@ -94,17 +96,20 @@ pub struct Sampler {
 }
 
 /// The cells from `self/s` to `blocked`, with their keys, of a row that covers `length`.
-fn time_cells(row: &FunctionProfile, length: u64) -> [(String, u64); 4] {
+fn time_cells(log: &Log, row: &FunctionProfile, length: u64) -> [(String, u64); 4] {
     let has_tail = row.calls_with_tail > 0;
     let rate = |time: Nanos, may_be_low| {
         let rate = (u128::from(time.0) * 1_000_000_000 / u128::from(length.max(1))) as u64;
-        (ui::bounded(duration(Nanos(rate)), has_tail, may_be_low), rate)
+        (ui::bounded(ui::sum(log, duration(Nanos(rate))), has_tail, may_be_low), rate)
     };
-    let p99 =
-        row.durations.map(|all| (ui::time(all.p99, has_tail || row.lacks_short_calls), all.p99.0));
+    let p99 = row.duration(Quantile::P99).map(|time| {
+        let cell = ui::time(time, has_tail || row.lacks_short_calls);
+        (ui::rough_if(log.function(row.function).is_coarse(), cell), time.0)
+    });
     let blocked = row.split.known(WaitKind::Blocked);
-    let blocked = blocked
-        .map(|time| (share(time.0, row.total.0), time.0.saturating_mul(1000) / row.total.0.max(1)));
+    let blocked = blocked.map(|time| {
+        (ui::sum(log, share(time.0, row.total.0)), time.0.saturating_mul(1000) / row.total.0.max(1))
+    });
     let [p99, blocked] = [p99, blocked].map(|cell| cell.unwrap_or(("-".into(), 0)));
     [rate(row.self_time, row.callees_with_tail > 0), rate(row.total, false), p99, blocked]
 }
@@ -154,7 +159,7 @@ fn sample(log: &Log, last: &Reading, this: &Reading) -> Result<Sample> {
         let is_partial = cause.is_some() || switched.contains(&index);
         let times = row.map_or_else(
             || std::array::from_fn(|_| ("-".into(), 0)),
-            |row| time_cells(row, end - start),
+            |row| time_cells(log, row, end - start),
         );
         let [own, total, p99, blocked] = times;
         let partial = |cell| ui::bounded(cell, false, is_partial);
@@ -173,7 +178,10 @@ fn sample(log: &Log, last: &Reading, this: &Reading) -> Result<Sample> {
         });
     }
     let times = if log.has_times() {
-        format!("times of the last {}", duration(Nanos(end - start)))
+        let clock = log
+            .resolution()
+            .map_or(String::new(), |tick| format!(" by ticks of {}", duration(tick)));
+        format!("times of the last {}{clock}", duration(Nanos(end - start)))
     } else {
         "no times in count mode".into()
     };

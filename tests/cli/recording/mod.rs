@@ -6,6 +6,7 @@ mod attach;
 mod budget;
 mod children;
 mod choosing;
+mod coarse;
 mod control;
 mod counts;
 mod detours;

@@ -1,6 +1,8 @@
 //! The page that patched code calls into.
 
 use fdr_writer::interface::machine_code::Trampolines;
+use fdr_writer::interface::sources::Stamping;
+use fdr_writer::interface::system::PAGE;
 
 use super::event;
 use super::plan::Form;
@@ -13,18 +15,17 @@ pub struct Targets {
 }
 
 impl Targets {
-    /// Writes the page, to run where it is. Also gives the length of the part that has an [`original`].
-    pub fn write(page: &mut [u8]) -> (Targets, usize) {
-        let (trampolines, len) = Trampolines::write(page);
+    /// The bytes of such a page, which may be more than one of the CPU's.
+    pub const PAGE_LEN: usize = Trampolines::MOST_BYTES.next_multiple_of(PAGE);
+
+    /// Writes the page, to run where it is. Gives the targets for each [`Stamping`], and the length of the part that has
+    /// an [`original`].
+    pub fn write(page: &mut [u8]) -> ([Targets; Stamping::CLOCKS + 1], usize) {
+        let (all, len) = Trampolines::write(page);
         let jump = event::far_jump();
         page[len..len + jump.len()].copy_from_slice(&jump);
-        (Targets { trampolines, event: page.as_ptr() as usize + len }, len)
-    }
-
-    /// The same with entries that are faster in `count` mode, and correct in any.
-    pub fn for_counting(mut self) -> Targets {
-        self.trampolines.entry = self.trampolines.count;
-        self
+        let event = page.as_ptr() as usize + len;
+        (all.map(|trampolines| Targets { trampolines, event }), len)
     }
 
     /// What a sled of this form calls, from its stub or in place.
@@ -44,7 +45,7 @@ impl Targets {
     /// Targets for code that never runs, each 64 bytes after the one before.
     #[cfg(test)]
     pub(super) fn made_up(start: usize) -> Targets {
-        let addresses: [usize; 8] = std::array::from_fn(|index| start + 64 * index);
+        let addresses: [usize; 7] = std::array::from_fn(|index| start + 64 * index);
         Targets { trampolines: zerocopy::transmute!(addresses), event: start + 64 * 8 }
     }
 }

@@ -5,9 +5,8 @@ use std::io;
 use std::sync::Arc;
 
 use fdr_core::Reason;
-use fdr_core::header::Mode;
 use fdr_core::table::Object;
-use fdr_writer::interface::sources::Patching;
+use fdr_writer::interface::sources::{Patching, Stamping};
 
 use super::cache;
 use super::patcher::Patcher;
@@ -150,9 +149,9 @@ impl Sites for Detours {
         self.patcher.needs_pause_to_turn_on(self.only.unwrap_or(0) + index)
     }
 
-    fn patch(&mut self, first: usize, words: &[u32], mode: Mode) -> io::Result<()> {
+    fn patch(&mut self, first: usize, words: &[u32], stamping: Stamping) -> io::Result<()> {
         let is_unused = self.arrival.take().is_some_and(Announcement::is_under_way);
-        self.patcher.grant((self.only.unwrap_or(0) + first, words), mode, is_unused, || {
+        self.patcher.grant((self.only.unwrap_or(0) + first, words), stamping, is_unused, || {
             is_loaded(self.fingerprint)
         })
     }

@@ -11,8 +11,7 @@ use std::io;
 use std::ops::Range;
 use std::sync::Arc;
 
-use fdr_core::header::Mode;
-use fdr_writer::interface::sources::site_word;
+use fdr_writer::interface::sources::{Stamping, site_word};
 
 use super::stubs::Stubs;
 use crate::analysis::detours::plan::{Function, Plan, Site};
@@ -28,8 +27,8 @@ struct Wish {
 }
 
 impl Wish {
-    fn new(word: u32, mode: Mode) -> Wish {
-        let has_records = site_word::is_on(word) && mode != Mode::Count;
+    fn new(word: u32, stamping: Stamping) -> Wish {
+        let has_records = site_word::is_on(word) && stamping != Stamping::Nothing;
         Wish { entry: word, exits: if has_records { word } else { 0 } }
     }
 
@@ -134,13 +133,13 @@ impl Patcher {
         &'a self,
         first: usize,
         words: &'a [u32],
-        mode: Mode,
+        stamping: Stamping,
     ) -> impl Iterator<Item = Change<'a>> + Clone {
         let all = self.plan.functions.iter().zip(&self.given).skip(first).zip(words);
         let all = all.map(move |((function, given), &word)| Change {
             function,
             given,
-            wish: Wish::new(word, mode),
+            wish: Wish::new(word, stamping),
         });
         all.filter(|change| change.given.get() != change.wish)
     }
@@ -182,15 +181,15 @@ impl Patcher {
     pub fn grant(
         &mut self,
         (first, words): (usize, &[u32]),
-        mode: Mode,
+        stamping: Stamping,
         is_unused: bool,
         is_loaded: impl FnOnce() -> bool,
     ) -> io::Result<()> {
-        if self.changes(first, words, mode).next().is_none() || !is_loaded() {
+        if self.changes(first, words, stamping).next().is_none() || !is_loaded() {
             return Ok(());
         }
         if self.stubs.is_none() {
-            let stubs = Stubs::new(&self.plan, &self.image, &self.code, mode);
+            let stubs = Stubs::new(&self.plan, &self.image, &self.code, stamping);
             self.stubs = Some(stubs.map_err(|error| error.kind()));
         }
         let stubs = match &self.stubs {
@@ -198,7 +197,7 @@ impl Patcher {
             Some(Err(kind)) => return Err((*kind).into()),
             None => return Ok(()),
         };
-        let changes = self.changes(first, words, mode);
+        let changes = self.changes(first, words, stamping);
         stubs.pages.set_writable(true)?;
         let mut result = Ok(());
         let written = changes.clone().flat_map(|change| self.written(change));

@@ -4,8 +4,7 @@ use std::io;
 use std::ops::Range;
 use std::sync::Arc;
 
-use fdr_core::header::Mode;
-use fdr_writer::interface::sources::site_word;
+use fdr_writer::interface::sources::{Stamping, site_word};
 
 use crate::analysis::detours::plan::{Pair, Plan};
 use crate::arch::detour::Probe;
@@ -80,10 +79,10 @@ impl Stubs {
         plan: &Arc<Plan>,
         image: &Image,
         code: &Range<usize>,
-        mode: Mode,
+        stamping: Stamping,
     ) -> io::Result<Stubs> {
         let page = trampolines::near(code)?;
-        let targets = if mode == Mode::Count { page.targets.for_counting() } else { page.targets };
+        let targets = page.targets(stamping);
         // An instruction that is moved may name any of the object's data.
         let segments = image.loaded.segments.iter().map(|segment| segment.addresses.clone());
         let near = segments.fold(page.addresses, near::span);

@@ -5,9 +5,9 @@ use std::io;
 use std::ops::Range;
 
 use fdr_core::Reason;
-use fdr_core::header::Mode;
 use fdr_core::sled_map::{self, Sled};
 use fdr_core::table::Object;
+use fdr_writer::interface::sources::Stamping;
 use object::{Object as _, ObjectSection};
 
 use super::patcher::{Patcher, Wish};
@@ -223,11 +223,11 @@ impl Sites for Sleds {
         }
     }
 
-    fn patch(&mut self, first: usize, words: &[u32], mode: Mode) -> io::Result<()> {
+    fn patch(&mut self, first: usize, words: &[u32], stamping: Stamping) -> io::Result<()> {
         if self.owner == Owner::Xray {
             return Ok(());
         }
-        let wishes = |events| words.iter().map(move |&word| Wish { word, mode, events });
+        let wishes = |events| words.iter().map(move |&word| Wish { word, stamping, events });
         // A function that the budget has turned off still has its events recorded.
         let events = !self.leaves_events && wishes(false).any(Wish::has_records);
         self.patcher.grant(first, wishes(events), || is_loaded(self.fingerprint))

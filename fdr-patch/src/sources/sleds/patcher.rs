@@ -6,9 +6,8 @@ use std::cell::Cell;
 use std::io;
 use std::ops::Range;
 
-use fdr_core::header::Mode;
 use fdr_core::sled_map::{Kind, Sled};
-use fdr_writer::interface::sources::site_word;
+use fdr_writer::interface::sources::{Stamping, site_word};
 
 use super::stubs::Stubs;
 use crate::arch::plan::{Form, Plan, Redirect};
@@ -32,14 +31,14 @@ struct Patchable {
 #[derive(Clone, Copy, PartialEq)]
 pub struct Wish {
     pub word: u32,
-    pub mode: Mode,
+    pub stamping: Stamping,
     pub events: bool,
 }
 
 impl Wish {
     /// Whether the function's calls get records, and not just counts.
     pub fn has_records(self) -> bool {
-        site_word::is_on(self.word) && self.mode != Mode::Count
+        site_word::is_on(self.word) && self.stamping != Stamping::Nothing
     }
 
     fn for_sled(self, kind: Kind) -> u32 {
@@ -130,9 +129,9 @@ impl Patcher {
     }
 
     /// The first recording decides which trampoline entries get, since a sled's call never changes.
-    fn make_destinations(&self, mode: Mode) -> io::Result<Destinations> {
+    fn make_destinations(&self, stamping: Stamping) -> io::Result<Destinations> {
         let page = trampolines::near(&self.code)?;
-        let targets = if mode == Mode::Count { page.targets.for_counting() } else { page.targets };
+        let targets = page.targets(stamping);
         let with_stub = self.sleds.iter().filter(|sled| sled.stub.is_some());
         let with_stub: Vec<_> = with_stub.map(|sled| (sled.form, sled.site.address)).collect();
         if with_stub.is_empty() {
@@ -184,9 +183,10 @@ impl Patcher {
         wishes: impl Iterator<Item = Wish> + Clone,
         is_loaded: impl FnOnce() -> bool,
     ) -> io::Result<()> {
-        let Some(Wish { mode, .. }) = wishes.clone().next() else { return Ok(()) };
+        let Some(Wish { stamping, .. }) = wishes.clone().next() else { return Ok(()) };
         if self.destinations.is_none() && !self.sleds.is_empty() {
-            self.destinations = Some(self.make_destinations(mode).map_err(|error| error.kind()));
+            self.destinations =
+                Some(self.make_destinations(stamping).map_err(|error| error.kind()));
         }
         if let Some(destinations) = &self.destinations {
             let destinations = destinations.as_ref().map_err(|kind| *kind)?;

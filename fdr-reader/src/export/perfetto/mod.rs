@@ -23,6 +23,7 @@ use crate::error::Result;
 use crate::log::Log;
 use crate::model::{self, Argument, Caveat, FunctionIndex, Outcome, Thread};
 use crate::query::walk::Step;
+use crate::text;
 
 /// The most async tracks that are kept for reuse.
 const MAX_ASYNC_TRACKS: usize = 1 << 16;
@@ -38,6 +39,7 @@ pub fn perfetto(log: &Log, out: &mut dyn Write) -> Result<Vec<Caveat>> {
     let mut trace = Trace::new(log, out);
     let sequence_flags = TracePacket::INCREMENTAL_STATE_CLEARED;
     trace.packet(TracePacket { sequence_flags, ..TracePacket::default() })?;
+    trace.coarse_clock()?;
     let mut current = None;
     let mut ending = None;
     let mut limit = DepthLimit::default();
@@ -168,6 +170,26 @@ impl<'a> Trace<'a> {
         let track_descriptor = Some(Box::new(TrackDescriptor { uuid: self.tracks, ..descriptor }));
         self.packet(TracePacket { track_descriptor, ..TracePacket::default() })?;
         Ok(self.tracks)
+    }
+
+    /// Says on a track of its own, whose name is always in sight, that the clock was coarse, and when it stood still.
+    fn coarse_clock(&mut self) -> io::Result<()> {
+        let Some(tick) = self.log.resolution() else { return Ok(()) };
+        let name = format!("coarse clock, with a resolution of {}", text::duration(tick));
+        let track_uuid =
+            self.track(TrackDescriptor { name: Some(name.clone()), ..TrackDescriptor::default() })?;
+        let event = |kind, name| TrackEvent { track_uuid, name, ..of_type(kind) };
+        let start = self.log.span().map_or(Nanos(0), |span| *span.start());
+        self.event(start, event(TrackEvent::INSTANT, Some(name)))?;
+
+        let clocks =
+            self.log.recordings().iter().filter_map(|recording| recording.coarse_clock.as_ref());
+        for stop in clocks.flat_map(|clock| &clock.stops).filter(|stop| stop.end > start) {
+            let name =
+                format!("late tick, after {}", text::duration(Nanos(stop.end.0 - stop.start.0)));
+            self.event(stop.start.max(start), event(TrackEvent::INSTANT, Some(name)))?;
+        }
+        Ok(())
     }
 
     fn process_track(&mut self, identity: &Identity) -> io::Result<u64> {

@@ -15,6 +15,7 @@ use crate::abi::Call;
 use crate::append::buffer::{FULL_BUFFER, LiveBuffer, Pending};
 use crate::append::gate::{CLOSED_GATE, Gate, SWITCHES_SEEN};
 use crate::append::site_word;
+use crate::append::stamps::{ClockCells, Stamping};
 use crate::append::state::{AppendState, TLS_LEN};
 
 /// The `xsave` components of the bits of registers 0 to 15 above the first 128.
@@ -36,6 +37,7 @@ global_asm!(
     THREAD = const offset_of!(Globals, thread),
     RSEQ_CS = const offset_of!(Globals, rseq_cs),
     SLOW_PATH = const offset_of!(Globals, slow_path),
+    VDSO_CLOCK = const offset_of!(Globals, vdso_clock),
     SAVE_SIZE = const offset_of!(Globals, save_size),
     SAVE_KIND = const offset_of!(Globals, save_kind),
     TRACKS_USE = const offset_of!(Globals, tracks_use),
@@ -55,8 +57,18 @@ global_asm!(
     COUNT_ONLY = const AppendState::COUNT_ONLY,
     SLOW_CLOCK = const AppendState::SLOW_CLOCK,
     NO_RSEQ = const AppendState::NO_RSEQ,
-    ENTRY_LIMIT = const offset_of!(Gate, entry_limit),
-    EXIT_LIMIT = const offset_of!(Gate, exit_limit),
+    COARSE_CLOCK = const AppendState::COARSE_CLOCK,
+    TSC = const Stamping::Tsc as u8,
+    COARSE = const Stamping::Coarse as u8,
+    MONOTONIC = const Stamping::Monotonic as u8,
+    CLOCK_MONOTONIC = const libc::CLOCK_MONOTONIC,
+    CLOCK = const offset_of!(Gate, clock),
+    PERIOD = const offset_of!(Gate, period),
+    STAMP = const offset_of!(ClockCells, stamp),
+    CUT = const offset_of!(ClockCells, cut),
+    PARKED = const fdr_core::coarse::PARKED as i64,
+    ENTRY_LIMITS = const offset_of!(Gate, entry_limits),
+    EXIT_LIMITS = const offset_of!(Gate, exit_limits),
     COUNT_LIMIT = const offset_of!(Gate, count_limit),
     ID_LIMIT = const offset_of!(Gate, id_limit),
     SWITCHES = const offset_of!(Gate, switches),
@@ -105,6 +117,10 @@ unsafe extern "C" {
     fn fdr_dynamic_entry_hook();
     fn fdr_dynamic_exit_hook();
     fn fdr_count_hook();
+    fn fdr_coarse_entry_hook();
+    fn fdr_coarse_exit_hook();
+    fn fdr_monotonic_entry_hook();
+    fn fdr_monotonic_exit_hook();
     /// The hook for entries. For assembly only: `append.s` has its convention.
     #[link_name = "fdr_entry_hook"]
     pub fn entry_hook();
@@ -113,6 +129,8 @@ unsafe extern "C" {
     pub fn exit_hook();
     /// The general path. For assembly only.
     pub fn fdr_general();
+    /// Reads `CLOCK_MONOTONIC`. For assembly only.
+    pub fn fdr_read_monotonic();
 }
 
 /// Appends and commits, unless a signal handler or the kernel came between.
@@ -138,12 +156,14 @@ pub fn rebase_time(high: u64) {
     unsafe { fdr_rebase_time(high, tls::offset()) }
 }
 
-/// The best hooks for entries and exits, once `prepare` has run. Any pair is correct in any mode.
-pub fn hooks(count_only: bool) -> [*mut c_void; 2] {
-    let hooks: [unsafe extern "C" fn(); 2] = match (GLOBALS.thread.load(Relaxed), count_only) {
+/// The best hooks for entries and exits, once `prepare` has run. Any pair is correct in any recording.
+pub fn hooks(stamping: Stamping) -> [*mut c_void; 2] {
+    let hooks: [unsafe extern "C" fn(); 2] = match (GLOBALS.thread.load(Relaxed), stamping) {
         (0, _) => [fdr_dynamic_entry_hook, fdr_dynamic_exit_hook],
-        (_, true) => [fdr_count_hook, exit_hook],
-        (_, false) => [entry_hook, exit_hook],
+        (_, Stamping::Nothing) => [fdr_count_hook, exit_hook],
+        (_, Stamping::Tsc) => [entry_hook, exit_hook],
+        (_, Stamping::Coarse) => [fdr_coarse_entry_hook, fdr_coarse_exit_hook],
+        (_, Stamping::Monotonic) => [fdr_monotonic_entry_hook, fdr_monotonic_exit_hook],
     };
     hooks.map(|hook| hook as *mut c_void)
 }

@@ -117,6 +117,45 @@
     mov [rcx], edx
 .endm
 
+// The same, with a time that has been read: in rax, with the id in rdx. \above is how far the stack pointer is from
+// the one to record. A parked clock's stamp is in no buffer's epoch.
+.macro FDR_APPEND_STAMPED kind, above, miss
+    rol rax, 32
+    cmp eax, [rcx + {TIME_HIGH}]
+    jne \miss
+    shr rax, 32
+    shl rdx, 32
+    lea rdx, [rdx + rax + \kind]
+    lea rax, [rsp + \above]
+    sub rax, [rcx + {STACK_BASE}]
+    cmp rax, {STACK_WINDOW}
+    jae \miss
+    shl rax, 32 + {ID_BITS} - 3
+    add rdx, rax
+    mov eax, [rcx]
+    cmp eax, [rcx + {LIMIT}]
+    jae \miss
+    mov [rcx + rax], rdx
+    add eax, 8
+    mov [rcx], eax
+.endm
+
+// The same by any clock. In: rax the gate, rcx the buffer, rdx the function id; CLOCK_MONOTONIC in the red zone.
+.macro FDR_APPEND_BY clock, kind, above, miss
+.if \clock == {TSC}
+    lea rax, [rsp + \above]
+    FDR_APPEND \kind, \miss
+.else
+.if \clock == {COARSE}
+    mov rax, [rax + {CLOCK}]
+    mov rax, [rax + {STAMP}]
+.else
+    mov rax, [rsp - 8]
+.endif
+    FDR_APPEND_STAMPED \kind, \above, \miss
+.endif
+.endm
+
 // Counts the entry of function \id, or jumps to \miss if a switch from outside wants attention.
 // In: rax the counters.
 .macro FDR_COUNT id, miss
@@ -187,28 +226,31 @@ FDR_END fdr_find_thread
 // ---------------------------------------------------------------------------------------------
 // Hooks, for macro functions. In: esi the site word. They clobber rax, rcx, rdx and the flags.
 
-.macro FDR_HOOK name, kind, limit
-    .p2align 6
+.macro FDR_HOOK name, kind, limits, clock
+.p2align 6
 FDR_FUNCTION \name
     mov rcx, [rip + {globals} + {THREAD}]
 .L\name\()_found:
     FDR_CHECK_SEAL rcx, .L\name\()_uncounted
   .if \kind == {ENTRY}
     mov rax, fs:[rcx + {GATE}]
-    cmp esi, [rax + \limit]
+    cmp esi, [rax + \limits + 4 * \clock]
     jae .L\name\()_uncounted
     mov rax, fs:[rcx + {COUNTERS}]
     FDR_COUNT rsi, .L\name\()_uncounted
   .endif
+.if \clock == {MONOTONIC}
+    call fdr_read_monotonic
+    mov [rsp - 8], rax
+.endif
     FDR_ARM_IF_POSSIBLE .L\name\()_descriptor, rdx
 .L\name\()_start:
     mov rax, fs:[rcx + {GATE}]
-    cmp esi, [rax + \limit]
+    cmp esi, [rax + \limits + 4 * \clock]
     jae .L\name\()_missed
     mov rcx, fs:[rcx + {BUFFER}]
     mov edx, esi
-    lea rax, [rsp + 8]
-    FDR_APPEND \kind, .L\name\()_missed
+    FDR_APPEND_BY \clock, \kind, 8, .L\name\()_missed
 .L\name\()_end:
     ret
     FDR_SEQUENCE .L\name, .L\name\()_missed
@@ -226,8 +268,12 @@ FDR_FUNCTION \name
 FDR_END \name
 .endm
 
-FDR_HOOK fdr_entry_hook, {ENTRY}, {ENTRY_LIMIT}
-FDR_HOOK fdr_exit_hook, {EXIT}, {EXIT_LIMIT}
+FDR_HOOK fdr_entry_hook, {ENTRY}, {ENTRY_LIMITS}, {TSC}
+FDR_HOOK fdr_exit_hook, {EXIT}, {EXIT_LIMITS}, {TSC}
+FDR_HOOK fdr_coarse_entry_hook, {ENTRY}, {ENTRY_LIMITS}, {COARSE}
+FDR_HOOK fdr_coarse_exit_hook, {EXIT}, {EXIT_LIMITS}, {COARSE}
+FDR_HOOK fdr_monotonic_entry_hook, {ENTRY}, {ENTRY_LIMITS}, {MONOTONIC}
+FDR_HOOK fdr_monotonic_exit_hook, {EXIT}, {EXIT_LIMITS}, {MONOTONIC}
 
 FDR_FUNCTION fdr_count_hook
     mov rcx, [rip + {globals} + {THREAD}]
@@ -282,7 +328,7 @@ FDR_FUNCTION fdr_general
     jnz .Lgeneral_shared
     FDR_COUNT rsi, .Lgeneral_attention
 .Lgeneral_counted:
-    test byte ptr fs:[r8 + {FLAGS}], {COUNT_ONLY} + {SLOW_CLOCK} + {NO_RSEQ}
+    test byte ptr fs:[r8 + {FLAGS}], {COUNT_ONLY} + {SLOW_CLOCK} + {COARSE_CLOCK} + {NO_RSEQ}
     jnz .Lgeneral_unusual
 
 .Lgeneral_retry:
@@ -360,13 +406,81 @@ FDR_FUNCTION fdr_general
 .Lgeneral_unusual:
     test byte ptr fs:[r8 + {FLAGS}], {COUNT_ONLY}
     jnz .Lgeneral_done
-    test byte ptr fs:[r8 + {FLAGS}], {SLOW_CLOCK}
-    jnz .Lgeneral_rust
+    test byte ptr fs:[r8 + {FLAGS}], {SLOW_CLOCK} + {COARSE_CLOCK}
+    jnz .Lgeneral_stamped
     // Without rseq, a mark tells a signal handler that it has interrupted an append.
     cmp qword ptr fs:[r8 + {BUSY}], 0
     jne .Lgeneral_rust
     mov fs:[r8 + {BUSY}], rsp
     jmp .Lgeneral_retry
+// Any other clock than the TSC is read before the sequence, which can call nothing.
+.Lgeneral_stamped:
+    test byte ptr fs:[r8 + {FLAGS}], {NO_RSEQ}
+    jnz .Lgeneral_rust
+    cmp dword ptr fs:[r8 + {MIN_TICKS}], 0
+    jne .Lgeneral_rust
+    xor ecx, ecx
+    test byte ptr fs:[r8 + {FLAGS}], {COARSE_CLOCK}
+    jz 1f
+    // A fork wipes the gate, and the period with the clock.
+    mov rax, fs:[r8 + {GATE}]
+    mov rdi, [rax + {CLOCK}]
+    mov rcx, [rax + {PERIOD}]
+    test rcx, rcx
+    jz .Lgeneral_rust
+    mov rax, [rdi + {STAMP}]
+    cmp rax, {PARKED}
+    jne 4f
+1:  test byte ptr fs:[r8 + {FLAGS}], {SLOW_CLOCK}
+    jnz 2f
+    rdtsc
+    shl rdx, 32
+    or rax, rdx
+    jmp 3f
+2:  cmp qword ptr [rip + {globals} + {VDSO_CLOCK}], 0
+    je .Lgeneral_rust
+    call fdr_read_monotonic
+3:  jrcxz 4f
+    // As `ClockCells::stamp_at` does.
+    xor edx, edx
+    div rcx
+    mul rcx
+    cmp rax, [rdi + {CUT}]
+    cmovb rax, [rdi + {CUT}]
+4:  mov rdi, rax
+    FDR_ARM .Lstamped_descriptor, rdx
+.Lstamped_start:
+    FDR_CHECK_GATE r8, .Lgeneral_full
+    mov rcx, fs:[r8 + {BUFFER}]
+    mov eax, [rcx]
+    cmp eax, [rcx + {LIMIT}]
+    jae .Lgeneral_full
+    mov rdx, r9
+    sub rdx, [rcx + {STACK_BASE}]
+    cmp rdx, {STACK_WINDOW}
+    jae .Lstamped_stack
+    shl edx, {ID_BITS} - 3
+    add edx, esi
+    mov [rcx + rax + 4], edx
+    mov edx, r10d
+    and edx, 3
+    or edx, edi
+    mov [rcx + rax], edx
+    shr rdi, 32
+    cmp edi, [rcx + {TIME_HIGH}]
+    jne .Lstamped_time
+    add eax, 8
+    mov [rcx], eax
+.Lstamped_end:
+    jmp .Lgeneral_done
+    FDR_SEQUENCE .Lstamped, .Lgeneral_stamped
+.Lstamped_stack:
+    mov rdi, r9
+    call .Lrebase_stack
+    jmp .Lgeneral_stamped
+.Lstamped_time:
+    call .Lrebase_time
+    jmp .Lgeneral_stamped
 .Lgeneral_flagged:
     test esi, {PAUSED}
     jz .Lgeneral_watched
@@ -476,6 +590,33 @@ FDR_FUNCTION fdr_rebase_time
 .Lrebase_time:
     FDR_REBASE time, {TIMESTAMP_WORD}, {VALUE_SHIFT}, dword, {TIME_HIGH}, edi
 FDR_END fdr_rebase_time
+
+// Out: rax CLOCK_MONOTONIC in quarter nanoseconds. It keeps every other register, at any alignment.
+FDR_FUNCTION fdr_read_monotonic
+    push rbp
+    .cfi_def_cfa_offset 16
+    .cfi_offset rbp, -16
+    mov rbp, rsp
+    .cfi_def_cfa_register rbp
+.irp register, rcx, rdx, rsi, rdi, r8, r9, r10, r11
+    push \register
+.endr
+    sub rsp, 16
+    and rsp, -16
+    mov edi, {CLOCK_MONOTONIC}
+    mov rsi, rsp
+    call [rip + {globals} + {VDSO_CLOCK}]
+    imul rax, [rsp], 1000000000
+    add rax, [rsp + 8]
+    shl rax, 2
+    lea rsp, [rbp - 64]
+.irp register, r11, r10, r9, r8, rdi, rsi, rdx, rcx
+    pop \register
+.endr
+    pop rbp
+    .cfi_def_cfa rsp, 8
+    ret
+FDR_END fdr_read_monotonic
 
 // Appends bytes that Rust has prepared, unless the thread's buffer has changed since. C convention.
 // In: rdi a `Pending`, rsi the offset of the thread's state. Out: eax, 1 if committed.
@@ -625,7 +766,7 @@ FDR_END fdr_call_preserving
 .endm
 
 // \lowered is how far a stub has moved the stack pointer before its call.
-.macro FDR_TRAMPOLINE name, kind, limit, lowered
+.macro FDR_TRAMPOLINE name, kind, limits, lowered, clock
     .p2align 6
 .L\name:
     .cfi_def_cfa_offset 8
@@ -636,20 +777,23 @@ FDR_END fdr_call_preserving
     FDR_SITE_WORD rdx, edx, 24
   .if \kind == {ENTRY}
     mov rax, fs:[{PLACEHOLDER} + {GATE}]
-    cmp edx, [rax + \limit]
+    cmp edx, [rax + \limits + 4 * \clock]
     jae .L\name\()_uncounted
     mov rax, fs:[{PLACEHOLDER} + {COUNTERS}]
     FDR_COUNT rdx, .L\name\()_uncounted
   .endif
+.if \clock == {MONOTONIC}
+    call [rip + .Lsled_monotonic_address]
+    mov [rsp - 8], rax
+.endif
     lea rax, [rip + .L\name\()_descriptor]
     mov fs:[{PLACEHOLDER} + {RSEQ_FIELD}], rax
 .L\name\()_start:
     mov rax, fs:[{PLACEHOLDER} + {GATE}]
-    cmp edx, [rax + \limit]
+    cmp edx, [rax + \limits + 4 * \clock]
     jae .L\name\()_counted
     mov rcx, fs:[{PLACEHOLDER} + {BUFFER}]
-    lea rax, [rsp + 32 + \lowered]
-    FDR_APPEND \kind, .L\name\()_counted
+    FDR_APPEND_BY \clock, \kind, (32+\lowered), .L\name\()_counted
 .L\name\()_end:
     FDR_POP rdx
     FDR_POP rcx
@@ -697,22 +841,33 @@ FDR_END fdr_call_preserving
     .hidden fdr_template
 fdr_template:
     // A `Template`.
-    .irp name, sled_entry, sled_exit, sled_tail, stub_entry, stub_tail
-    FDR_TEMPLATE_DESCRIPTOR \name
-    .endr
+.irp clock, {TSC}, {COARSE}, {MONOTONIC}
+    FDR_TEMPLATE_DESCRIPTOR sled_entry\clock
+    FDR_TEMPLATE_DESCRIPTOR sled_exit\clock
+    FDR_TEMPLATE_DESCRIPTOR sled_tail\clock
+    FDR_TEMPLATE_DESCRIPTOR stub_entry\clock
+    FDR_TEMPLATE_DESCRIPTOR stub_tail\clock
+.endr
 .Lsled_general_address:
     .quad 0
+.Lsled_monotonic_address:
+    .quad 0
     .quad .Ltemplate_end - fdr_template
-    .irp name, sled_entry, sled_count, sled_exit, sled_tail, stub_entry, stub_entry_flags, stub_tail, stub_tail_flags
-    .quad .L\name - fdr_template
-    .endr
+    .quad .Lsled_count - fdr_template
+.irp clock, {TSC}, {COARSE}, {MONOTONIC}
+    .quad .Lsled_entry\clock - fdr_template, .Lsled_exit\clock - fdr_template, .Lsled_tail\clock - fdr_template
+    .quad .Lstub_entry\clock - fdr_template, .Lstub_entry_flags - fdr_template
+    .quad .Lstub_tail\clock - fdr_template, .Lstub_tail_flags - fdr_template
+.endr
 
     .cfi_startproc
-    FDR_TRAMPOLINE sled_entry, {ENTRY}, {ENTRY_LIMIT}, 0
-    FDR_TRAMPOLINE sled_exit, {EXIT}, {EXIT_LIMIT}, 0
-    FDR_TRAMPOLINE sled_tail, {TAIL}, {EXIT_LIMIT}, 0
-    FDR_TRAMPOLINE stub_entry, {ENTRY}, {ENTRY_LIMIT}, {RED_ZONE}
-    FDR_TRAMPOLINE stub_tail, {TAIL}, {EXIT_LIMIT}, 8
+.irp clock, {TSC}, {COARSE}, {MONOTONIC}
+    FDR_TRAMPOLINE sled_entry\clock, {ENTRY}, {ENTRY_LIMITS}, 0, \clock
+    FDR_TRAMPOLINE sled_exit\clock, {EXIT}, {EXIT_LIMITS}, 0, \clock
+    FDR_TRAMPOLINE sled_tail\clock, {TAIL}, {EXIT_LIMITS}, 0, \clock
+    FDR_TRAMPOLINE stub_entry\clock, {ENTRY}, {ENTRY_LIMITS}, {RED_ZONE}, \clock
+    FDR_TRAMPOLINE stub_tail\clock, {TAIL}, {EXIT_LIMITS}, 8, \clock
+.endr
 
 .Lsled_general:
     FDR_PUSH rsi
@@ -741,7 +896,7 @@ fdr_template:
     .cfi_def_cfa_offset 24
 1:  FDR_POP rdx
     FDR_POP rax
-    jmp .Lsled_entry
+    jmp .Lsled_entry{TSC}
 
     FDR_KEEPING_FLAGS stub_entry_flags, {ENTRY}
     FDR_KEEPING_FLAGS stub_tail_flags, {TAIL}

@@ -21,6 +21,8 @@ pub struct Globals {
     /// The offset from the thread pointer of the word that names the current restartable sequence, or zero.
     pub rseq_cs: AtomicIsize,
     pub slow_path: AtomicUsize,
+    /// The vDSO's `clock_gettime`, or zero.
+    pub vdso_clock: AtomicUsize,
     pub save_size: AtomicUsize,
     /// 0 for `fxsave`, 1 for `xsave`, 2 for `xsavec`.
     pub save_kind: AtomicU8,
@@ -33,6 +35,7 @@ pub static GLOBALS: Globals = Globals {
     thread: AtomicIsize::new(0),
     rseq_cs: AtomicIsize::new(0),
     slow_path: AtomicUsize::new(0),
+    vdso_clock: AtomicUsize::new(0),
     save_size: AtomicUsize::new(LEGACY_AREA),
     save_kind: AtomicU8::new(0),
     tracks_use: AtomicBool::new(false),

@@ -3,9 +3,10 @@
 use std::mem::offset_of;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::append::{PLACEHOLDER, RED_ZONE, RSEQ_FIELD, fdr_general};
+use super::append::{PLACEHOLDER, RED_ZONE, RSEQ_FIELD, fdr_general, fdr_read_monotonic};
 use super::globals::{GLOBALS, prepare};
 use super::tls;
+use crate::append::stamps::Stamping;
 use crate::append::state::AppendState;
 
 /// The front of the trampolines' template. Addresses in it count from its start.
@@ -13,10 +14,13 @@ use crate::append::state::AppendState;
 #[repr(C)]
 struct Template {
     /// The kernel's `struct rseq_cs`: flags, start, length, abort.
-    descriptors: [[usize; 4]; 5],
+    descriptors: [[usize; 4]; 5 * Stamping::CLOCKS],
     general: usize,
+    read_monotonic: usize,
     len: usize,
-    trampolines: Trampolines,
+    /// The trampoline for entries that are only counted.
+    count: usize,
+    trampolines: [Trampolines; Stamping::CLOCKS],
 }
 
 unsafe extern "C" {
@@ -30,8 +34,7 @@ unsafe extern "C" {
 pub struct Trampolines {
     /// For entries.
     pub entry: usize,
-    /// For entries too: faster in `count` mode, and correct in any.
-    pub count: usize,
+
     /// For returns.
     pub exit: usize,
     /// For tail calls.
@@ -49,21 +52,23 @@ pub struct Trampolines {
 impl Trampolines {
     /// The bytes below the stack pointer that a function may use without moving it.
     pub const RED_ZONE: usize = RED_ZONE;
+    /// The most bytes that [`write`](Self::write) takes.
+    pub const MOST_BYTES: usize = 6 << 10;
 
     /// The address of the original that [`write`](Self::write) copies, which has unwind tables.
     pub fn original() -> usize {
         &raw const fdr_template as usize
     }
 
-    /// Writes the trampolines at the start of `page`, to run there. Gives them and their length.
+    /// Writes the trampolines at the start of `page`, to run there. Gives them for each [`Stamping`], and their length.
     /// `use_static_tls` comes first.
     ///
     /// The kernel may read the page for as long as the process lives, so it must never be unmapped.
     ///
     /// # Panics
     ///
-    /// If `page` is shorter than 3 KiB or not aligned to 64 bytes.
-    pub fn write(page: &mut [u8]) -> (Trampolines, usize) {
+    /// If `page` is shorter than [`MOST_BYTES`](Self::MOST_BYTES) or not aligned to 64 bytes.
+    pub fn write(page: &mut [u8]) -> ([Trampolines; Stamping::CLOCKS + 1], usize) {
         let has_rseq = prepare();
         let base = page.as_ptr() as usize;
         assert!(base.is_multiple_of(64));
@@ -82,16 +87,19 @@ impl Trampolines {
             page[at..at + 4].copy_from_slice(&(offset as i32).to_le_bytes());
         }
         front.general = fdr_general as *const () as usize;
+        front.read_monotonic = fdr_read_monotonic as *const () as usize;
         for [_, start, _, abort] in &mut front.descriptors {
             *start += base;
             *abort += base;
         }
-        let addresses: &mut [usize; 8] = zerocopy::transmute_mut!(&mut front.trampolines);
+        let addresses: &mut [usize; 7 * Stamping::CLOCKS] =
+            zerocopy::transmute_mut!(&mut front.trampolines);
         for address in addresses {
             *address += base;
         }
         // SAFETY: the page is aligned, and holds the template, which starts with a `Template`.
         unsafe { page.as_mut_ptr().cast::<Template>().write(front) };
-        (front.trampolines, code.len())
+        let [tsc, coarse, monotonic] = front.trampolines;
+        ([tsc, coarse, monotonic, Trampolines { entry: base + front.count, ..tsc }], code.len())
     }
 }

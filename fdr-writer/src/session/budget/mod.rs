@@ -96,10 +96,11 @@ fn has_come(next: &AtomicU64, now: Nanos, period: Nanos) -> bool {
 }
 
 impl Budget {
-    pub fn new(fraction: f64, clock: Clock, is_folded: bool) -> io::Result<Budget> {
+    /// `period` is that of a coarse clock, or zero.
+    pub fn new(fraction: f64, clock: Clock, period: Ticks, is_folded: bool) -> io::Result<Budget> {
         Ok(Budget {
             account: Account::new(fraction, clock, is_folded),
-            scanner: Scanner::new(clock.rate),
+            scanner: Scanner::new(clock.rate, period),
             books: Turns::new()?,
             has_shed: AtomicBool::new(false),
             has_given_back: AtomicBool::new(false),

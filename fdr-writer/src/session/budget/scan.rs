@@ -129,9 +129,15 @@ pub struct Scanned {
 }
 
 impl Scanner {
-    pub fn new(rate: TickRate) -> Scanner {
+    /// By a coarse clock with this `period`, any call may seem to take that long, or no time.
+    pub fn new(rate: TickRate, Ticks(period): Ticks) -> Scanner {
         let [slow, long] = [SLOW, LONG].map(|length| rate.to_ticks(length).0);
-        Scanner { slow, long, watched: Marks::new(), spans: Marks::new() }
+        Scanner {
+            slow: slow + 2 * period,
+            long: long.max(period),
+            watched: Marks::new(),
+            spans: Marks::new(),
+        }
     }
 
     pub fn watch(&self, function: FunctionId) {
@@ -231,7 +237,7 @@ impl Scanner {
         open.depth = index;
         let length = call.ticks.since(Ticks(frame.since));
         if let Some(caller) = open.frames().last_mut() {
-            caller.children = caller.children.saturating_add(length.0);
+            caller.children = caller.children.saturating_add(length.0.max(1));
         }
         if frame.watched > 0 {
             open.blame(frame.function, length.0.saturating_sub(frame.children));

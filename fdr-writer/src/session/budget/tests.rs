@@ -61,7 +61,7 @@ impl Switchboard for Board {
 impl Program {
     /// An event costs 14 ns, so that 1 us of its time pays for one.
     fn new() -> Program {
-        let mut budget = Budget::new(0.02, Clock::monotonic(), false).unwrap();
+        let mut budget = Budget::new(0.02, Clock::monotonic(), Ticks(0), false).unwrap();
         budget.account = Account::at_cost(0.02, 14_000);
         budget.watch(FunctionId(100));
         let board = Board::default();

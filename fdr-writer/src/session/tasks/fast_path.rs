@@ -16,11 +16,14 @@ use super::open::{self, number_at};
 use super::polls::{self, call_record, is_span};
 use crate::abi::{Call, Origin, PENDING, TaskState, UNTIMED};
 use crate::append::gate::Gate;
+use crate::append::stamps::Stamping;
+use crate::append::state::AppendState;
 use crate::arch;
 use crate::log::pending::Place;
 use crate::session::append;
 use crate::session::member::Member;
 use crate::session::thread::Thread;
+use crate::sys::clock::Clock;
 
 /// A thread whose gate lets a word pass, and that has no future of a sled open.
 #[derive(Clone, Copy)]
@@ -32,11 +35,15 @@ struct Ready {
 
 impl Ready {
     #[inline(always)]
-    fn for_word(word: u32, limit: impl Fn(&Gate) -> &AtomicU32) -> Option<Ready> {
+    fn for_word(
+        word: u32,
+        limits: impl Fn(&Gate) -> &[AtomicU32; Stamping::CLOCKS],
+    ) -> Option<Ready> {
         let thread = Thread::if_sealed()?;
         let gate = thread.gate.get();
         // None of these orders anything, as in the machine code.
-        if word == 0 || word >= limit(gate).load(Relaxed) {
+        let passes = |stamping| word < limits(gate)[stamping as usize].load(Relaxed);
+        if word == 0 || !passes(Stamping::Tsc) && !passes(Stamping::Coarse) {
             return None;
         }
         // SAFETY: only a member's gate is ever open.
@@ -49,6 +56,18 @@ impl Ready {
         })
     }
 
+    /// The time that a record gets now.
+    #[inline(always)]
+    fn stamp(self) -> Ticks {
+        let gate = &self.member.gate;
+        // SAFETY: it lies at the start of the tables, and so below the member's `counters_end`.
+        let Some(clock) = (unsafe { gate.clock.load(Relaxed).as_ref() }) else {
+            return Clock::read(true);
+        };
+        let is_tsc = self.thread.flags.get() & AppendState::SLOW_CLOCK == 0;
+        clock.read(gate.period.load(Relaxed), || Clock::read(is_tsc))
+    }
+
     /// The place at an address of the session's log, or zero for none. Nothing if it may not be touched.
     #[inline(always)]
     fn place(self, address: usize) -> Option<Option<Place<'static>>> {
@@ -58,7 +77,7 @@ impl Ready {
 }
 
 pub extern "C" fn origin() -> Origin {
-    if let Some(Ready { member, epoch, .. }) = Ready::for_word(1, |gate| &gate.entry_limit) {
+    if let Some(Ready { member, epoch, .. }) = Ready::for_word(1, |gate| &gate.entry_limits) {
         return member
             .open_polls
             .innermost()
@@ -79,7 +98,7 @@ pub extern "C" fn begin_poll(state: &TaskState, call: &Call<'_>, origin: Origin)
 #[inline(always)]
 fn try_begin(account: &Account, is_first: bool, call: &Call<'_>, origin: Origin) -> Option<()> {
     let ready @ Ready { thread, member, epoch } =
-        Ready::for_word(call.word, |gate| &gate.entry_limit)?;
+        Ready::for_word(call.word, |gate| &gate.entry_limits)?;
     // SAFETY: the gate lets only ids pass that have a counter. The one for id 0 calls for attention.
     let (attention, count) =
         unsafe { (&*thread.counters.get(), &*thread.counters.get().add(call.word as usize)) };
@@ -99,7 +118,13 @@ fn try_begin(account: &Account, is_first: bool, call: &Call<'_>, origin: Origin)
     }
     let poll = account.poll(if is_span(call) { call.word } else { 0 });
     let record = call_record(call.word, CallKind::Entry, call);
-    let now = append::try_call(thread, &record, poll.words(), |_| poll.record(is_first))?;
+    let now = append::try_call(
+        thread,
+        || ready.stamp(),
+        &record,
+        poll.words(),
+        |_| poll.record(is_first),
+    )?;
     if is_first {
         arch::increment(count);
     }
@@ -123,7 +148,7 @@ pub extern "C" fn end_poll(state: &TaskState, call: &Call<'_>, outcome: u32) {
 #[inline(always)]
 fn try_end(account: &Account, call: &Call<'_>, outcome: u32) -> Option<()> {
     let ready @ Ready { thread, member, epoch } =
-        Ready::for_word(call.word, |gate| &gate.exit_limit)?;
+        Ready::for_word(call.word, |gate| &gate.exit_limits)?;
     let is_innermost = account.is_of(epoch) && member.open_polls.ends_with(account.number());
     if !is_innermost || !account.is_alone() || account.has(Account::UNTIMED) || outcome == UNTIMED {
         return None;
@@ -133,7 +158,7 @@ fn try_end(account: &Account, call: &Call<'_>, outcome: u32) -> Option<()> {
     if outcome == PENDING {
         let spare = &member.poller.spare_place;
         let listed = place.or_else(|| ready.place(spare.load(Relaxed))?)?;
-        account.add_busy(append::try_call(thread, &record, 0, |_| [0])?);
+        account.add_busy(append::try_call(thread, || ready.stamp(), &record, 0, |_| [0])?);
         if place.is_none() {
             spare.store(0, Relaxed);
             account.place.store(listed.address(), Relaxed);
@@ -141,7 +166,7 @@ fn try_end(account: &Account, call: &Call<'_>, outcome: u32) -> Option<()> {
         listed.show(account.pending(&member.poller, call.word, 0));
     } else {
         let end = |now| account.end_record(now, now, call.word, outcome);
-        append::try_call(thread, &record, account.end_words(), end)?;
+        append::try_call(thread, || ready.stamp(), &record, account.end_words(), end)?;
         if let Some(place) = place {
             listing::give_up(place, account, Some(&member.poller));
         }
@@ -162,7 +187,7 @@ pub extern "C" fn end_call(state: &TaskState, call: &Call<'_>, outcome: u32) {
 #[inline(always)]
 fn try_close(account: &Account, call: &Call<'_>, outcome: u32) -> Option<()> {
     let ready @ Ready { thread, member, epoch } =
-        Ready::for_word(call.word, |gate| &gate.exit_limit)?;
+        Ready::for_word(call.word, |gate| &gate.exit_limits)?;
     if !account.is_of(epoch) || account.has(Account::UNTIMED) {
         return None;
     }

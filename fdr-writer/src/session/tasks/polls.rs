@@ -5,8 +5,8 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
+use fdr_core::Ticks;
 use fdr_core::record::CallKind;
-use fdr_core::{FunctionId, Ticks};
 use zerocopy::IntoBytes;
 
 use super::account::{Account, Turn};
@@ -15,16 +15,27 @@ use super::open::{self, OpenPoll, number_at};
 use crate::abi::{Bytes, Call, Origin, PENDING, TaskState, UNTIMED};
 use crate::append::site_word;
 use crate::arch;
+use crate::log::coarse;
 use crate::session::admission::{Admitted, admit, visit_timed};
 use crate::session::append::{self, CallRecord};
 use crate::session::firing;
 use crate::session::member::Member;
+use crate::session::state::Session;
 use crate::session::thread::Thread;
 use crate::session::visit::Visit;
 
 #[inline(always)]
 pub fn is_span(call: &Call<'_>) -> bool {
     call.what & Call::SPAN != 0
+}
+
+/// The time by the clock that a function's calls go by.
+fn now(session: &Session, word: u32) -> Ticks {
+    if session.triggers.of(word).is_timed() {
+        session.log.clock.now()
+    } else {
+        coarse::stamp(&session.log)
+    }
 }
 
 /// The call that the thread is polling.
@@ -98,8 +109,7 @@ fn append_entry(event: &Admitted, call: &Call<'_>, poll: OpenPoll, is_first: boo
 
 #[inline(always)]
 pub fn call_record<'a>(word: u32, kind: CallKind, call: &Call<'a>) -> CallRecord<'a> {
-    let (function, extra) = (FunctionId(word & site_word::ID), call.extra.get());
-    CallRecord { kind, function, stack: call.stack, extra, filtered_events: None }
+    CallRecord { kind, word, stack: call.stack, extra: call.extra.get(), filtered_events: None }
 }
 
 fn look_at_trigger(event: &Admitted, call: &Call<'_>, kind: CallKind, now: Ticks) {
@@ -179,7 +189,7 @@ fn miss_exit(account: &Account, call: &Call<'_>, outcome: u32) {
         account.set(Account::IS_ENTERED, false);
         let Some(&(thread, (session, _))) = own else { return };
         if outcome == PENDING {
-            listing::show_since(session, account, session.log.clock.now());
+            listing::show_since(session, account, now(session, call.word));
         } else {
             listing::remove(thread, session, account);
         }
@@ -215,7 +225,7 @@ pub fn record_exit(event: &Admitted, account: &Account, call: &Call<'_>, outcome
     let ends = outcome < UNTIMED && is_own && !account.has(Account::UNTIMED);
     let record = call_record(word, Call::kind(call.what), call);
     let more = if ends { account.end_words() } else { 0 };
-    let end = |now| account.end_record(now, now, record.function.0, outcome);
+    let end = |now| account.end_record(now, now, record.function().0, outcome);
     let now = append::call_with(thread, session, &record, more, end);
     for poll in namesakes {
         append_entry(event, &bare, poll, false);
@@ -244,7 +254,7 @@ pub fn end_outside(account: &Account, call: &Call<'_>, outcome: u32) {
         return;
     }
     if site_word::is_on(call.word) && !account.has(Account::UNTIMED) {
-        let end = if is_span(call) { account.since() } else { session.log.clock.now() };
+        let end = if is_span(call) { account.since() } else { now(session, call.word) };
         let words = account.end_record(account.since(), end, call.word & site_word::ID, outcome);
         append::timeless(thread, session, call.stack, words[1..=account.end_words()].as_bytes());
         firing::at_end(session, thread, call.word, account.start(), end);
