@@ -127,7 +127,7 @@ pub struct OtherVersion(pub u8);
 
 /// The sleds of a section as [`entries`] takes it, less those of unknown kinds.
 pub fn sleds(address: u64, bytes: &[u8]) -> Result<Vec<Sled>, OtherVersion> {
-    let mut sleds = Vec::new();
+    let mut sleds = Vec::with_capacity(bytes.len() / ENTRY_LEN);
     for entry in entries(address, bytes) {
         let Some(kind) = entry.kind else { continue };
         if entry.is_padding {

@@ -72,7 +72,12 @@ pub fn copy(slot: &[AtomicU64], takes_back: bool, out: &mut Vec<u64>) -> bool {
     let original_len = out.len();
     for (mut header, words) in buffers(slot) {
         let start = out.len();
-        out.extend(words.iter().map(|word| word.load(Ordering::Relaxed)));
+        // The compiler unrolls no loop over atomics.
+        let (lines, rest) = words.as_chunks::<8>();
+        out.extend(
+            lines.iter().flat_map(|line| line.each_ref().map(|word| word.load(Ordering::Relaxed))),
+        );
+        out.extend(rest.iter().map(|word| word.load(Ordering::Relaxed)));
         if takes_back {
             header = settled_prefix(header, words, &out[start..]);
             out.truncate(start + header.len.get() as usize / 8);

@@ -91,7 +91,7 @@ pub struct Call {
 
 impl Call {
     /// XRay's number for this kind of call, in both formats and for handlers.
-    pub fn action(kind: CallKind, has_argument: bool) -> u8 {
+    pub const fn action(kind: CallKind, has_argument: bool) -> u8 {
         match kind {
             CallKind::Entry if has_argument => 3,
             CallKind::Entry => 0,

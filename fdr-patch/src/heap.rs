@@ -6,6 +6,7 @@
 
 use std::alloc::{GlobalAlloc, Layout};
 use std::cell::UnsafeCell;
+use std::ops::RangeInclusive;
 use std::ptr::null_mut;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize};
@@ -14,12 +15,17 @@ use std::time::Duration;
 use dlmalloc::Dlmalloc;
 use fdr_writer::interface::system::mapping::{self, Mapping};
 use fdr_writer::interface::system::{PAGE, wait};
+use rustix::mm::Advice;
 
 /// Before each block. Its last byte is the number of the block's arena, and its first word a link.
 const HEADER: usize = 16;
 
 /// What is kept back for writing the log, at the exit of a program that can get no more memory.
 const SPARE_LEN: usize = 4 << 20;
+/// Runs of these sizes are tables of an object's functions, which are filled at once. One call is several times
+/// faster than a fault for each page.
+const POPULATED: RangeInclusive<usize> = 256 << 10..=16 << 20;
+
 /// The address of those pages, zero before they are mapped, or [`SPENT`]. It orders nothing: they are zeros.
 static SPARE: AtomicUsize = AtomicUsize::new(0);
 const SPENT: usize = 1;
@@ -46,7 +52,12 @@ pub fn keep_spare() {
 // SAFETY: each run of pages is new, zeroed, and the arena's until it frees it.
 unsafe impl dlmalloc::Allocator for Pages {
     fn alloc(&self, size: usize) -> (*mut u8, usize, u32) {
-        let pages = Mapping::private(size).ok().map(|pages| (pages.leak(), size));
+        let pages = Mapping::private(size).ok().map(|pages| {
+            if POPULATED.contains(&size) {
+                pages.advise(0, size, Advice::LinuxPopulateWrite);
+            }
+            (pages.leak(), size)
+        });
         let (start, len) = pages.or_else(|| Pages::spare(size)).unwrap_or_default();
         (start as *mut u8, len, 0)
     }

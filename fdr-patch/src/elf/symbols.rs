@@ -1,6 +1,7 @@
 //! The names of functions.
 
 use object::{Object, ObjectSymbol, SymbolKind};
+use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::file::Elf;
 
@@ -13,17 +14,14 @@ pub fn all<'a>(elf: &Elf<'a>) -> impl Iterator<Item = (u64, &'a [u8])> {
 
 /// The symbols of the functions at `addresses`. Those that the file has none for get an empty one.
 pub fn names<'a>(elf: &Elf<'a>, addresses: &[u64]) -> Vec<&'a [u8]> {
-    let mut names: Vec<&[u8]> = vec![&[]; addresses.len()];
-    let mut order: Vec<(u64, usize)> = addresses.iter().copied().zip(0..).collect();
-    order.sort_unstable();
+    let mut shortest =
+        FxHashMap::<u64, &[u8]>::with_capacity_and_hasher(addresses.len(), FxBuildHasher);
     for (address, name) in all(elf) {
-        let first = order.partition_point(|&(known, _)| known < address);
-        for &(_, index) in order[first..].iter().take_while(|&&(known, _)| known == address) {
-            // Of several names for one function, the shortest is the one that people write.
-            if names[index].is_empty() || name.len() < names[index].len() {
-                names[index] = name;
-            }
+        let known = shortest.entry(address).or_default();
+        // Of several names for one function, the shortest is the one that people write.
+        if known.is_empty() || name.len() < known.len() {
+            *known = name;
         }
     }
-    names
+    addresses.iter().map(|address| shortest.get(address).copied().unwrap_or_default()).collect()
 }

@@ -3,6 +3,8 @@
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 
+use fdr_writer::interface::machine_code;
+
 /// No handler.
 pub const NONE: usize = 0;
 /// The handler of `xray-fdr` and `xray-basic`: the event goes to the recorder.
@@ -40,6 +42,12 @@ impl Handler {
         // Pairs with the load in `get`.
         self.0.store(handler, Release);
     }
+}
+
+/// Lets the machine code call the handler of entries and exits by itself.
+pub fn prepare() {
+    // SAFETY: `Handler::set` is promised as much.
+    unsafe { machine_code::set_handler(&PLAIN.0) };
 }
 
 /// Whether the running recording belongs to one of XRay's modes, and so takes only what is patched.

@@ -88,7 +88,10 @@ fn route(object: Option<&Object>, index: usize, asked: u32) -> u32 {
         && function.is_patched.load(Relaxed)
     {
         let is_direct = !handlers::is_diverted() && function.has_entry;
-        let diverted = site_word::DIVERTED | (object.first_diverted + index as u32);
+        // Only the executable's ids fit in a word as XRay has them.
+        let is_only_handled = asked == 0 && object.number == 0;
+        let flags = if is_only_handled { site_word::HANDLED } else { site_word::DIVERTED };
+        let diverted = flags | (object.first_diverted + index as u32);
         return if is_direct { asked } else { diverted };
     }
     if handlers::is_exclusive() { 0 } else { asked }

@@ -8,7 +8,7 @@ use fdr_writer::interface::system::ProgramState;
 
 use super::report::report_if_verbose;
 use super::routing::RoutedSleds;
-use super::{builtin, dispatch, modes, options, patching, program};
+use super::{builtin, dispatch, handlers, modes, options, patching, program};
 use crate::setup::{self, Extension};
 
 /// What the stand-in changes in libfdr, if the program has asked for it.
@@ -53,6 +53,7 @@ pub extern "C" fn ensure() {
     let _state = ProgramState::save();
     setup::run(extension());
     events::divert(dispatch::call);
+    handlers::prepare();
     if !patching::add_executable() {
         report_if_verbose("XRay instrumentation map missing. Not initializing XRay.");
     }

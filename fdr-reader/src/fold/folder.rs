@@ -142,18 +142,18 @@ impl Folder {
             sums: Sums::new(0),
             events: 0,
             summarizer: Summarizer::default(),
-            thinner: Thinner::new(),
+            thinner: Thinner::default(),
             has_thinned: false,
         }
     }
 
     /// Takes the Object and Switch blocks that are new, by their kinds and bodies.
-    pub fn add_tables(&mut self, tables: impl Iterator<Item = (BlockKind, Vec<u8>)>) {
+    pub fn add_tables<'a>(&mut self, tables: impl Iterator<Item = (BlockKind, &'a [u8])>) {
         let known = self.switches.len();
         for (kind, body) in tables {
             match kind {
-                BlockKind::OBJECT => self.add_object(&body),
-                _ => self.add_switch(&body),
+                BlockKind::OBJECT => self.add_object(body),
+                _ => self.add_switch(body),
             };
         }
         if self.switches.len() > known {

@@ -23,8 +23,10 @@ use super::tasks::Tasks;
 use super::threads::Threads;
 use crate::process::{Process, Task};
 
-/// The buffers that are copied at a time. They should stay in the cache until they are folded.
-const BATCH: usize = 32;
+/// The buffers that are copied at a time. They should stay in the core's own cache until they are folded.
+const BATCH: usize = 4;
+/// The watcher is not behind with this many.
+const LEAST_BACKLOG: usize = 32;
 /// The watcher skims while it is behind by more than this part of the ring.
 const PART_TO_SKIM: usize = 3;
 /// The ended threads of a stream that are remembered.
@@ -208,7 +210,7 @@ impl Watcher {
     }
 
     /// The Object blocks that the folder has not had, and then the Switch blocks in order of time.
-    fn new_tables(&mut self) -> Vec<(BlockKind, Vec<u8>)> {
+    fn new_tables(&mut self) -> Vec<(BlockKind, Vec<u64>)> {
         let mut new = Vec::new();
         for block in self.log.tables().all() {
             // A Switch block that is used again gets another time.
@@ -227,7 +229,7 @@ impl Watcher {
             }
         }
         new.sort_by_key(|&(kind, first, _)| (kind.0, first));
-        new.into_iter().map(|(kind, _, words)| (kind, words.as_bytes().to_vec())).collect()
+        new.into_iter().map(|(kind, _, words)| (kind, words)).collect()
     }
 
     /// Gives the number of the kernel's events that it has taken.
@@ -242,7 +244,7 @@ impl Watcher {
             copies.add(self.log, slot);
         }
         let tables = self.new_tables();
-        self.folder.add_tables(tables.into_iter());
+        self.folder.add_tables(tables.iter().map(|(kind, body)| (*kind, body.as_bytes())));
         let events = self.catch_up(due);
         let buffers = copies.buffers();
         for buffer in due.iter().filter_map(|one| buffers.get(&key_of(&one.start))) {
@@ -261,7 +263,7 @@ impl Watcher {
         let due = self.scan.look(self.log, began, is_last);
         let backlog = due.iter().filter(|one| one.is_released).count();
         let is_behind =
-            !is_last && backlog > BATCH.max(self.log.watch().stamps().len() / PART_TO_SKIM);
+            !is_last && backlog > LEAST_BACKLOG.max(self.log.watch().stamps().len() / PART_TO_SKIM);
         // A stream has all records, so only its snapshots and its forks need the stacks.
         let skims = is_behind || self.log.mode == Mode::Stream;
         let (mut copies, mut events) = (Copies::default(), 0);

@@ -20,8 +20,10 @@ unsafe impl Shared for fdr_core::seats::Seat {}
 
 /// Stores `bytes` into `words`, the last padded with zeros. The caller publishes them.
 pub fn store_bytes(words: &[AtomicU64], bytes: &[u8]) {
-    for (word, chunk) in words.iter().zip(bytes.chunks(8)) {
-        word.store(u64::from_le_bytes(fdr_core::nul_padded(chunk)), Relaxed);
+    let (whole, rest) = bytes.as_chunks();
+    let last = (!rest.is_empty()).then(|| fdr_core::nul_padded(rest));
+    for (word, chunk) in words.iter().zip(whole.iter().chain(&last)) {
+        word.store(u64::from_le_bytes(*chunk), Relaxed);
     }
 }
 

@@ -17,6 +17,9 @@ pub(crate) const TRIGGER_SHIFT: u32 = 24;
 pub const INVALID: u32 = 1 << 31;
 /// With both of these bits the event goes to the diversion, and the id is whatever that makes of it.
 pub const DIVERTED: u32 = INVALID | 1 << 30;
+/// A diverted word that nothing but the program's own handler wants. Its id is one less than XRay's, and the machine code
+/// may call that handler in place of the diversion.
+pub const HANDLED: u32 = DIVERTED | 1 << 29;
 
 /// Whether the events of a site with this word are recorded.
 #[inline]

@@ -49,7 +49,7 @@ pub struct AppendState {
     pub payload_end: Local<u32>,
     /// Calls of paused functions until one is sampled.
     pub countdown: Local<i32>,
-    is_inside: Local<bool>,
+    pub(crate) is_inside: Local<bool>,
     /// What `gate` is outside fdr's own code, unless that is the closed one.
     pub own_gate: Local<Option<&'static Gate>>,
     /// Takes the stores to the kernel's `rseq_cs` where there is none.

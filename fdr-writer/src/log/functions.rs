@@ -258,7 +258,12 @@ impl<'a> Functions<'a> {
 /// The body of an Object block.
 fn object_body(file: &ObjectFile, functions: &[FunctionInfo<'_>], first: u32) -> Vec<u8> {
     let entries = span_after::<Object>(functions.len() * size_of::<Function>());
-    let mut body = vec![0; size_of::<Object>() + entries.len.get() as usize];
+    let front_len = size_of::<Object>() + entries.len.get() as usize;
+    let names_len: usize = functions.iter().map(|function| function.name.len()).sum();
+    let mut body = Vec::with_capacity(
+        front_len + names_len + file.path.as_os_str().len() + file.build_id.len(),
+    );
+    body.resize(front_len, 0);
     let (mut last_file, mut last_file_span) = (&[][..], Span::default());
     for (index, info) in functions.iter().enumerate() {
         if info.file != last_file {

@@ -1,5 +1,6 @@
 //! Puts a source's functions into the log, with what the options need of its debug information.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::io;
 
@@ -53,9 +54,9 @@ fn add(
     demangle: Demangle,
 ) -> io::Result<(Functions<'static>, Signatures)> {
     let lines = if config.needs_files() { source.lines() } else { Vec::new() };
-    let mut described = described.to_vec();
-    for (function, line) in described.iter_mut().zip(&lines) {
-        if let Some((file, line)) = line {
+    let mut described = Cow::Borrowed(described);
+    for (index, line) in lines.iter().enumerate() {
+        if let (Some((file, line)), Some(function)) = (line, described.to_mut().get_mut(index)) {
             (function.file, function.line) = (file.as_bytes(), *line);
         }
     }
@@ -76,7 +77,7 @@ fn add(
     });
     let signatures = signatures(source, log, chosen.collect());
     for (&index, signature) in &signatures {
-        described[index].arguments = signature.names.as_bytes();
+        described.to_mut()[index].arguments = signature.names.as_bytes();
     }
     Ok((log.functions().add(source.file(), &described)?, signatures))
 }

@@ -15,7 +15,7 @@ use crate::arch;
 
 /// Call records drop the low two bits of the time, so the fallback counts in quarter nanoseconds.
 const TICKS_PER_NANO: u64 = 4;
-const CALIBRATION: Duration = Duration::from_micros(500);
+const CALIBRATION: Duration = Duration::from_millis(1);
 
 /// A calibrated clock.
 #[derive(Clone, Copy, Debug)]
@@ -34,18 +34,13 @@ impl Clock {
     pub fn calibrate() -> Clock {
         let tsc = Clock { is_tsc: true, ..Self::monotonic() };
         let (start_ticks, start_nanos) = tsc.pair();
-        let quanta = quanta::Clock::new();
-        let reads_tsc = quanta.raw().wrapping_sub(start_ticks.0) < 1 << 36;
-        // Some hypervisors hide the invariant-TSC flag that quanta goes by.
-        if !reads_tsc && !kernel_trusts_tsc() {
+        // Some hypervisors hide the flag.
+        if !arch::has_invariant_counter() && !kernel_trusts_tsc() {
             return Self::monotonic();
         }
         wait::sleep(CALIBRATION.saturating_sub(Nanos(monotonic().0 - start_nanos.0).into()));
         let (end_ticks, end_nanos) = tsc.pair();
-        let coarse = per_second(end_ticks.since(start_ticks).0, end_nanos.0 - start_nanos.0);
-        // quanta is finer, unless the thread was interrupted between its first two readings.
-        let fine = per_second(1 << 40, quanta.delta_as_nanos(0, 1 << 40));
-        let rate = if fine.abs_diff(coarse) < coarse / 5000 { fine } else { coarse };
+        let rate = per_second(end_ticks.since(start_ticks).0, end_nanos.0 - start_nanos.0);
         Clock { is_tsc: true, rate: TickRate::per_second(rate) }
     }
 
@@ -76,7 +71,7 @@ impl Clock {
     /// The closest of several such pairs, since the thread may be preempted between two readings.
     pub fn pair(&self) -> (Ticks, Nanos) {
         let (mut best, mut least) = (Default::default(), Ticks(u64::MAX));
-        for _ in 0..4 {
+        for _ in 0..8 {
             let before = self.now();
             let pair = self.quick_pair();
             if pair.0.since(before) < least {

@@ -356,7 +356,10 @@ fn a_coarse_clock_gives_the_same_calls_and_tasks() {
             }
         })
     });
-    assert!(coarse.stacks() == precise.stacks() && summary(&coarse, "child") == summary(&precise, "child"));
+    assert!(
+        coarse.stacks() == precise.stacks()
+            && summary(&coarse, "child") == summary(&precise, "child")
+    );
     assert_eq!(coarse.0.resolution(), Some(fdr_reader::Nanos(1_000_000)));
     assert!(coarse.function("child").is_coarse() && !precise.function("child").is_coarse());
 }

@@ -31,12 +31,18 @@ fn clocked_app(main: &str) -> Dir {
 
 /// The calls of a function in order, each with the least and the most that the program says it took.
 fn bracketed(dir: &Dir, log: &str, printed: &str, name: &str) -> Vec<(Value, u64, u64)> {
-    let slowest = dir.sh(&format!("fdr slowest {log} {name} --top 1000 --calls 3 --format json")).ok().json();
+    let slowest =
+        dir.sh(&format!("fdr slowest {log} {name} --top 1000 --calls 3 --format json")).ok().json();
     let mut calls = slowest["calls"].as_array().unwrap().clone();
     calls.sort_by_key(|call| call["start_ns"].as_u64());
-    let lines: Vec<_> = printed.lines().filter_map(|line| line.strip_prefix(name)?.trim().split_once(' ')).collect();
+    let lines: Vec<_> = printed
+        .lines()
+        .filter_map(|line| line.strip_prefix(name)?.trim().split_once(' '))
+        .collect();
     assert!(!calls.is_empty() && calls.len() == lines.len(), "{printed}{slowest}");
-    let numbers = |(call, (inside, outside)): (Value, (&str, &str))| (call, inside.parse().unwrap(), outside.parse().unwrap());
+    let numbers = |(call, (inside, outside)): (Value, (&str, &str))| {
+        (call, inside.parse().unwrap(), outside.parse().unwrap())
+    };
     calls.into_iter().zip(lines).map(numbers).collect()
 }
 
@@ -45,7 +51,10 @@ fn bracketed(dir: &Dir, log: &str, printed: &str, name: &str) -> Vec<(Value, u64
 fn assert_right_or_marked((call, inside, outside): &(Value, u64, u64)) {
     let (duration, error) = (call["duration_ns"].as_u64().unwrap(), TICK * 3 / 2 + outside / 1000);
     let is_right = duration + error >= *inside && duration <= outside + error;
-    assert!(call["timing"] == "late" || call["timing"] == "coarse" && is_right, "{inside} to {outside}: {call}");
+    assert!(
+        call["timing"] == "late" || call["timing"] == "coarse" && is_right,
+        "{inside} to {outside}: {call}"
+    );
 }
 
 fn events(dir: &Dir, log: &str) -> Vec<(fdr_core::record::CallKind, u32)> {
@@ -64,15 +73,24 @@ fn events(dir: &Dir, log: &str) -> Vec<(fdr_core::record::CallKind, u32)> {
 fn every_entry_and_exit_is_there_in_order() {
     const NESTS: &str = "KEEP long nests(long n) { return n < 2 ? work(n) + 1 : nests(n - 1) * 3 + nests(n - 2) + other(n); }
         int main(void) { printf(\"%ld\\n\", nests(24)); }";
-    let built = [(app(NESTS), ""), (stock_app("gcc", NESTS), "patch"), (stock_app("gcc -finstrument-functions", NESTS), "")];
+    let built = [
+        (app(NESTS), ""),
+        (stock_app("gcc", NESTS), "patch"),
+        (stock_app("gcc -finstrument-functions", NESTS), ""),
+    ];
     for (dir, options) in &built {
         dir.sh(&format!("FDR_OPTIONS='{options}' fdr record -o precise.fdr -- ./app")).ok();
         let precise = events(dir, "precise.fdr");
         assert!(precise.len() > 200_000);
         for command in [
             format!("FDR_OPTIONS='{options}' fdr record --clock coarse --"),
-            format!("FDR_OPTIONS='{options}' fdr record --clock coarse --tick 100us --mode stream --size 256K --"),
-            format!("GLIBC_TUNABLES=glibc.pthread.rseq=0 {}", preloaded(&format!("clock=coarse {options}"))),
+            format!(
+                "FDR_OPTIONS='{options}' fdr record --clock coarse --tick 100us --mode stream --size 256K --"
+            ),
+            format!(
+                "GLIBC_TUNABLES=glibc.pthread.rseq=0 {}",
+                preloaded(&format!("clock=coarse {options}"))
+            ),
             preloaded(&format!("clock=coarse {options}")),
         ] {
             dir.sh(&format!("{command} ./app")).ok();
@@ -94,7 +112,9 @@ fn a_long_call_is_right_to_within_a_tick_and_an_idle_clock_is_parked() {
   BRACKET(sleeps, 7000);
 }",
     );
-    for command in ["fdr record --clock coarse --mode stream --".into(), preloaded("clock=coarse mode=stream")] {
+    for command in
+        ["fdr record --clock coarse --mode stream --".into(), preloaded("clock=coarse mode=stream")]
+    {
         let run = dir.sh(&format!("{command} ./app")).ok();
         for name in ["sleeps", "spins"] {
             for call in bracketed(&dir, "run.fdr", &run.stdout, name) {
@@ -129,9 +149,15 @@ fn a_ticker_that_stands_still_is_marked_and_replaced() {
     assert_right_or_marked(&afterwards);
 
     let slowest = dir.sh("fdr slowest sleeps --top 1000").ok();
-    assert!(slowest.stdout.contains("[late tick]") && slowest.stderr.contains("came late"), "{slowest}");
+    assert!(
+        slowest.stdout.contains("[late tick]") && slowest.stderr.contains("came late"),
+        "{slowest}"
+    );
     let info = dir.sh("fdr info --format json").ok().json();
-    assert!(info["recordings"][0]["coarse_clock"]["longest_stop_ns"].as_u64() >= Some(30_000_000), "{info}");
+    assert!(
+        info["recordings"][0]["coarse_clock"]["longest_stop_ns"].as_u64() >= Some(30_000_000),
+        "{info}"
+    );
 }
 
 #[test]
@@ -148,28 +174,51 @@ fn a_log_whose_ticker_was_killed_says_when_it_last_ticked() {
 
 #[test]
 fn a_function_with_a_trigger_keeps_the_precise_clock() {
-    let dir = clocked_app("int main(void) { repeat(work, 100000); for (int n = 1; n <= 5; n++) BRACKET(sleeps, 300 * n); }");
-    let run = dir.sh("fdr record --clock coarse --tick 100ms --slow 'sleeps>200us' --snapshots s -- ./app").ok();
+    let dir = clocked_app(
+        "int main(void) { repeat(work, 100000); for (int n = 1; n <= 5; n++) BRACKET(sleeps, 300 * n); }",
+    );
+    let run = dir
+        .sh("fdr record --clock coarse --tick 100ms --slow 'sleeps>200us' --snapshots s -- ./app")
+        .ok();
     let calls = bracketed(&dir, "run.fdr", &run.stdout, "sleeps");
     for (call, inside, outside) in &calls {
         let duration = call["duration_ns"].as_u64().unwrap();
-        assert!((inside - inside / 1000..=outside + outside / 1000).contains(&duration), "{inside} to {outside}: {call}");
+        assert!(
+            (inside - inside / 1000..=outside + outside / 1000).contains(&duration),
+            "{inside} to {outside}: {call}"
+        );
         // All five have one stamp, and each has only its own callee.
         let lines = call["subtree"].as_array().unwrap().iter();
-        assert_eq!(Vec::from_iter(lines.map(|line| line["name"].as_str().unwrap())), ["sleeps", "other"]);
-        assert_eq!((&call["timing"], &call["subtree"][0]["duration_ns"]), (&"precise".into(), &call["duration_ns"]));
+        assert_eq!(
+            Vec::from_iter(lines.map(|line| line["name"].as_str().unwrap())),
+            ["sleeps", "other"]
+        );
+        assert_eq!(
+            (&call["timing"], &call["subtree"][0]["duration_ns"]),
+            (&"precise".into(), &call["duration_ns"])
+        );
     }
 
     let report = dir.report("run.fdr");
     let durations = || calls.iter().map(|(call, ..)| call["duration_ns"].as_u64().unwrap());
     assert_eq!(report.number("sleeps", "total_ns"), durations().sum::<u64>());
     assert_eq!(Some(report.number("sleeps", "max_ns")), durations().max());
-    assert_eq!((report.of("sleeps", "coarse"), report.of("work", "coarse")), (false.into(), true.into()));
-    assert!(["min_ns", "p50_ns", "p99_ns", "run_p99_ns"].iter().all(|field| report.of("work", field).is_null()));
+    assert_eq!(
+        (report.of("sleeps", "coarse"), report.of("work", "coarse")),
+        (false.into(), true.into())
+    );
+    assert!(
+        ["min_ns", "p50_ns", "p99_ns", "run_p99_ns"]
+            .iter()
+            .all(|field| report.of("work", field).is_null())
+    );
 
     let first = &files(&dir, "s")[0];
     let saved = dir.sh(&format!("fdr slowest s/{first} sleeps --format json")).ok().json();
-    assert_eq!((&saved["calls"][0]["timing"], &saved["calls"][0]["inferred"]), (&"precise".into(), &false.into()));
+    assert_eq!(
+        (&saved["calls"][0]["timing"], &saved["calls"][0]["inferred"]),
+        (&"precise".into(), &false.into())
+    );
 }
 
 #[test]
@@ -182,29 +231,39 @@ fn the_whole_run_has_all_its_time_and_its_calls_once_folding_thins_them() {
     );
     // A supervisor that has fallen behind marks its sums, and is tried again.
     let report = until("no event is missed", || {
-dir.sh("fdr record --clock coarse --size 16M -- ./app").ok();
+        dir.sh("fdr record --clock coarse --size 16M -- ./app").ok();
         let report = dir.report("run.fdr");
         let caveats = report.0["caveats"].to_string();
         (!caveats.contains("folding missed") && caveats.contains("took no tick")).then_some(report)
     });
-    assert_eq!((report.exact_calls("work"), report.number("work", "run_timed_calls")), (2_000_000, 2_000_000));
-    
+    assert_eq!(
+        (report.exact_calls("work"), report.number("work", "run_timed_calls")),
+        (2_000_000, 2_000_000)
+    );
 
     let tree = dir.sh("fdr report --tree").ok().stdout;
     let line = tree.lines().find(|line| line.ends_with(" sleeps")).unwrap();
     assert!(line.trim_start().starts_with(">=1 ") && line.contains('~'), "{tree}");
     let tree = dir.sh("fdr report --tree --format json").ok().json();
     let nodes = || tree["nodes"].as_array().unwrap().iter();
-    assert_eq!(nodes().map(|node| node["self_ns"].as_u64().unwrap()).sum::<u64>(), report.number("main", "run_total_ns"));
+    assert_eq!(
+        nodes().map(|node| node["self_ns"].as_u64().unwrap()).sum::<u64>(),
+        report.number("main", "run_total_ns")
+    );
     let sleeps = nodes().find(|node| node["name"] == "sleeps").unwrap();
     assert!(sleeps["blocked_ns"].as_u64() >= Some(28_000_000), "{sleeps}");
 }
 
 #[test]
 fn dumps_that_clear_share_no_call() {
-    let dir = clocked_app("int main(void) { for (int burst = 0; burst < 40; burst++) repeat(work, 5000), usleep(2000); }");
+    let dir = clocked_app(
+        "int main(void) { for (int burst = 0; burst < 40; burst++) repeat(work, 5000), usleep(2000); }",
+    );
     dir.sh("fdr record --clock coarse --tick 50ms --every 10ms --clear --max-dumps 1000 --snapshots s -- ./app").ok();
-    let recorded: u64 = files(&dir, "s").iter().map(|name| dir.report(&format!("s/{name}")).recorded_calls("work")).sum();
+    let recorded: u64 = files(&dir, "s")
+        .iter()
+        .map(|name| dir.report(&format!("s/{name}")).recorded_calls("work"))
+        .sum();
     // A call that is between its stamp and its record at a dump is in neither, with either clock.
     assert!((200_000 - files(&dir, "s").len() as u64..=200_000).contains(&recorded), "{recorded}");
 }
@@ -213,9 +272,27 @@ fn dumps_that_clear_share_no_call() {
 fn every_view_and_export_says_the_resolution() {
     let dir = app(WORKER);
     dir.sh("fdr record --clock coarse --tick 2ms -- ./app").ok();
-    let formats = ["perfetto", "chrome", "firefox", "pprof", "folded", "flamegraph", "parquet", "xray", "html"];
+    let formats = [
+        "perfetto",
+        "chrome",
+        "firefox",
+        "pprof",
+        "folded",
+        "flamegraph",
+        "parquet",
+        "xray",
+        "html",
+    ];
     let exports = formats.map(|format| format!("convert --to {format} -o out.{format}"));
-    let views = ["report", "report --tree", "report --callers work", "slowest work", "tail", "info", "diff run.fdr run.fdr"];
+    let views = [
+        "report",
+        "report --tree",
+        "report --callers work",
+        "slowest work",
+        "tail",
+        "info",
+        "diff run.fdr run.fdr",
+    ];
     for command in views.into_iter().chain(exports.iter().map(String::as_str)) {
         let run = dir.sh(&format!("fdr {command}")).ok();
         assert!(run.stderr.contains("a resolution of 2.00 ms"), "{run}");
@@ -231,7 +308,9 @@ fn every_view_and_export_says_the_resolution() {
 
 #[test]
 fn a_program_whose_main_thread_has_left_ends_with_its_last() {
-    let dir = app(r#"KEEP void *last(void *nothing) { repeat(work, 100000); return 0; } int main(void) { start(last, 0); pthread_exit(0); }"#);
+    let dir = app(
+        r#"KEEP void *last(void *nothing) { repeat(work, 100000); return 0; } int main(void) { start(last, 0); pthread_exit(0); }"#,
+    );
     dir.sh(&format!("{} ./app", preloaded("clock=coarse every=1s"))).ok();
     assert_eq!(dir.report("run.fdr").exact_calls("work"), 100_000);
 }

@@ -17,7 +17,9 @@ fn live_flags_and_red_zones_survive_and_what_is_unclear_is_listed() {
     let dir = app(&format!(
         "{BY_HAND} int main(void) {{ for (long x = 0; x < 20000; x++) check_by_hand(x); }}"
     ));
-    for flags in ["--size 16K", "--mode count", "--clock monotonic", "--clock coarse", "--mode stream"] {
+    for flags in
+        ["--size 16K", "--mode count", "--clock monotonic", "--clock coarse", "--mode stream"]
+    {
         same_when_recorded(&dir, flags).ok();
         let report = dir.report("run.fdr");
         for name in ["carry", "loops", "if_odd", "through_frame"] {

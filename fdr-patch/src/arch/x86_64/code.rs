@@ -32,10 +32,21 @@ impl<'a> Code<'a> {
 
     /// The instruction at `address`, unless that holds no code or no valid instruction.
     pub fn at(&mut self, address: u64) -> Option<Instruction> {
+        let mut instruction = Instruction::default();
+        self.decode(address, &mut instruction).copied()
+    }
+
+    /// The same in the caller's `room`. A copy of an instruction that has just been decoded takes as long as that has.
+    #[inline]
+    pub fn decode<'r>(
+        &mut self,
+        address: u64,
+        room: &'r mut Instruction,
+    ) -> Option<&'r Instruction> {
         self.decoder.set_position(self.contents.offset_of_code(address)?).ok()?;
         self.decoder.set_ip(address);
-        let instruction = self.decoder.decode();
-        (!instruction.is_invalid()).then_some(instruction)
+        self.decoder.decode_out(room);
+        (!room.is_invalid()).then_some(room)
     }
 
     /// The instruction after the one that was decoded last, which is faster than naming its address.
@@ -88,9 +99,9 @@ pub fn stack_change(instruction: &Instruction) -> Option<i64> {
 /// Whether the function compares its stack pointer with the limit of a `-fsplit-stack` segment.
 pub fn splits_stack(code: &mut Code<'_>, function: u64) -> bool {
     const LIMIT_IN_TCB: u64 = 0x70;
-    let mut address = function;
+    let (mut address, mut room) = (function, Instruction::default());
     for _ in 0..6 {
-        let Some(instruction) = code.at(address) else { break };
+        let Some(instruction) = code.decode(address, &mut room) else { break };
         address = match (instruction.flow_control(), instruction.mnemonic()) {
             (_, Mnemonic::Cmp) => {
                 return instruction.segment_prefix() == Register::FS

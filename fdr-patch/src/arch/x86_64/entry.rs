@@ -5,12 +5,13 @@
 //! part of the function that runs without a frame, so only that part is decoded: for most functions
 //! it is the first few instructions.
 
-use std::cell::OnceCell;
-use std::collections::HashSet;
+use std::cell::{Cell, OnceCell};
+
 use std::ops::Range;
 
-use fdr_core::sled_map::{Kind, Sled};
+use fdr_core::sled_map::{self, Kind, Sled};
 use iced_x86::{FlowControl, Instruction, OpKind};
+use rustc_hash::FxHashSet;
 
 use super::code::{Code, STATUS_FLAGS, stack_change, target};
 use super::target::{RELATIVE, SLED_LEN};
@@ -28,6 +29,8 @@ pub struct Entries<'a, 'data> {
     pub code: Code<'data>,
     /// Each sled's address and kind, sorted.
     sleds: Vec<(u64, Kind)>,
+    /// The index of the one that was looked for last.
+    latest: Cell<usize>,
     /// Sorted.
     functions: Vec<u64>,
     /// Without exit sleds a tail call looks like any other jump.
@@ -42,20 +45,21 @@ struct Frameless {
     back_edges: Vec<Instruction>,
     has_indirect_jump: bool,
     /// Where its jumps lead.
-    targets: HashSet<u64>,
+    targets: FxHashSet<u64>,
 }
 
 impl<'a, 'data> Entries<'a, 'data> {
     pub fn new(elf: &'a Elf<'data>, all: &[Sled]) -> Self {
         let mut sleds: Vec<_> = all.iter().map(|sled| (sled.address, sled.kind)).collect();
         sleds.sort_unstable_by_key(|&(address, _)| address);
-        let mut functions: Vec<_> = all.iter().map(|sled| sled.function).collect();
+        let mut functions: Vec<_> = sled_map::functions(all).map(|own| own[0].function).collect();
         functions.sort_unstable();
         functions.dedup();
         Entries {
             elf,
             code: Code::new(elf),
             sleds,
+            latest: Cell::new(0),
             functions,
             has_exits: all.iter().any(|sled| sled.kind.is_exit()),
             extents: Extents::new(elf),
@@ -64,8 +68,17 @@ impl<'a, 'data> Entries<'a, 'data> {
     }
 
     fn is_sled(&self, address: u64, kind: Kind) -> bool {
-        let found = self.sleds.binary_search_by_key(&address, |&(address, _)| address);
-        found.is_ok_and(|index| self.sleds[index].1 == kind)
+        /// Most searches end this near to the last.
+        const NEAR: usize = 4;
+
+        let near =
+            self.latest.get().saturating_sub(NEAR)..self.sleds.len().min(self.latest.get() + NEAR);
+        let is_near = matches!(self.sleds[near.clone()], [(first, _), .., (last, _)] if (first..=last).contains(&address));
+        let searched = if is_near { near } else { 0..self.sleds.len() };
+        let index =
+            searched.start + self.sleds[searched].partition_point(|&(own, _)| own < address);
+        self.latest.set(index);
+        self.sleds.get(index) == Some(&(address, kind))
     }
 
     /// Whether the instruction follows a tail sled, and so leaves the function if it jumps.
@@ -95,11 +108,11 @@ impl<'a, 'data> Entries<'a, 'data> {
 
     /// Whether every path from `start` overwrites each status flag before it reads it.
     pub fn flags_are_dead(&mut self, start: u64) -> bool {
-        let mut address = start;
+        let (mut address, mut room) = (start, Instruction::default());
         let mut unwritten = STATUS_FLAGS;
         let (mut branches, mut seen) = (Vec::new(), Vec::new());
         for _ in 0..FLAG_SEARCH {
-            let Some(instruction) = self.code.at(address) else { return false };
+            let Some(instruction) = self.code.decode(address, &mut room) else { return false };
             if instruction.rflags_read() & unwritten != 0 {
                 return false;
             }
@@ -113,7 +126,7 @@ impl<'a, 'data> Entries<'a, 'data> {
                 FlowControl::Return
                 | FlowControl::UnconditionalBranch
                 | FlowControl::IndirectBranch
-                    if self.is_tail_call(&instruction) =>
+                    if self.is_tail_call(instruction) =>
                 {
                     None
                 }
@@ -206,13 +219,13 @@ impl<'a, 'data> Entries<'a, 'data> {
     /// The first jump, call or return from `address` on, or `Some(None)` if a frame is made before it.
     fn end_of_block(&mut self, mut address: u64) -> Option<Option<Instruction>> {
         // Inline assembly may push and pop within a block.
-        let mut depth = 0_i64;
+        let (mut depth, mut room) = (0_i64, Instruction::default());
         loop {
-            let instruction = self.code.at(address)?;
+            let instruction = self.code.decode(address, &mut room)?;
             if instruction.flow_control() != FlowControl::Next {
-                return Some((depth == 0).then_some(instruction));
+                return Some((depth == 0).then_some(*instruction));
             }
-            let Some(change) = stack_change(&instruction) else { return Some(None) };
+            let Some(change) = stack_change(instruction) else { return Some(None) };
             depth = depth.wrapping_add(change);
             address = instruction.next_ip();
         }

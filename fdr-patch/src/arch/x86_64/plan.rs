@@ -105,14 +105,13 @@ pub struct Plan {
 }
 
 /// A plan for each function that `sleds` belong to, in their order.
-pub fn plans(elf: &Elf<'_>, sleds: &[Sled]) -> Vec<Result<Plan, Reason>> {
+pub fn plans(elf: &Elf<'_>, sleds: &[Sled]) -> impl Iterator<Item = Result<Plan, Reason>> {
     let mut entries = Entries::new(elf, sleds);
     // A function without a frame has no check of its own, and still runs on a small segment.
     let is_split =
         sled_map::functions(sleds).any(|own| splits_stack(&mut entries.code, own[0].function));
     sled_map::functions(sleds)
-        .map(|own| if is_split { Err(Reason::SPLIT_STACK) } else { plan(&mut entries, own) })
-        .collect()
+        .map(move |own| if is_split { Err(Reason::SPLIT_STACK) } else { plan(&mut entries, own) })
 }
 
 fn plan(entries: &mut Entries<'_, '_>, sleds: &[Sled]) -> Result<Plan, Reason> {

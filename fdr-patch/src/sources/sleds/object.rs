@@ -10,7 +10,7 @@ use fdr_core::table::Object;
 use fdr_writer::interface::sources::Stamping;
 use object::{Object as _, ObjectSection};
 
-use super::patcher::{Patcher, Wish};
+use super::patcher::{Draft, Patcher, Wish};
 use crate::arch::SLED_LEN;
 use crate::arch::site::{self, Site};
 use crate::arch::{SLED_ALIGNMENT, plan};
@@ -123,13 +123,16 @@ impl Sleds {
         let first_event = sleds.iter().find(|sled| sled.kind.is_event());
         let leaves_events = !stands_in_for_xray && first_event.is_some_and(calls_xray);
 
-        let plans = plan::plans(elf, &sleds);
-        let reasons = plans.iter().map(|plan| plan.as_ref().err().copied()).collect();
         let functions = || sled_map::functions(&sleds);
-        let plans = functions().zip(plans.into_iter().map(Result::ok));
+        let (mut patcher, mut reasons) =
+            (Draft::new(image, sleds.len(), will_be_restored || owner != Owner::Us), Vec::new());
+        for (own, plan) in functions().zip(plan::plans(elf, &sleds)) {
+            reasons.push(plan.as_ref().err().copied());
+            patcher.add(own, plan.unwrap_or_default());
+        }
         let fingerprint = (image.address(map.address), fdr_core::nul_padded(map.bytes));
         Ok(Some(Sleds {
-            patcher: Patcher::new(image, plans, will_be_restored || owner != Owner::Us),
+            patcher: patcher.finish(),
             addresses: functions().map(|own| own[0].function).collect(),
             has_only_events: functions()
                 .map(|own| own.iter().all(|sled| sled.kind.is_event()))

@@ -4,7 +4,8 @@
 
 use std::cell::Cell;
 use std::io;
-use std::ops::Range;
+use std::ops::{Range, RangeFrom};
+use std::slice;
 
 use fdr_core::sled_map::{Kind, Sled};
 use fdr_writer::interface::sources::{Stamping, site_word};
@@ -25,6 +26,17 @@ struct Patchable {
     /// What it was last given: its site word, 1 for an event sled that is on, or zero. `None` while
     /// it is as compiled.
     given: Cell<Option<u32>>,
+}
+
+impl Patchable {
+    #[inline]
+    fn differs_from(&self, wanted: u32) -> bool {
+        match self.given.get() {
+            Some(given) => given != wanted,
+            // As compiled, exits and events are as cheap as they get when off.
+            None => wanted != 0 || !(self.site.kind == Kind::Exit || self.site.kind.is_event()),
+        }
+    }
 }
 
 /// What is asked of a function, or of the events in it.
@@ -54,8 +66,44 @@ impl Wish {
 
 struct Function {
     /// Its share of the sleds: none if it is left alone.
-    sleds: Range<usize>,
+    sleds: Range<u32>,
     given: Option<Wish>,
+}
+
+/// See [`Patcher::changes`]. A change goes through them eight times, which nested adapters make twice as slow.
+#[derive(Clone)]
+struct Changes<'a, W> {
+    all: &'a [Patchable],
+    functions: slice::Iter<'a, Function>,
+    wishes: W,
+    /// The sleds of the present function that are still to come, and its wish.
+    left: Option<(&'a [Patchable], Wish)>,
+}
+
+impl<'a, W: Iterator<Item = Wish>> Iterator for Changes<'a, W> {
+    type Item = (&'a Patchable, u32);
+
+    #[inline(always)]
+    fn next(&mut self) -> Option<Self::Item> {
+        loop {
+            // Backwards, so that a function's exits are on before its entry is.
+            while let Some(([earlier @ .., sled], wish)) = self.left {
+                self.left = Some((earlier, wish));
+                let wanted = wish.for_sled(sled.site.kind);
+                if sled.differs_from(wanted) {
+                    return Some((sled, wanted));
+                }
+            }
+            // A recorded thread may be waiting for this, so functions that stay as they are cost one comparison.
+            let (function, wish) = (self.functions.next()?, self.wishes.next()?);
+            if function.given != Some(wish) {
+                self.left = Some((
+                    self.all.get(function.sleds.start as usize..function.sleds.end as usize)?,
+                    wish,
+                ));
+            }
+        }
+    }
 }
 
 /// What the sleds call and jump to.
@@ -79,32 +127,47 @@ pub struct Patcher {
     destinations: Option<Result<Destinations, io::ErrorKind>>,
 }
 
-impl Patcher {
-    /// `plans` has each function's sleds, which must be loaded and aligned, and its plan unless it is left
-    /// alone. With `always_stubs`, no thread is ever inside an entry, exit or tail sled.
-    pub fn new<'a>(
-        image: &Image,
-        plans: impl Iterator<Item = (&'a [Sled], Option<Plan>)>,
-        always_stubs: bool,
-    ) -> Patcher {
-        let (mut functions, mut sleds, mut redirects) = (Vec::new(), Vec::new(), Vec::new());
-        let mut stubs = 0..;
-        for (own, plan) in plans {
-            let plan = plan.unwrap_or_default();
-            let first = sleds.len();
-            for (sled, form) in own.iter().zip(plan.forms) {
-                let site = Site { address: image.address(sled.address), kind: sled.kind };
-                let has_stub = form.needs_stub() || always_stubs && !site.kind.is_event();
-                let stub = if has_stub { stubs.next() } else { None };
-                sleds.push(Patchable { site, form, stub, given: Cell::new(None) });
-                if site.kind.is_entry() {
-                    for &redirect in &plan.redirects {
-                        redirects.push((site.address, image.address(redirect.word), redirect));
-                    }
+/// A [`Patcher`] that is still being given its functions, so that their plans need not all be kept.
+pub struct Draft<'a> {
+    image: &'a Image,
+    always_stubs: bool,
+    functions: Vec<Function>,
+    sleds: Vec<Patchable>,
+    redirects: Vec<(usize, usize, Redirect)>,
+    stubs: RangeFrom<u32>,
+}
+
+impl<'a> Draft<'a> {
+    /// For an object with so many `sleds`. With `always_stubs`, no thread is ever inside an entry, exit or tail sled.
+    pub fn new(image: &'a Image, sleds: usize, always_stubs: bool) -> Self {
+        // Most functions have two sleds or more.
+        let (functions, sleds) = (Vec::with_capacity(sleds / 2), Vec::with_capacity(sleds));
+        Draft { image, always_stubs, functions, sleds, redirects: Vec::new(), stubs: 0.. }
+    }
+
+    /// Takes a function's sleds, which must be loaded and aligned, and its plan, which is empty if it is left alone.
+    pub fn add(&mut self, own: &[Sled], plan: Plan) {
+        let first = self.sleds.len() as u32;
+        for (sled, form) in own.iter().zip(plan.forms) {
+            let site = Site { address: self.image.address(sled.address), kind: sled.kind };
+            let has_stub = form.needs_stub() || self.always_stubs && !site.kind.is_event();
+            let stub = if has_stub { self.stubs.next() } else { None };
+            self.sleds.push(Patchable { site, form, stub, given: Cell::new(None) });
+            if site.kind.is_entry() {
+                for &redirect in &plan.redirects {
+                    self.redirects.push((
+                        site.address,
+                        self.image.address(redirect.word),
+                        redirect,
+                    ));
                 }
             }
-            functions.push(Function { sleds: first..sleds.len(), given: None });
         }
+        self.functions.push(Function { sleds: first..self.sleds.len() as u32, given: None });
+    }
+
+    pub fn finish(self) -> Patcher {
+        let Draft { image, functions, sleds, mut redirects, .. } = self;
         redirects.sort_unstable_by_key(|&(entry, ..)| entry);
         let words = redirects.iter().map(|&(_, word, _)| word..word + 8);
         let written = sleds.iter().map(|sled| sled.site.addresses()).chain(words);
@@ -122,7 +185,9 @@ impl Patcher {
             destinations: None,
         }
     }
+}
 
+impl Patcher {
     /// The first entry sled that gets patched.
     pub fn first_entry(&self) -> Option<Site> {
         self.sleds.iter().map(|sled| sled.site).find(|site| site.kind.is_entry())
@@ -145,24 +210,9 @@ impl Patcher {
     }
 
     /// Each sled that `wishes` would change, with what it should be given.
-    fn changes(
-        &self,
-        first: usize,
-        wishes: impl Iterator<Item = Wish> + Clone,
-    ) -> impl Iterator<Item = (&Patchable, u32)> + Clone {
-        // A recorded thread may be waiting for this, so functions that stay as they are cost one comparison.
-        let functions = self.functions.iter().skip(first).zip(wishes);
-        let changed = functions.filter(|&(function, wish)| function.given != Some(wish));
-        let sleds = changed.flat_map(|(function, wish)| {
-            let sleds = self.sleds.get(function.sleds.clone()).unwrap_or_default();
-            // Backwards, so that a function's exits are on before its entry is.
-            sleds.iter().rev().map(move |sled| (sled, wish.for_sled(sled.site.kind)))
-        });
-        sleds.filter(|&(sled, wanted)| match sled.given.get() {
-            Some(given) => given != wanted,
-            // As compiled, exits and events are as cheap as they get when off.
-            None => wanted != 0 || !(sled.site.kind == Kind::Exit || sled.site.kind.is_event()),
-        })
+    fn changes<W>(&self, first: usize, wishes: W) -> Changes<'_, W> {
+        let functions = self.functions.get(first..).unwrap_or_default().iter();
+        Changes { all: &self.sleds, functions, wishes, left: None }
     }
 
     /// The jumps that have to pass a sled before it is first patched, each with its word's address.
@@ -221,9 +271,11 @@ impl Patcher {
         if let Some(stubs) = changed_stubs {
             stubs.pages.set_writable(true)?;
         }
-        let written = changes.clone().flat_map(|(sled, _)| {
-            self.redirects(sled).map(|(word, _)| word..word + 8).chain([sled.site.addresses()])
-        });
+        let redirected =
+            changes.clone().take(if self.redirects.is_empty() { 0 } else { usize::MAX });
+        let words =
+            redirected.flat_map(|(sled, _)| self.redirects(sled)).map(|(word, _)| word..word + 8);
+        let written = changes.clone().map(|(sled, _)| sled.site.addresses()).chain(words);
         let changed = self.text.change(written, STEPS, |step| {
             for (sled, wanted) in changes.clone() {
                 // SAFETY: all that the change writes is writable now.
@@ -241,7 +293,7 @@ impl Patcher {
     ///
     /// The sled and its redirects must be loaded and writable, and so must its stub unless `wanted` is zero.
     unsafe fn step(&self, step: usize, sled: &Patchable, wanted: u32, destinations: &Destinations) {
-        // SAFETY: the caller's promise. `new` was promised the sled's alignment, and numbered its stub.
+        // SAFETY: the caller's promise. `Draft::add` was promised the sled's alignment, and numbered its stub.
         unsafe {
             let (Some(index), Some(stubs)) = (sled.stub, &destinations.stubs) else {
                 return sled.site.step_in_place(step, sled.form, wanted, &destinations.targets);
@@ -305,7 +357,7 @@ impl Patcher {
         let sites = patched.map(|sled| sled.site).filter(|site| !site.kind.is_event());
         self.text.change(sites.clone().map(Site::addresses), 1, |_| {
             for site in sites.clone() {
-                // SAFETY: the sled is writable now, and `new` was promised its alignment.
+                // SAFETY: the sled is writable now, and `Draft::add` was promised its alignment.
                 unsafe { site.make_idle() };
             }
         })

@@ -5,10 +5,11 @@ use std::ffi::c_void;
 use std::mem::offset_of;
 use std::sync::atomic::Ordering::Relaxed;
 
-use fdr_core::FunctionId;
 use fdr_core::record::{CallKind, MetaKind, STACK_BASE_SHIFT, STACK_WINDOW, Word};
 use fdr_core::seats::WatchedCall;
+use fdr_core::{FunctionId, xray};
 
+use super::cpu::PAGE;
 use super::globals::{GLOBALS, Globals, SAVE_MASK};
 use super::tls;
 use crate::abi::Call;
@@ -28,6 +29,14 @@ pub const RSEQ_FIELD: u32 = 0xf8;
 /// The bytes below the stack pointer that a function may use without moving it.
 pub const RED_ZONE: usize = 128;
 
+/// XRay's action for each kind of call record, in two bits at twice that kind.
+const ACTIONS: u32 = {
+    const fn bits(kind: CallKind) -> u32 {
+        (xray::Call::action(kind, false) as u32) << (2 * kind as u32)
+    }
+    bits(CallKind::Entry) | bits(CallKind::Exit) | bits(CallKind::Tail)
+};
+
 global_asm!(
     include_str!("append.s"),
     globals = sym GLOBALS,
@@ -41,6 +50,14 @@ global_asm!(
     SAVE_SIZE = const offset_of!(Globals, save_size),
     SAVE_KIND = const offset_of!(Globals, save_kind),
     TRACKS_USE = const offset_of!(Globals, tracks_use),
+    SAVES_WIDE = const offset_of!(Globals, saves_wide),
+    HAS_AVX = const offset_of!(Globals, has_avx),
+    HANDLER = const offset_of!(Globals, handler),
+    LEAST_HANDLER = const PAGE,
+    ACTIONS = const ACTIONS,
+    HANDLED = const site_word::HANDLED,
+    ARGUMENT = const site_word::ARGUMENT,
+    IS_INSIDE = const offset_of!(AppendState, is_inside),
     TLS_LEN = const TLS_LEN,
     GATE = const offset_of!(AppendState, gate),
     COUNTERS = const offset_of!(AppendState, counters),
@@ -129,8 +146,7 @@ unsafe extern "C" {
     pub fn exit_hook();
     /// The general path. For assembly only.
     pub fn fdr_general();
-    /// Reads `CLOCK_MONOTONIC`. For assembly only.
-    pub fn fdr_read_monotonic();
+
 }
 
 /// Appends and commits, unless a signal handler or the kernel came between.

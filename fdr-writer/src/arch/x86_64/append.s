@@ -43,6 +43,28 @@
     .endr
 .endm
 
+// Calls the function in rax with the lower halves of the vector registers saved, or with all of them if \wide, in a
+// frame that rbp keeps.
+.macro FDR_CALL_SAVING wide
+.if \wide
+    sub rsp, 512
+    and rsp, -32
+.irp n, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15
+    vmovaps [rsp + 32 * \n], ymm\n
+.endr
+    call rax
+.irp n, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15
+    vmovaps ymm\n, [rsp + 32 * \n]
+.endr
+.else
+    sub rsp, 256
+    and rsp, -16
+    FDR_EACH_XMM 1
+    call rax
+    FDR_EACH_XMM 0
+.endif
+.endm
+
 // Clears ZF if the upper halves of the vector registers may be in use. Clobbers rax, rcx and rdx.
 .macro FDR_TEST_UPPER_HALVES
     mov eax, {UPPER_HALVES}
@@ -102,6 +124,10 @@
     cmp eax, [rcx + {LIMIT}]
     jae \miss
     mov [rcx + rax + 4], edx
+.if \kind == {ENTRY}
+    // The next lines of a large ring are in no cache, and `rdtsc` waits for them.
+    prefetchw [rcx + rax + 512]
+.endif
     rdtsc
     cmp edx, [rcx + {TIME_HIGH}]
     jne \miss
@@ -119,7 +145,7 @@
 
 // The same, with a time that has been read: in rax, with the id in rdx. \above is how far the stack pointer is from
 // the one to record. A parked clock's stamp is in no buffer's epoch.
-.macro FDR_APPEND_STAMPED kind, above, miss
+.macro FDR_APPEND_STAMPED kind, above, miss, prefetches
     rol rax, 32
     cmp eax, [rcx + {TIME_HIGH}]
     jne \miss
@@ -135,12 +161,15 @@
     mov eax, [rcx]
     cmp eax, [rcx + {LIMIT}]
     jae \miss
+.if \prefetches
+    prefetchw [rcx + rax + 512]
+.endif
     mov [rcx + rax], rdx
     add eax, 8
     mov [rcx], eax
 .endm
 
-// The same by any clock. In: rax the gate, rcx the buffer, rdx the function id; CLOCK_MONOTONIC in the red zone.
+// The same by any clock. In: rcx the buffer, rdx the function id; rax CLOCK_MONOTONIC, or for another clock the gate.
 .macro FDR_APPEND_BY clock, kind, above, miss
 .if \clock == {TSC}
     lea rax, [rsp + \above]
@@ -149,11 +178,39 @@
 .if \clock == {COARSE}
     mov rax, [rax + {CLOCK}]
     mov rax, [rax + {STAMP}]
-.else
-    mov rax, [rsp - 8]
 .endif
-    FDR_APPEND_STAMPED \kind, \above, \miss
+    FDR_APPEND_STAMPED \kind, \above, \miss, (\clock=={MONOTONIC}&&\kind=={ENTRY})
 .endif
+.endm
+
+// Out: rax CLOCK_MONOTONIC in quarter nanoseconds. It keeps every other register, at any alignment. \load and \place
+// give the address of the pointer to the vDSO's function.
+.macro FDR_READ_MONOTONIC load, place
+    push rbp
+    .cfi_def_cfa_offset 16
+    .cfi_offset rbp, -16
+    mov rbp, rsp
+    .cfi_def_cfa_register rbp
+.irp register, rcx, rdx, rsi, rdi, r8, r9, r10, r11
+    push \register
+.endr
+    sub rsp, 16
+    and rsp, -16
+    mov edi, {CLOCK_MONOTONIC}
+    mov rsi, rsp
+    \load rax, [rip + \place]
+    call [rax]
+    imul rax, [rsp], 1000000000
+    add rax, [rsp + 8]
+    shl rax, 2
+    lea rsp, [rbp - 64]
+.irp register, r11, r10, r9, r8, rdi, rsi, rdx, rcx
+    pop \register
+.endr
+    pop rbp
+    .cfi_def_cfa rsp, 8
+    .cfi_restore rbp
+    ret
 .endm
 
 // Counts the entry of function \id, or jumps to \miss if a switch from outside wants attention.
@@ -206,17 +263,18 @@ FDR_FUNCTION fdr_find_thread
     .cfi_offset rbp, -16
     mov rbp, rsp
     .cfi_def_cfa_register rbp
+    cmp byte ptr [rip + {globals} + {SAVES_WIDE}], 0
+    jne 3f
     FDR_TEST_UPPER_HALVES
-    jz 1f
     lea rax, [rip + fdr_locate_thread]
+    jz 1f
     call fdr_call_preserving
     call fdr_locate_thread
     jmp 2f
-1:  sub rsp, 256
-    and rsp, -16
-    FDR_EACH_XMM 1
-    call fdr_locate_thread
-    FDR_EACH_XMM 0
+3:  lea rax, [rip + fdr_locate_thread]
+    FDR_CALL_SAVING 1
+    jmp 2f
+1:  FDR_CALL_SAVING 0
 2:  mov rcx, rax
     leave
     .cfi_def_cfa rsp, 8
@@ -250,6 +308,9 @@ FDR_FUNCTION \name
     jae .L\name\()_missed
     mov rcx, fs:[rcx + {BUFFER}]
     mov edx, esi
+.if \clock == {MONOTONIC}
+    mov rax, [rsp - 8]
+.endif
     FDR_APPEND_BY \clock, \kind, 8, .L\name\()_missed
 .L\name\()_end:
     ret
@@ -302,6 +363,8 @@ FDR_END fdr_dynamic_\name\()_hook
 
 FDR_FUNCTION fdr_general
     mov rcx, [rip + {globals} + {THREAD}]
+    cmp esi, {HANDLED}
+    jae fdr_call_handler
 .Lgeneral_found:
     FDR_PUSH rdi
     FDR_PUSH r8
@@ -591,31 +654,8 @@ FDR_FUNCTION fdr_rebase_time
     FDR_REBASE time, {TIMESTAMP_WORD}, {VALUE_SHIFT}, dword, {TIME_HIGH}, edi
 FDR_END fdr_rebase_time
 
-// Out: rax CLOCK_MONOTONIC in quarter nanoseconds. It keeps every other register, at any alignment.
 FDR_FUNCTION fdr_read_monotonic
-    push rbp
-    .cfi_def_cfa_offset 16
-    .cfi_offset rbp, -16
-    mov rbp, rsp
-    .cfi_def_cfa_register rbp
-.irp register, rcx, rdx, rsi, rdi, r8, r9, r10, r11
-    push \register
-.endr
-    sub rsp, 16
-    and rsp, -16
-    mov edi, {CLOCK_MONOTONIC}
-    mov rsi, rsp
-    call [rip + {globals} + {VDSO_CLOCK}]
-    imul rax, [rsp], 1000000000
-    add rax, [rsp + 8]
-    shl rax, 2
-    lea rsp, [rbp - 64]
-.irp register, r11, r10, r9, r8, rdi, rsi, rdx, rcx
-    pop \register
-.endr
-    pop rbp
-    .cfi_def_cfa rsp, 8
-    ret
+    FDR_READ_MONOTONIC lea, ({globals}+{VDSO_CLOCK})
 FDR_END fdr_read_monotonic
 
 // Appends bytes that Rust has prepared, unless the thread's buffer has changed since. C convention.
@@ -674,14 +714,17 @@ FDR_END fdr_commit
 // `xsave` and `xrstor` can take as long as twenty records. So while the upper halves of the vector
 // registers are unused, which is nearly always, this saves only the lower halves, and marks the
 // thread so that `with_vectors_saved` does the rest before anything that may call a library.
+// Where saving the upper halves too costs less than asking whether they are in use, it does that.
 FDR_FUNCTION fdr_call_slow
+    FDR_CHECK_SEAL r8, 1f
+    cmp byte ptr [rip + {globals} + {SAVES_WIDE}], 1
+    je 1f
     FDR_PUSH rcx
     FDR_PUSH rdx
-    FDR_CHECK_SEAL r8, 1f
     FDR_TEST_UPPER_HALVES
-1:  FDR_POP rdx
+    FDR_POP rdx
     FDR_POP rcx
-    mov rax, [rip + {globals} + {SLOW_PATH}]
+1:  mov rax, [rip + {globals} + {SLOW_PATH}]
     jnz fdr_call_preserving
     push rbp
     .cfi_def_cfa_offset 16
@@ -693,12 +736,12 @@ FDR_FUNCTION fdr_call_slow
     .endr
     push qword ptr fs:[r8 + {VECTORS_UNSAVED}]
     mov qword ptr fs:[r8 + {VECTORS_UNSAVED}], 1
-    sub rsp, 256
-    and rsp, -16
-    FDR_EACH_XMM 1
-    call rax
-    FDR_EACH_XMM 0
-    lea rsp, [rbp - 56]
+    cmp byte ptr [rip + {globals} + {SAVES_WIDE}], 0
+    je 2f
+    FDR_CALL_SAVING 1
+    jmp 3f
+2:  FDR_CALL_SAVING 0
+3:  lea rsp, [rbp - 56]
     .irp register, rax, r11, r10, r9, r8, rsi, rdi
     pop \register
     .endr
@@ -707,6 +750,57 @@ FDR_FUNCTION fdr_call_slow
     .cfi_def_cfa rsp, 8
     ret
 FDR_END fdr_call_slow
+
+// Serves a word that is only for the program's own handler, by calling that with XRay's id and action. It is entered
+// as the general path is, with rcx the offset of the thread's state, and hands anything unusual back to that.
+FDR_FUNCTION fdr_call_handler
+    FDR_CHECK_SEAL rcx, .Lgeneral_found
+    cmp byte ptr fs:[rcx + {IS_INSIDE}], 0
+    jne .Lgeneral_found
+    test esi, {ARGUMENT}
+    jnz .Lgeneral_found
+    push rbp
+    .cfi_def_cfa_offset 16
+    .cfi_offset rbp, -16
+    mov rbp, rsp
+    .cfi_def_cfa_register rbp
+.irp register, rdi, rsi, r8, r9, r10, r11
+    push \register
+.endr
+    and esi, {ID_MASK}
+    lea edi, [rsi + 1]
+    and eax, 3
+    lea ecx, [rax + rax]
+    mov esi, {ACTIONS}
+    shr esi, cl
+    and esi, 3
+    mov r8, [rip + {globals} + {HANDLER}]
+    mov r8, [r8]
+    cmp r8, {LEAST_HANDLER}
+    jb 3f
+    cmp byte ptr [rip + {globals} + {SAVES_WIDE}], 0
+    je 1f
+    mov rax, r8
+    FDR_CALL_SAVING 1
+    jmp 3f
+1:  FDR_TEST_UPPER_HALVES
+    mov rax, r8
+    jnz 2f
+    FDR_CALL_SAVING 0
+    // The upper halves were zeros, and the handler may have used them.
+    cmp byte ptr [rip + {globals} + {HAS_AVX}], 0
+    je 3f
+    vzeroupper
+    jmp 3f
+2:  call fdr_call_preserving
+3:  lea rsp, [rbp - 48]
+.irp register, r11, r10, r9, r8, rsi, rdi
+    pop \register
+.endr
+    pop rbp
+    .cfi_def_cfa rsp, 8
+    ret
+FDR_END fdr_call_handler
 
 // Calls the C function in rax with rdi, rsi, rdx and rcx, on an aligned stack.
 // Clobbers rax, rcx, rdx and the flags. Vectors keep their full width; nothing here touches the x87.
@@ -765,6 +859,16 @@ FDR_END fdr_call_preserving
     mov \register32, [\register - 9]
 .endm
 
+// Begins a trampoline's sequence, and leaves the gate in \scratch.
+.macro FDR_ARM_AND_PASS name, limits, clock, scratch
+    lea \scratch, [rip + .L\name\()_descriptor]
+    mov fs:[{PLACEHOLDER} + {RSEQ_FIELD}], \scratch
+.L\name\()_start:
+    mov \scratch, fs:[{PLACEHOLDER} + {GATE}]
+    cmp edx, [\scratch + \limits + 4 * \clock]
+    jae .L\name\()_counted
+.endm
+
 // \lowered is how far a stub has moved the stack pointer before its call.
 .macro FDR_TRAMPOLINE name, kind, limits, lowered, clock
     .p2align 6
@@ -783,15 +887,11 @@ FDR_END fdr_call_preserving
     FDR_COUNT rdx, .L\name\()_uncounted
   .endif
 .if \clock == {MONOTONIC}
-    call [rip + .Lsled_monotonic_address]
-    mov [rsp - 8], rax
+    call .Lsled_read_monotonic
+    FDR_ARM_AND_PASS \name, \limits, \clock, rcx
+.else
+    FDR_ARM_AND_PASS \name, \limits, \clock, rax
 .endif
-    lea rax, [rip + .L\name\()_descriptor]
-    mov fs:[{PLACEHOLDER} + {RSEQ_FIELD}], rax
-.L\name\()_start:
-    mov rax, fs:[{PLACEHOLDER} + {GATE}]
-    cmp edx, [rax + \limits + 4 * \clock]
-    jae .L\name\()_counted
     mov rcx, fs:[{PLACEHOLDER} + {BUFFER}]
     FDR_APPEND_BY \clock, \kind, (32+\lowered), .L\name\()_counted
 .L\name\()_end:
@@ -850,7 +950,7 @@ fdr_template:
 .endr
 .Lsled_general_address:
     .quad 0
-.Lsled_monotonic_address:
+.Lsled_vdso_clock:
     .quad 0
     .quad .Ltemplate_end - fdr_template
     .quad .Lsled_count - fdr_template
@@ -897,6 +997,10 @@ fdr_template:
 1:  FDR_POP rdx
     FDR_POP rax
     jmp .Lsled_entry{TSC}
+
+.Lsled_read_monotonic:
+    .cfi_def_cfa_offset 8
+    FDR_READ_MONOTONIC mov, .Lsled_vdso_clock
 
     FDR_KEEPING_FLAGS stub_entry_flags, {ENTRY}
     FDR_KEEPING_FLAGS stub_tail_flags, {TAIL}

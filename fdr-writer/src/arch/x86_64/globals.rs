@@ -5,7 +5,7 @@ use std::arch::asm;
 use std::arch::x86_64::{__cpuid_count, CpuidResult};
 use std::sync::Once;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicIsize, AtomicU8, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicIsize, AtomicPtr, AtomicU8, AtomicUsize};
 
 use super::registers::Registers;
 
@@ -21,6 +21,8 @@ pub struct Globals {
     /// The offset from the thread pointer of the word that names the current restartable sequence, or zero.
     pub rseq_cs: AtomicIsize,
     pub slow_path: AtomicUsize,
+    /// Where the address of the program's own handler is.
+    pub handler: AtomicPtr<AtomicUsize>,
     /// The vDSO's `clock_gettime`, or zero.
     pub vdso_clock: AtomicUsize,
     pub save_size: AtomicUsize,
@@ -28,6 +30,8 @@ pub struct Globals {
     pub save_kind: AtomicU8,
     /// Whether `xgetbv` says which registers are in use.
     pub tracks_use: AtomicBool,
+    /// Whether the vector registers have 256 bits, and are best saved whole without asking.
+    pub saves_wide: AtomicBool,
     pub has_avx: AtomicBool,
 }
 
@@ -35,10 +39,12 @@ pub static GLOBALS: Globals = Globals {
     thread: AtomicIsize::new(0),
     rseq_cs: AtomicIsize::new(0),
     slow_path: AtomicUsize::new(0),
+    handler: AtomicPtr::new(std::ptr::null_mut()),
     vdso_clock: AtomicUsize::new(0),
     save_size: AtomicUsize::new(LEGACY_AREA),
     save_kind: AtomicU8::new(0),
     tracks_use: AtomicBool::new(false),
+    saves_wide: AtomicBool::new(false),
     has_avx: AtomicBool::new(false),
 };
 
@@ -46,6 +52,15 @@ pub static GLOBALS: Globals = Globals {
 /// site word, the stack pointer and the first argument. This must come before any site is on.
 pub fn set_slow_path(slow: extern "C" fn(u32, u32, u64, Registers)) {
     GLOBALS.slow_path.store(slow as usize, Relaxed);
+}
+
+/// Says where the handler of [`HANDLED`](crate::append::site_word::HANDLED) words is, before any site has one.
+///
+/// # Safety
+///
+/// It must always hold a number below a page, for none, or a C function that takes XRay's id and action.
+pub unsafe fn set_handler(handler: &'static AtomicUsize) {
+    GLOBALS.handler.store(std::ptr::from_ref(handler).cast_mut(), Relaxed);
 }
 
 /// Says where an initial-exec reference has put the thread's state, which trampolines need.
@@ -109,6 +124,12 @@ fn learn_how_to_save_vectors() {
     let features = cpuid(0xd, 1).eax;
     GLOBALS.save_kind.store(1 + u8::from(features & XSAVEC != 0), Relaxed);
     GLOBALS.tracks_use.store(features & XGETBV_IN_USE != 0, Relaxed);
+    // On a Zen 3, `xgetbv` takes as long as a record and a half. On Intel's cores, loading the upper halves would slow the
+    // program's SSE code down.
+    let is_amd = cpuid(0, 0).ebx == u32::from_le_bytes(*b"Auth");
+    GLOBALS
+        .saves_wide
+        .store(is_amd && GLOBALS.has_avx.load(Relaxed) && components < 2 * AVX, Relaxed);
 }
 
 /// Fills in the rest of [`GLOBALS`]. Says whether the kernel restarts sequences.
@@ -125,6 +146,13 @@ pub fn prepare() -> bool {
     let rseq = registered_rseq();
     GLOBALS.rseq_cs.store(rseq.unwrap_or(0), Relaxed);
     rseq.is_some()
+}
+
+/// Whether the CPU says that its counter runs at one rate in every power state.
+pub fn has_invariant_counter() -> bool {
+    const POWER_LEAF: u32 = 0x8000_0007;
+    const INVARIANT: u32 = 1 << 8;
+    cpuid(0x8000_0000, 0).eax >= POWER_LEAF && cpuid(POWER_LEAF, 0).edx & INVARIANT != 0
 }
 
 #[allow(unused_unsafe, reason = "later versions of Rust need no block")]

@@ -23,7 +23,7 @@ mod vectors;
 pub use self::append::call_hook;
 pub use self::append::{commit, hooks, rebase_stack, rebase_time};
 pub use self::cpu::{FloatingPoint, PAGE, counter, increment, probe_stack, stack_pointer, syscall};
-pub use self::globals::{prepare, set_slow_path};
+pub use self::globals::{has_invariant_counter, prepare, set_slow_path};
 pub use self::monotonic::{VDSO_CLOCK, reads_monotonic, use_vdso_clock};
 pub use self::registers::Registers;
 pub use self::tls::{append_state, offset as state_offset, seal};
@@ -32,7 +32,7 @@ pub use self::vectors::{as_handler, saved_vectors_len, with_vectors_saved};
 /// What the patcher's own code for this CPU needs.
 pub mod for_patcher {
     pub use super::append::{entry_hook, exit_hook};
-    pub use super::globals::use_static_tls;
+    pub use super::globals::{set_handler, use_static_tls};
     pub use super::trampolines::Trampolines;
     pub use super::vectors::call_preserving;
 }

@@ -3,7 +3,7 @@
 use std::mem::offset_of;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::append::{PLACEHOLDER, RED_ZONE, RSEQ_FIELD, fdr_general, fdr_read_monotonic};
+use super::append::{PLACEHOLDER, RED_ZONE, RSEQ_FIELD, fdr_general};
 use super::globals::{GLOBALS, prepare};
 use super::tls;
 use crate::append::stamps::Stamping;
@@ -16,7 +16,8 @@ struct Template {
     /// The kernel's `struct rseq_cs`: flags, start, length, abort.
     descriptors: [[usize; 4]; 5 * Stamping::CLOCKS],
     general: usize,
-    read_monotonic: usize,
+    /// Where the address of the vDSO's clock is.
+    vdso_clock: usize,
     len: usize,
     /// The trampoline for entries that are only counted.
     count: usize,
@@ -87,7 +88,7 @@ impl Trampolines {
             page[at..at + 4].copy_from_slice(&(offset as i32).to_le_bytes());
         }
         front.general = fdr_general as *const () as usize;
-        front.read_monotonic = fdr_read_monotonic as *const () as usize;
+        front.vdso_clock = GLOBALS.vdso_clock.as_ptr() as usize;
         for [_, start, _, abort] in &mut front.descriptors {
             *start += base;
             *abort += base;

@@ -263,12 +263,19 @@ fn waits_and_libc_are_recorded_in_threads_that_were_there_before() {
 fn each_time_may_have_another_clock() {
     let dir = subject();
     let app = Running::start(&dir, "./app holds_registers spins");
-    for (clock, is_coarse) in [("coarse", true), ("monotonic", false), ("auto", false), ("coarse", true)] {
+    for (clock, is_coarse) in
+        [("coarse", true), ("monotonic", false), ("auto", false), ("coarse", true)]
+    {
         let attach = app.attached(&format!("--clock {clock}"));
-        until("its ring has wrapped", || (dir.report("run.fdr").total("overwritten_events") > 0).then_some(()));
+        until("its ring has wrapped", || {
+            (dir.report("run.fdr").total("overwritten_events") > 0).then_some(())
+        });
         app.interrupt(attach);
         let report = dir.report("run.fdr");
-        assert_eq!((report.0["resolution_ns"].is_u64(), report.total("lost_events")), (is_coarse, 0));
+        assert_eq!(
+            (report.0["resolution_ns"].is_u64(), report.total("lost_events")),
+            (is_coarse, 0)
+        );
     }
     app.ends_well();
 }
