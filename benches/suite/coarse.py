@@ -1,8 +1,8 @@
 """What the coarse clock costs, and how true its profile is."""
 
 import collections
+import json
 import shutil
-from collections.abc import Mapping
 from pathlib import Path
 
 from bench import WORKLOADS, Bench, Command, output, run, table
@@ -33,39 +33,45 @@ def cost(bench: Bench, plain: Path, sleds: Path) -> None:
     table("SQLite, every call, by CPU time side by side", ("", "times a plain build"), rows)
 
 
-def by_perf(bench: Bench, program: Path) -> "collections.Counter[str]":
-    """The samples in the program's own functions, while nothing records it."""
-    data = bench.logs / "perf.data"
-    run("perf", "record", "--quiet", "--event", "cpu-clock:u", "--freq", 5000, "--output", data, program, ROWS)
-    lines = output("perf", "script", "--input", data, "--fields", "ip,sym", "--dsos", program.name).splitlines()
-    return collections.Counter(line.split()[1] for line in lines)
+def by_perf(bench: Bench, command: Command) -> "collections.Counter[str]":
+    """Each function's own nanoseconds, by its samples, while nothing records it."""
+    data, period = bench.logs / "perf.data", 200_000
+    run("perf", "record", "--quiet", "--event", "cpu-clock:u", "--count", period, "--output", data, *command)
+    samples = collections.Counter(line.split()[1] for line in output("perf", "script", "--input", data, "--fields", "ip,sym").splitlines())
+    return collections.Counter({name: count * period for name, count in samples.items()})
 
 
-def by_fdr(bench: Bench, program: Path, *options: str) -> "collections.Counter[str]":
-    run(*bench.record("--mode", "stream", *options), program, ROWS)
-    functions = bench.read("report")["functions"]
-    return collections.Counter({function["name"]: function["self_ns"] - (function["blocked_ns"] or 0) for function in functions})
+def by_fdr(bench: Bench, command: Command, *options: str) -> "collections.Counter[str]":
+    """On one core with the supervisor, whose folding then keeps up. Only time on that core counts."""
+    run("taskset", "--cpu-list", 0, *bench.record(*options), *command)
+    nodes = json.loads(output(bench.fdr, "report", bench.log, "--tree", "--time", "cpu", "--format", "json"))["nodes"]
+    times: collections.Counter[str] = collections.Counter()
+    for node in nodes:
+        times[node["name"]] += node["self_ns"]
+    return times
 
 
-def misplaced(profile: Mapping[str, int], truth: Mapping[str, int]) -> float:
-    """The share of the time that would have to go to other functions for the two to agree."""
-    own, other = sum(profile.values()), sum(truth.values())
-    return sum(abs(profile.get(name, 0) / own - truth.get(name, 0) / other) for name in {*profile, *truth}) / 2
-
-
-def distortion(bench: Bench, program: Path) -> None:
-    truth = by_perf(bench, program)
-    profiles = {
-        "perf again, which shows the noise": by_perf(bench, program),
-        "--clock coarse --tick 200us": by_fdr(bench, program, "--clock", "coarse", "--tick", "200us"),
-        "the TSC": by_fdr(bench, program),
+def profiles(bench: Bench, command: Command) -> "dict[str, collections.Counter[str]]":
+    return {
+        "perf again, which shows the noise": by_perf(bench, command),
+        "--clock coarse": by_fdr(bench, command, "--clock", "coarse"),
+        "the TSC": by_fdr(bench, command),
     }
-    [(hottest, _)] = truth.most_common(1)
+
+
+def compare(bench: Bench, title: str, command: Command) -> None:
+    truth = by_perf(bench, command)
+    names = [name for name, _ in truth.most_common(4)]
     rows = [
-        (name, f"{misplaced(profile, truth):.0%}", f"{profile[hottest] / profile.total():.1%}")
-        for name, profile in ({"perf": truth} | profiles).items()
+        (case, *(f"{own[name] / truth[name]:.2f}" for name in names), f"{own.total() / truth.total():.2f}")
+        for case, own in profiles(bench, command).items()
     ]
-    table("SQLite's self times against perf's", ("", "time in other functions than by perf", f"share of {hottest}"), rows)
+    table(f"Self times of {title}, over perf's", ("", *names, "all"), rows)
+
+
+def distortion(bench: Bench, sqlite: Path) -> None:
+    compare(bench, "a mixture", (bench.build("mixture", "fdr", WORKLOADS / "mixture.c"), 200_000))
+    compare(bench, "SQLite", (sqlite, 200_000))
 
 
 def under_budget(bench: Bench, program: Path) -> None:

@@ -71,3 +71,9 @@ pub(crate) fn function_id(word: u64) -> usize {
 pub(crate) fn stack_offset(tag: u32) -> u64 {
     u64::from(tag >> FunctionId::BITS) << 3
 }
+
+/// Whether `next` is a plain return with the tag of `entry`.
+#[inline]
+pub(crate) fn is_return_of(entry: u64, next: u64) -> bool {
+    (entry ^ next) & !0xffff_fffc == 3
+}

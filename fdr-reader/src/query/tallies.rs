@@ -39,14 +39,15 @@ impl Tasks {
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 struct Tally {
-    /// Its frames on the stack now.
+    /// Its frames on the stack now. An exit changes no neighbour of it: the compiler would load both at once, which
+    /// stalls after the entry's store of one.
     active: u64,
-    recorded: u64,
-    total: u64,
-    own: u64,
     /// The shortest duration with its bits flipped.
     not_min: u64,
+    recorded: u64,
     max: u64,
+    total: u64,
+    own: u64,
     inferred: u64,
     open: u64,
     unwound: u64,

@@ -86,6 +86,20 @@ impl FastPath {
                 if !nests || words::is_meta(word) || !id.is_shown() || depth == DEPTH - 1 {
                     break;
                 }
+                // Most calls are leaves, which need no place on the stack.
+                if let [_, _, after, ..] = *rest
+                    && words::is_return_of(word, u64::from_le(next))
+                    && !words::is_meta(u64::from_le(after))
+                    && let end = clock.at(u64::from_le(next))
+                    && (time..until).contains(&end)
+                {
+                    visitor.fast_entry(id.function());
+                    visitor.fast_time(end);
+                    visitor.fast_exit(id.function(), end - time, end - time);
+                    open[depth % DEPTH].children += end - time;
+                    (now, rest) = (end, &rest[2..]);
+                    continue;
+                }
                 depth += 1;
                 open[depth % DEPTH] = OpenCall { sp, since: time, children: 0, tag, id };
                 visitor.fast_entry(id.function());

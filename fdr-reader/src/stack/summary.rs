@@ -253,6 +253,16 @@ fn pair_up<const DROP: bool>(ids: &[IdInfo], records: &[u64], spans: &mut [u32])
             if !nests || !is_in_order || !DROP {
                 leave_unpaired(spans, &mut open);
             }
+            // Most calls are leaves, which need no place in the list.
+            if DROP
+                && let Some(next) = records.get(index + 1).map(|&next| u64::from_le(next))
+                && words::is_return_of(word, next)
+                && next as u32 >= last_ticks
+            {
+                (spans[index], last_ticks) = (1, next as u32);
+                index += 2;
+                continue;
+            }
             spans[index] = open as u32;
             open = index + 1;
             open_tag = tag;
@@ -263,6 +273,20 @@ fn pair_up<const DROP: bool>(ids: &[IdInfo], records: &[u64], spans: &mut [u32])
     }
     leave_unpaired(spans, &mut open);
     index
+}
+
+/// That of a leaf is told from the records, so that a loop of leaves need not wait for each load.
+#[inline(always)]
+fn span_at(records: &[u64], spans: &[u32], index: usize) -> usize {
+    match records[index..] {
+        [entry, exit, ..]
+            if words::is_return_of(u64::from_le(entry), u64::from_le(exit))
+                && spans[index] != 0 =>
+        {
+            1
+        }
+        _ => spans[index] as usize,
+    }
 }
 
 /// Empties the list of open entries, and gives each the span 0.
@@ -321,7 +345,7 @@ impl Position {
                     while let Some(clock) = narrow
                         && let [next, ..] = records[index..]
                         && (u64::from_le(next) ^ word) & !LOW_TICKS == 0
-                        && let span @ 1.. = spans[index] as usize
+                        && let span @ 1.. = span_at(records, spans, index)
                         && !is_tail(index + span)
                         && let began = clock.at(u64::from_le(next))
                         && (now..NEVER / 2).contains(&began)
