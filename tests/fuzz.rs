@@ -122,7 +122,7 @@ fn fuzz(folder: &str, names: &[&str]) {
 
 #[test]
 fn closed_logs() {
-    fuzz("v1", &["count.fdr", "ring.fdr", "rust.fdr", "watched.fdr"]);
+    fuzz("v1", &["coarse.fdr", "count.fdr", "ring.fdr", "rust.fdr", "watched.fdr"]);
 }
 
 #[test]

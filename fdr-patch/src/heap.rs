@@ -29,6 +29,8 @@ const POPULATED: RangeInclusive<usize> = 256 << 10..=16 << 20;
 /// The address of those pages, zero before they are mapped, or [`SPENT`]. It orders nothing: they are zeros.
 static SPARE: AtomicUsize = AtomicUsize::new(0);
 const SPENT: usize = 1;
+/// dlmalloc's flag for pages that it must keep. The spare ones may be needed again, and cannot be had again.
+const NEVER_FREED: u32 = 1;
 
 /// Gives dlmalloc its pages.
 struct Pages;
@@ -52,14 +54,14 @@ pub fn keep_spare() {
 // SAFETY: each run of pages is new, zeroed, and the arena's until it frees it.
 unsafe impl dlmalloc::Allocator for Pages {
     fn alloc(&self, size: usize) -> (*mut u8, usize, u32) {
-        let pages = Mapping::private(size).ok().map(|pages| {
-            if POPULATED.contains(&size) {
-                pages.advise(0, size, Advice::LinuxPopulateWrite);
-            }
-            (pages.leak(), size)
-        });
-        let (start, len) = pages.or_else(|| Pages::spare(size)).unwrap_or_default();
-        (start as *mut u8, len, 0)
+        let Ok(pages) = Mapping::private(size) else {
+            let (start, len) = Pages::spare(size).unwrap_or_default();
+            return (start as *mut u8, len, NEVER_FREED);
+        };
+        if POPULATED.contains(&size) {
+            pages.advise(0, size, Advice::LinuxPopulateWrite);
+        }
+        (pages.leak() as *mut u8, size, 0)
     }
 
     fn remap(&self, _: *mut u8, _: usize, _: usize, _: bool) -> *mut u8 {

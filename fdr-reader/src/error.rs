@@ -55,6 +55,10 @@ pub enum Error {
     )]
     NoCalls,
     #[error(
+        "no tick of the coarse clock came during these calls, so there is nothing to draw; record with a shorter --tick"
+    )]
+    NoTicks,
+    #[error(
         "cannot use {} as an instrumentation map: {why}; give --instr-map the traced binary, \
          or what `llvm-xray extract --symbolize` writes for it", path.display()
     )]

@@ -67,3 +67,13 @@ fn version_1_with_waits_values_a_budget_and_line_counters() {
     let leaf = dir.sh(&format!("{convert}; llvm-profdata-19 show --function=leaf counts/*")).ok();
     assert!(leaf.stdout.contains("Function count: 100000"), "{leaf}");
 }
+
+#[test]
+fn a_coarse_log_has_its_precise_and_its_coarse_times() {
+    let report = Dir::new().report(&format!("{V1}/coarse.fdr"));
+    assert_eq!((report.calls("leaf"), &report.0["resolution_ns"]), (2000, &1_000_000.into()));
+    let [precise, coarse] =
+        ["handle", "sleeps"].map(|name| field(&report, name, "max_ns").as_u64().unwrap());
+    assert!((300_000..900_000).contains(&precise) && (19_000_000..22_000_000).contains(&coarse));
+    assert!(field(&report, "leaf", "p50_ns").is_null());
+}

@@ -20,7 +20,8 @@ const SUBTITLE_CHARS: usize = 135;
 pub fn flamegraph(log: &Log, out: &mut dyn Write) -> Result<Vec<Caveat>> {
     let tree = log.widest_call_tree()?;
     if tree.total().0 == 0 {
-        return Err(Error::NoCalls);
+        let has_only_short_calls = log.resolution().is_some() && !tree.nodes.is_empty();
+        return Err(if has_only_short_calls { Error::NoTicks } else { Error::NoCalls });
     }
     if tree.total().0 > u64::MAX / 2 {
         return Err(io::Error::other("the log's times add up to more than can be drawn").into());

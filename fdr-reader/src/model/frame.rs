@@ -185,12 +185,17 @@ impl Frame {
         self.detail.get_or_insert_default().precise[usize::from(is_exit)] = Some(time);
     }
 
+    /// When it began by the precise clock, if it has a trigger and its other times are from a coarse one.
+    pub(crate) fn precise_start(&self) -> Option<Nanos> {
+        if self.is_inferred() { None } else { self.detail.as_ref()?.precise[0].map(Nanos) }
+    }
+
     /// When it began and ended by the precise clock, if it is over, has a trigger, and its other times are from a
     /// [coarse clock](crate::CoarseClock).
     #[inline]
     pub fn precise_times(&self) -> Option<Range<Nanos>> {
-        let [Some(start), Some(end)] = self.detail.as_ref()?.precise else { return None };
-        (!self.is_inferred()).then_some(Nanos(start)..Nanos(end.max(start)))
+        let end = Nanos(self.detail.as_ref()?.precise[1]?);
+        self.precise_start().map(|start| start..end.max(start))
     }
 
     /// The function that was called.

@@ -134,7 +134,7 @@ impl SlowCall {
     /// Whether one of those is this call, by its last slice.
     pub(super) fn ends_with(&self, frame: &Frame, slice: Slice) -> bool {
         slice.end == self.stamped.end
-            && frame.precise_times().is_none_or(|times| times.start == self.start)
+            && frame.precise_start().is_none_or(|start| start == self.start)
     }
 }
 
@@ -175,7 +175,8 @@ impl Visitor for Finder<'_> {
         }
         let depth = call.callers.len();
         let stamped = start_of(frame)..call.end;
-        let Range { start, end } = frame.precise_times().unwrap_or(stamped.clone());
+        let start = frame.precise_start().unwrap_or(stamped.start);
+        let end = frame.precise_times().map_or(stamped.end, |times| times.end);
         let duration = Nanos(end.0.saturating_sub(start.0));
         self.best.offer((Reverse(duration), start, self.sequence, depth), || {
             let nearest = &call.callers[depth.saturating_sub(SlowCall::MAX_CALLERS)..];

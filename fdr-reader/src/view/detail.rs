@@ -1,8 +1,8 @@
 //! All that is known of the call behind one bar.
 
-use super::sketch::marks;
+use super::sketch::{marks, values_text};
 use crate::error::Result;
-use crate::export::timeline::{arguments, result};
+
 use crate::format::Scratch;
 use crate::log::Log;
 use crate::model::{Call, Ending, Frame, FunctionIndex, Poll, Slice, Split};
@@ -39,13 +39,6 @@ pub struct Detail {
     pub marks: u8,
     /// Which async call it polls.
     pub poll: Option<Poll>,
-}
-
-/// As in `id=7, return=0`.
-pub(super) fn values_text(log: &Log, frame: &Frame) -> Option<String> {
-    let values = arguments(log, frame).chain(result(frame));
-    let values = Vec::from_iter(values.map(|(name, value)| format!("{name}={value}")));
-    (!values.is_empty()).then(|| values.join(", "))
 }
 
 struct Finder<'a> {

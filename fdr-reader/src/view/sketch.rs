@@ -3,7 +3,7 @@
 use std::ops::RangeInclusive;
 
 use super::bars::{Bar, Rows};
-use super::detail::values_text;
+use crate::export::timeline::{arguments, result};
 use crate::export::timeline::{event_name, event_text};
 use crate::log::Log;
 use crate::model::{Call, Ending, Event, Frame, FunctionIndex, Slice};
@@ -53,6 +53,13 @@ pub(super) fn marks(frame: &Frame, ending: Option<Ending>) -> u8 {
         | mark(frame.is_inferred(), Bar::INFERRED)
         | mark(frame.includes_tail_call(), Bar::TAIL)
         | mark(frame.poll().is_some(), Bar::POLL)
+}
+
+/// As in `id=7, return=0`.
+pub(super) fn values_text(log: &Log, frame: &Frame) -> Option<String> {
+    let values = arguments(log, frame).chain(result(frame));
+    let values = Vec::from_iter(values.map(|(name, value)| format!("{name}={value}")));
+    (!values.is_empty()).then(|| values.join(", "))
 }
 
 impl Visitor for Sketcher<'_> {

@@ -23,8 +23,8 @@ pub struct Due {
 
 #[derive(Clone, Default)]
 struct Seen {
-    /// The slot's stamp, if it has not changed while it had that. A slot that was never used has zero.
-    stamp: Option<u64>,
+    /// The slot's release, if it has not changed while it had that. A slot that was never used has zero.
+    release: Option<u64>,
     /// With their lengths.
     buffers: Vec<(Key, u32)>,
     events: u64,
@@ -38,16 +38,16 @@ pub struct Scan {
 
 impl Scan {
     pub fn new(log: &Log) -> Scan {
-        let unused = Seen { stamp: Some(0), ..Seen::default() };
-        Scan { slots: vec![unused; log.watch().stamps().len()], places: BTreeMap::new() }
+        let unused = Seen { release: Some(0), ..Seen::default() };
+        Scan { slots: vec![unused; log.watch().releases().len()], places: BTreeMap::new() }
     }
 
     /// Those that were begun before `began`, which has passed, the oldest first. Every buffer that comes before
     /// one of them in its thread was whole by then. With `is_last`, those that are held are all due.
     pub fn look(&mut self, log: &Log, began: Ticks, is_last: bool) -> Vec<Due> {
         let mut due = Vec::new();
-        for ((slot, seen), stamp) in (0..).zip(&mut self.slots).zip(log.watch().stamps()) {
-            if stamp.is_some() && stamp == seen.stamp {
+        for ((slot, seen), release) in (0..).zip(&mut self.slots).zip(log.watch().releases()) {
+            if release.is_some() && release == seen.release {
                 continue;
             }
             let Some(mut found) = log.watch().peek(slot) else { continue };
@@ -58,7 +58,7 @@ impl Scan {
             let events = found.iter().map(|(_, block)| block.events()).sum();
             let before = std::mem::replace(
                 seen,
-                Seen { stamp: if has_later { None } else { stamp }, buffers, events },
+                Seen { release: if has_later { None } else { release }, buffers, events },
             );
             for (key, _) in &before.buffers {
                 self.places.remove(key);
@@ -66,9 +66,9 @@ impl Scan {
             for (index, (start, block)) in found.into_iter().enumerate() {
                 self.places.insert(key_of(&start), slot);
                 if before.buffers.get(index) != Some(&(key_of(&start), block.len.get()))
-                    || is_last && stamp.is_none()
+                    || is_last && release.is_none()
                 {
-                    due.push(Due { slot, start, is_released: stamp.is_some() });
+                    due.push(Due { slot, start, is_released: release.is_some() });
                 }
             }
         }

@@ -262,8 +262,8 @@ impl Watcher {
         }
         let due = self.scan.look(self.log, began, is_last);
         let backlog = due.iter().filter(|one| one.is_released).count();
-        let is_behind =
-            !is_last && backlog > LEAST_BACKLOG.max(self.log.watch().stamps().len() / PART_TO_SKIM);
+        let is_behind = !is_last
+            && backlog > LEAST_BACKLOG.max(self.log.watch().releases().len() / PART_TO_SKIM);
         // A stream has all records, so only its snapshots and its forks need the stacks.
         let skims = is_behind || self.log.mode == Mode::Stream;
         let (mut copies, mut events) = (Copies::default(), 0);

@@ -252,7 +252,6 @@ mod tests {
             .size(1 << 20)
             .in_memory(true)
             .wait_forks(true)
-            .monotonic_clock(true)
             .coarse_clock(Duration::from_millis(1))
             .no_fold(true)
             .no_waits(true)
@@ -278,6 +277,7 @@ mod tests {
         let words = shlex::split(&all.text).unwrap();
         let names: Vec<_> = words.iter().map(|word| word.split_once('=').unwrap().0).collect();
         assert_eq!(names, OPTIONS.iter().map(|option| option.name).collect::<Vec<_>>());
+        assert_eq!(Options::new().monotonic_clock(true).text, "clock=monotonic");
         config::parse_checked(&all.text).unwrap();
     }
 }

@@ -65,6 +65,8 @@ pub fn write_since(
     earlier: &Checkpoint,
     out: &mut dyn Write,
 ) -> io::Result<Checkpoint> {
+    // One that ends during the copy has records after the window, which the next of a series will have.
+    let was_closed = log.control().closed.load(Relaxed) != 0;
     // The window closes before the counters are read, so every call in it has been counted.
     let now = if excerpt.has_other_clock { log.clock.now() } else { coarse::cut(log) };
     let until = excerpt.until.unwrap_or(now);
@@ -90,7 +92,7 @@ pub fn write_since(
         header.window_start.set(since.0);
     }
     // A recording that has ended has no window to speak of.
-    if excerpt.until.is_some() || log.control().closed.load(Relaxed) == 0 {
+    if excerpt.until.is_some() || !was_closed {
         header.window_end.set(until.0);
     }
     header.totals = subtract(totals, totals_before);

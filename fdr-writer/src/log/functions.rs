@@ -180,7 +180,7 @@ impl<'a> Functions<'a> {
 
     /// A function's flags. Signal-safe.
     pub fn flags(&self, index: usize) -> u32 {
-        // The count in `Control::switches` publishes the stamps among them.
+        // The count in `Control::switches` publishes the directives among them.
         self.flags_word(index).map_or(0, |word| (word.load(Relaxed) >> 32) as u32)
     }
 

@@ -1,8 +1,8 @@
 //! Turning functions on and off, as the log has it: what `fdr enable` and `fdr disable` ask of the
 //! processes, and what each process has done.
 //!
-//! A switch from outside is left as a *stamp* in the flags of each function that it selects. Every process
-//! compares the stamps with those that it has followed, at its next event.
+//! A switch from outside is left as a *directive* in the flags of each function that it selects. Every process
+//! compares the directives with those that it has followed, at its next event.
 
 use std::io;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
@@ -44,12 +44,12 @@ pub enum Action {
 
 /// The last switch from outside for a function, with enough of its number to tell it from the one before.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Stamp(u16);
+pub struct Directive(u16);
 
-impl Stamp {
+impl Directive {
     /// That of the function at an index. Signal-safe.
-    pub fn of(functions: &Functions<'_>, index: usize) -> Stamp {
-        Stamp(functions.private_flags(index))
+    pub fn of(functions: &Functions<'_>, index: usize) -> Directive {
+        Directive(functions.private_flags(index))
     }
 
     pub fn action(self) -> Option<Action> {
@@ -66,17 +66,17 @@ impl Stamp {
 #[derive(FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
 struct OutsideSwitch {
-    stamp: u64,
+    directive: u64,
     glob: Span,
 }
 
 /// Stamps the functions that a switch selects, and gives their number.
-fn stamp(switch: Block<'_>, functions: Functions<'_>, demangle: Demangle) -> usize {
-    let OutsideSwitch { stamp, glob } = switch.front();
+fn leave_directives(switch: Block<'_>, functions: Functions<'_>, demangle: Demangle) -> usize {
+    let OutsideSwitch { directive, glob } = switch.front();
     let glob = Glob::new(&String::from_utf8_lossy(&switch.span(glob)));
     let mut count = 0;
     for index in functions.matching(&glob, demangle) {
-        functions.set_private_flags(index, stamp as u16);
+        functions.set_private_flags(index, directive as u16);
         count += 1;
     }
     count
@@ -92,13 +92,13 @@ impl<'a> Switches<'a> {
         let switches = &self.0.control().switches;
         let number = switches.load(Relaxed).wrapping_add(1);
         let front = OutsideSwitch {
-            stamp: u64::from(number) << 2 | action as u64,
+            directive: u64::from(number) << 2 | action as u64,
             glob: span_after::<OutsideSwitch>(glob.len()),
         };
         let switch = Tables(self.0).add(OUTSIDE_SWITCH, &front, glob.as_bytes())?;
         let mut matched = 0;
         for functions in FunctionTable(self.0).objects() {
-            matched += stamp(switch, functions, demangle);
+            matched += leave_directives(switch, functions, demangle);
         }
         // Pairs with the load in `switching::follow_outside`, and comes before the call for attention.
         switches.fetch_add(1, SeqCst);
@@ -109,7 +109,7 @@ impl<'a> Switches<'a> {
     /// Stamps the functions of a new object with the switches so far.
     pub fn catch_up(self, functions: Functions<'_>, demangle: Demangle) {
         for switch in Tables(self.0).of_kind(OUTSIDE_SWITCH) {
-            stamp(switch, functions, demangle);
+            leave_directives(switch, functions, demangle);
         }
     }
 

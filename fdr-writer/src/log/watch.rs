@@ -109,7 +109,7 @@ impl<'a> Watch<'a> {
     }
 
     /// For each slot, a number that changes when a thread gives it up. Nothing while a thread holds it.
-    pub fn stamps(self) -> impl ExactSizeIterator<Item = Option<u64>> {
+    pub fn releases(self) -> impl ExactSizeIterator<Item = Option<u64>> {
         Slots(self.0)
             .times()
             .iter()
@@ -123,8 +123,8 @@ impl<'a> Watch<'a> {
 
     /// Whether the ring has wrapped, or may before long.
     pub fn is_wrapping(self) -> bool {
-        let unused = self.stamps().filter(|&stamp| stamp == Some(0)).count();
-        2 * unused <= self.stamps().len()
+        let unused = self.releases().filter(|&release| release == Some(0)).count();
+        2 * unused <= self.releases().len()
     }
 
     /// The start and the prefix of each buffer in a slot. Nothing if that was recycled meanwhile.

@@ -23,7 +23,7 @@ use crate::append::stamps::Stamping;
 use crate::config::Config;
 use crate::log::Log;
 use crate::log::functions::{Demangle, Functions};
-use crate::log::switches::{Action, Stamp};
+use crate::log::switches::{Action, Directive};
 
 /// Whether a function is recorded.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -53,7 +53,7 @@ pub struct FunctionState {
     /// Its number among the session's triggers, or zero.
     trigger: u8,
     /// The last switch from outside that it has followed.
-    followed: Stamp,
+    followed: Directive,
 }
 
 impl FunctionState {
@@ -65,13 +65,13 @@ impl FunctionState {
         }
     }
 
-    /// Says whether the stamp is new.
-    fn follow(&mut self, stamp: Stamp) -> bool {
-        if self.followed == stamp {
+    /// Says whether the directive is new.
+    fn follow(&mut self, directive: Directive) -> bool {
+        if self.followed == directive {
             return false;
         }
-        self.followed = stamp;
-        self.setting = match (stamp.action(), self.setting) {
+        self.followed = directive;
+        self.setting = match (directive.action(), self.setting) {
             (_, Setting::Hidden) => Setting::Hidden,
             (Some(Action::Pause), Setting::On) => Setting::Paused,
             (Some(Action::Pause), Setting::Shed) => Setting::Disarmed,
@@ -137,7 +137,14 @@ fn first_state(
     };
     let is_kept = is_watched || selects(&config.keep);
     let has_polls = wanted.has_polls;
-    FunctionState { setting, is_kept, is_watched, has_polls, trigger, followed: Stamp::default() }
+    FunctionState {
+        setting,
+        is_kept,
+        is_watched,
+        has_polls,
+        trigger,
+        followed: Directive::default(),
+    }
 }
 
 /// The index of the function whose entry is to fire `on-panic`.
@@ -204,7 +211,7 @@ impl Binding {
                 functions.mark_inexact(index);
                 state.setting = Setting::Hidden;
             }
-            state.follow(Stamp::of(&functions, index));
+            state.follow(Directive::of(&functions, index));
             states.push(state);
         }
         target
@@ -267,7 +274,7 @@ impl Binding {
     /// Takes up the switches that `fdr enable` and `fdr disable` have left in the log. Signal-safe.
     pub fn follow_outside(&mut self) {
         for (index, state) in self.states.iter_mut().enumerate() {
-            self.is_stale |= state.follow(Stamp::of(&self.functions, index));
+            self.is_stale |= state.follow(Directive::of(&self.functions, index));
         }
     }
 

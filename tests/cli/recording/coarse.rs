@@ -112,9 +112,10 @@ fn a_long_call_is_right_to_within_a_tick_and_an_idle_clock_is_parked() {
   BRACKET(sleeps, 7000);
 }",
     );
-    for command in
-        ["fdr record --clock coarse --mode stream --".into(), preloaded("clock=coarse mode=stream")]
-    {
+    for command in [
+        "fdr record --clock coarse --mode stream --".into(),
+        preloaded("clock=coarse mode=stream output=run%c.fdr"),
+    ] {
         let run = dir.sh(&format!("{command} ./app")).ok();
         for name in ["sleeps", "spins"] {
             for call in bracketed(&dir, "run.fdr", &run.stdout, name) {
@@ -165,7 +166,7 @@ fn a_log_whose_ticker_was_killed_says_when_it_last_ticked() {
     let dir = clocked_app("int main(void) { work_until_it_ticks(); other(0); raise(SIGKILL); }");
     // The ticker may park the clock just before the kill.
     until("it is killed while the clock ticks", || {
-        dir.sh(&format!("{} ./app", preloaded("clock=coarse tick=10ms")));
+        dir.sh(&format!("{} ./app", preloaded("clock=coarse tick=10ms output=run%c.fdr")));
         let tail = dir.sh("fdr tail").ok();
         assert!(tail.stdout.contains("other"), "{tail}");
         tail.stderr.contains("the clock's last tick was at").then_some(())
@@ -231,7 +232,7 @@ fn the_whole_run_has_all_its_time_and_its_calls_once_folding_thins_them() {
     );
     // A supervisor that has fallen behind marks its sums, and is tried again.
     let report = until("no event is missed", || {
-        dir.sh("fdr record --clock coarse --size 16M -- ./app").ok();
+        dir.sh("fdr record --clock coarse --size 28M -- ./app").ok();
         let report = dir.report("run.fdr");
         let caveats = report.0["caveats"].to_string();
         (!caveats.contains("folding missed") && caveats.contains("took no tick")).then_some(report)
@@ -270,7 +271,7 @@ fn dumps_that_clear_share_no_call() {
 
 #[test]
 fn every_view_and_export_says_the_resolution() {
-    let dir = app(WORKER);
+    let dir = app("int main(void) { repeat(work, 1000); usleep(5000); }");
     dir.sh("fdr record --clock coarse --tick 2ms -- ./app").ok();
     let formats = [
         "perfetto",

@@ -133,12 +133,7 @@ fn short_calls_are_taken_back_and_still_counted() {
         KEEP void outer(void) { work(0); PIN; }
         KEEP void slow(void) { outer(); usleep(30000); PIN; }
         int main(void) { for (int i = 0; i < 50000; i++) outer(); slow(); PIN; }"#);
-    for setting in [
-        "",
-        "GLIBC_TUNABLES=glibc.pthread.rseq=0",
-        "FDR_OPTIONS=clock=monotonic",
-        "FDR_OPTIONS=clock=coarse",
-    ] {
+    for setting in ["", "GLIBC_TUNABLES=glibc.pthread.rseq=0", "FDR_OPTIONS=clock=monotonic"] {
         dir.sh(&format!("{setting} fdr record --size 64K --min-duration 20ms -- ./app")).ok();
         let report = dir.report("run.fdr");
         assert_eq!((report.calls("work"), report.number("slow", "recorded_calls")), (50_001, 1));

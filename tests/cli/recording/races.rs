@@ -91,7 +91,7 @@ fn a_payload_that_looks_like_an_entry_is_not_taken_back() {
         KEEP void forge(uint64_t id) { uint64_t entry = id << 32 | (uint32_t)fdr_now(); fdr_event(&entry, 8); PIN; }
         int main(void) { for (int id = 1; id < 8; id++) forge(id); }"#,
     );
-    for clock in ["auto", "monotonic", "coarse"] {
+    for clock in ["auto", "monotonic"] {
         dir.fdr(&["record", "--min-duration", "100ms", "--clock", clock, "--", "./app"]).ok();
         let report = dir.report("run.fdr");
         assert_eq!(
