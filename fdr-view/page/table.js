@@ -9,6 +9,11 @@ const REMARKS = ["began earlier", "open", "unwound", "switched off"];
 
 /** @typedef {{ name: string, title: string, key: (row: Row) => number | null, cell: (row: Row) => string }} Column */
 
+/** A function that has only a count has no times, and not times of zero. @param {Row} row @param {Column} column */
+function cellOf(row, { name, cell }) {
+  return row.calls + row.total > 0 || name === "counted" || name === "calls" ? cell(row) : "-";
+}
+
 /** @param {Profile} profile @returns {Column[]} */
 function columns({ rows, total, isEstimate }) {
   /** @param {string} figure */
@@ -65,7 +70,7 @@ export function functionTable(profile) {
   const heading = (/** @type {{ name: string, title: string }} */ { name, title }) =>
     element("button", { id: `sort-${name}`, title, onclick: () => go({ sort: name === sort && !isReversed ? `-${name}` : name }) }, name);
   const first = rows.slice(0, MOST_ROWS);
-  const made = table(headings.map(heading), first.map((row) => [...shown.map(({ cell }) => cell(row)), nameCell(row)]));
+  const made = table(headings.map(heading), first.map((row) => [...shown.map((column) => cellOf(row, column)), nameCell(row)]));
   const sorted = made.rows[0].cells[headings.findIndex(({ name }) => name === sort)];
   sorted?.setAttribute("aria-sort", isReversed === !key ? "descending" : "ascending");
   made.tBodies[0].rows[first.findIndex((row) => row.function === state.function)]?.setAttribute("aria-current", "true");

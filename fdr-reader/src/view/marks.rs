@@ -29,7 +29,9 @@ pub fn waits(
     }
     let schedule = &log.contents.schedules[thread.index];
     let last = log.contents.index.threads.sequences_of(thread).end - 1;
-    let life = thread.start.0..log.contents.index.threads.sequences[last].end;
+    let windows_end =
+        log.recordings()[thread.recording].windows.last().map_or(u64::MAX, |window| window.end().0);
+    let life = thread.start.0..log.contents.index.threads.sequences[last].end.min(windows_end);
     let end = life.end.min(*times.end());
     let (mut drawn, mut now) = (Vec::new(), life.start.max(*times.start()));
     while now < end

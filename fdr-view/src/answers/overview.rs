@@ -1,7 +1,7 @@
 //! What the page needs of a log before it draws: the threads, the marks, and where to look first.
 
 use fdr_reader::text::printable;
-use fdr_reader::view::{self, GapKind, Part};
+use fdr_reader::view::{self, Bar, GapKind, Part};
 use fdr_reader::{Fate, Log, ProcessEnd, Result, SlowCall, Thread, Trigger, TriggerCause};
 use serde_json::{Value, json};
 
@@ -106,12 +106,15 @@ fn opening(Opened { log, zoom, .. }: &Opened, names: &mut Names) -> Result<Value
         length = length.saturating_mul(4);
         rows = draw(length)?;
     }
-    let open = rows
-        .bars
-        .iter()
-        .rev()
-        .filter_map(|row| row.last())
-        .find(|bar| bar.end >= moment && bar.calls == 1);
+    let latest = || {
+        rows.bars
+            .iter()
+            .rev()
+            .filter_map(|row| row.last())
+            .filter(|bar| bar.end >= moment && bar.calls == 1)
+    };
+    // The last event may be an exit, and the program was then in the caller.
+    let open = latest().find(|bar| bar.marks & Bar::OPEN != 0).or_else(|| latest().next());
     let call = open.map(|bar| json!({ "thread": thread.index, "function": names.number(bar.function), "start": bar.start, "end": bar.end }));
     Ok(
         json!({ "reason": reason, "times": [moment.saturating_sub(length).max(thread.start.0), moment], "call": call }),
