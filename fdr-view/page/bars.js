@@ -1,6 +1,6 @@
 // A thread's calls as rows of bars.
 
-import { duration, timed } from "./format.js";
+import { callLength } from "./format.js";
 
 export const Mark = { inferred: 1, open: 2, unwound: 4, switchedOff: 8, tail: 16, poll: 32, mixed: 64 };
 
@@ -26,7 +26,7 @@ export function mayBeLonger(marks) {
 
 /** @param {number} nanos @param {number} marks */
 export function markedDuration(nanos, marks) {
-  return timed(duration(nanos), (marks & Mark.tail) !== 0, mayBeLonger(marks));
+  return callLength(nanos, (marks & Mark.tail) !== 0, mayBeLonger(marks));
 }
 
 /** @param {PackedLane} lane @returns {Lane} */

@@ -2,7 +2,7 @@
 
 import { Mark, markedDuration, meanings } from "./bars.js";
 import { element, link, messageOf, remark, sharpContext, table, tooltip } from "./dom.js";
-import { bounded, count, duration, isCoarse, moment, number, shortName, timed, wholeName } from "./format.js";
+import { bounded, callLength, count, duration, isCoarse, moment, number, shortName, timed, wholeName } from "./format.js";
 import { theme } from "./palette.js";
 import { BINS } from "./rebuild.js";
 import { goToCall, goToFunction } from "./state.js";
@@ -38,7 +38,7 @@ function frameDetails(frame, spot, thread) {
   const rough = (/** @type {number | null} */ time) => (time === null ? null : timed(duration(time), frame.isEstimate, frame.isEstimate));
   const facts = {
     [frame.marks & Mark.poll ? "this poll" : "duration"]: markedDuration(spot.end - frame.start, frame.marks),
-    self: frame.isEstimate ? rough(frame.self) : markedDuration(frame.self, frame.marks),
+    self: frame.isEstimate || isCoarse() ? rough(frame.self) : markedDuration(frame.self, frame.marks),
     blocked: rough(frame.blocked),
     preempted: rough(frame.preempted),
     from: moment(frame.start),
@@ -79,7 +79,10 @@ export async function callDetails(source, overview, spot, onTask) {
 }
 
 /** @param {FunctionFigures} figures @param {number} width */
-function histogram({ bins, isEstimate }, width) {
+function histogram({ bins, isEstimate, isPartial }, width) {
+  if (isPartial) {
+    return remark("This file has the short calls only for the whole log.");
+  }
   if (bins.length === 0) {
     return remark(isCoarse() ? "The coarse clock cannot tell them." : "No call has both its entry and its exit here.");
   }
@@ -108,15 +111,19 @@ function histogram({ bins, isEstimate }, width) {
 }
 
 /** @param {Spot} spot */
-function lengthOf({ start, end, precise, mayBeShorter, mayBeLonger }) {
-  return (typeof precise === "number" ? bounded : timed)(duration(precise ?? end - start), mayBeShorter, mayBeLonger);
+function lengthOf({ start, end, precise, isLate, mayBeShorter, mayBeLonger }) {
+  if (typeof precise === "number") {
+    return bounded(duration(precise), mayBeShorter, mayBeLonger);
+  }
+  return isLate ? `${timed(duration(end - start))} [late tick]` : callLength(end - start, mayBeShorter, mayBeLonger);
 }
 
 /** @param {FunctionFigures} figures @param {Overview} overview @param {number} called @param {number} width */
 export function functionDetails(figures, overview, called, width) {
-  const marked = (/** @type {string} */ figure) => bounded(figure, figures.isEstimate, figures.isEstimate);
+  const mayBeLow = figures.isEstimate || figures.isPartial;
+  const marked = (/** @type {string} */ figure) => bounded(figure, figures.isEstimate, mayBeLow);
   const edges = (/** @type {string} */ title, /** @type {Edge[]} */ all) => {
-    const rows = all.map(([other, calls, total]) => [marked(number(calls)), timed(duration(total), figures.isEstimate, figures.isEstimate), other === null ? "no recorded caller" : functionLink(other)]);
+    const rows = all.map(([other, calls, total]) => [marked(number(calls)), timed(duration(total), figures.isEstimate, mayBeLow), other === null ? "no recorded caller" : functionLink(other)]);
     return rows.length > 0 ? [element("h3", {}, title), table(["calls", "total", "function"], rows)] : [];
   };
   const slowest = figures.slowest.map((spot) => [

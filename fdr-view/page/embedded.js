@@ -52,7 +52,8 @@ export function embedded(data) {
   const lanes = data.lanes.map(unpack);
   const isWhole = (/** @type {Part} */ part) => !part.range && !part.threads;
   // Bars do not say which poll is a call's first.
-  const isEstimate = merged !== null || lanes.some((lane) => lane.rows.some((row) => row.some((bar) => bar.marks & Mark.poll)));
+  const isEstimate = lanes.some((lane) => lane.rows.some((row) => row.some((bar) => bar.marks & Mark.poll)));
+  const isPartial = merged !== null;
   /** @param {Part} part @returns {import("./rebuild.js").Walker} */
   const walker = ({ range, threads }) => (visit) => {
     for (const lane of lanes.filter(({ thread }) => threads?.includes(thread) ?? true)) {
@@ -74,11 +75,11 @@ export function embedded(data) {
       const resolution = (times[1] - times[0]) / pixels;
       return threads.map((thread) => ({ ...lanes[thread], rows: lanes[thread].rows.map((row) => coarsen(during(row, times), resolution)) }));
     },
-    profile: async (part) => (isWhole(part) ? data.profile : { ...profile(walker(part), overview.hasWaits), isEstimate }),
-    flame: async (part) => (isWhole(part) ? data.flame : { ...flame(walker(part)), isEstimate }),
+    profile: async (part) => (isWhole(part) ? data.profile : { ...profile(walker(part), overview.hasWaits), isEstimate, isPartial }),
+    flame: async (part) => (isWhole(part) ? data.flame : { ...flame(walker(part)), isEstimate, isPartial }),
     async function(part, number) {
       const rebuilt = functionFigures(walker(part), number, part.range?.[1] ?? Infinity);
-      return isWhole(part) ? { ...rebuilt, ...data.functions[number] } : { ...rebuilt, isEstimate };
+      return isWhole(part) ? { ...rebuilt, ...data.functions[number] } : { ...rebuilt, isEstimate, isPartial };
     },
     frame: async (spot) => (lanes[spot.thread] ? frameAt(data, lanes[spot.thread], spot) : null),
     why: async (spot) => (isOpening(spot) ? { text: data.why, root: data.root } : { text: null, root: null }),

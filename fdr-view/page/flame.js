@@ -49,7 +49,7 @@ export function flameGraph(flame, width) {
   const scale = width / Math.max(root.node[2], 1);
   const boxes = [...pathTo(root).slice(0, -1), ...widerThan(root, 0.4 / scale)];
   const edges = (/** @type {Box} */ { start, node }) => [Math.max((start - root.start) * scale, 0), Math.min((start + node[2] - root.start) * scale, width)];
-  const marked = (/** @type {string} */ figure, hasTail = false) => timed(figure, flame.isEstimate || hasTail, flame.isEstimate);
+  const marked = (/** @type {string} */ figure, hasTail = false) => timed(figure, flame.isEstimate || hasTail, flame.isEstimate || flame.isPartial);
 
   const canvas = element("canvas", { id: "flame", tabIndex: 0, role: "application", ariaLabel: "Flame graph. The arrows zoom to a caller, a callee or a sibling." });
   const context = sharpContext(canvas, width, ROW * boxes.reduce((rows, { node }) => Math.max(rows, node[0] + 2), 1));
@@ -67,8 +67,8 @@ export function flameGraph(flame, width) {
   const under = (/** @type {MouseEvent} */ { offsetX: x, offsetY: y }) =>
     boxes.find((box) => box.node[0] + 1 === Math.floor(y / ROW) && edges(box)[0] <= x && x <= edges(box)[1]);
   const describe = (/** @type {Box} */ { node: [, number, total, self, calls, hasTail] }) =>
-    `${wholeName(number)}\n${marked(duration(total), hasTail)}, ${marked(share(total, top.node[2]), hasTail)}; ` +
-    `${marked(duration(self), hasTail)} self; ${bounded(count(calls, "call"), flame.isEstimate, flame.isEstimate)}`;
+    `${wholeName(number)}\n${marked(duration(total), hasTail)}, ${marked(share(total, top.node[2]), hasTail || flame.isPartial)}; ` +
+    `${marked(duration(self), hasTail || flame.isPartial)} self; ${bounded(count(calls, "call"), flame.isEstimate, flame.isEstimate || flame.isPartial)}`;
   canvas.onpointermove = (event) => {
     const box = under(event);
     tooltip(event, box?.parent ? describe(box) : "");

@@ -70,6 +70,11 @@ export function timed(figure, mayBeHigh = false, mayBeLow = false) {
   return bounded(figure, mayBeHigh || isCoarse(), mayBeLow || isCoarse());
 }
 
+/** That of one call. One that took no tick of a coarse clock is only known to be shorter. @param {number} nanos */
+export function callLength(nanos, mayBeHigh = false, mayBeLow = false) {
+  return resolution !== null && nanos === 0 && !mayBeLow ? `<${duration(resolution)}` : timed(duration(nanos), mayBeHigh, mayBeLow);
+}
+
 /** A moment, in the form that `--from` takes. @param {number} nanos */
 export function moment(nanos, decimals = 9) {
   const digits = String(Math.round(nanos)).padStart(10, "0");

@@ -128,7 +128,7 @@ async function open() {
     }
     showHeader(shown);
     if (!shown.times) {
-      return showBody("status", `This log has no calls${shown.isRunning ? " so far" : ""}. \`fdr info\` says what it could have recorded.`);
+      return showBody("status", `This log has no calls${shown.isRunning ? " so far" : ""}, or none that passes the filters. \`fdr info\` says what it could have recorded.`);
     }
     showBody("log");
     overview = shown;
@@ -178,6 +178,9 @@ async function refresh() {
 function onKey(event) {
   if (event.key === "Escape" && (event.target === search || document.querySelector(".menu[open]"))) {
     document.querySelector(".menu[open]")?.removeAttribute("open");
+    if (event.target === search) {
+      adjust({ search: "" });
+    }
     timeline.canvas.focus();
   } else if (!overview || event.target === search || event.ctrlKey || event.metaKey || event.altKey) {
     return;

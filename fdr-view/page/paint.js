@@ -96,7 +96,7 @@ class Painter {
   /** @param {Gap} gap @param {number} y @param {number} height */
   gap({ start, end, kind }, y, height) {
     this.stretch(this.colours.page, start, end, y, height);
-    this.stretch(hatching(this.context, kind === "lost" ? ALARM : this.colours.line), start, end, y, height);
+    this.stretch(hatching(this.context, kind === "lost" ? ALARM : kind === "late" ? OFF : this.colours.line), start, end, y, height);
     const left = Math.max(this.x(start), 0) + 6;
     this.text(this.colours.faint, GAP_WORDS[kind], left, y + Math.min(height / 2, 18), Math.min(this.x(end), this.width) - left);
   }
@@ -233,6 +233,7 @@ export function paintLegend(canvas) {
     ["an event", (painter, y) => painter.note(20, y + 3)],
     ["a trigger, or the signal that killed the program", (painter, y) => painter.box(ALARM, 20, y, 1.5, ROW)],
     ["overwritten, or not in this snapshot", (painter, y) => painter.stretch(hatching(painter.context, painter.colours.line), 0, 40, y, ROW)],
+    ["a tick of the coarse clock was late", (painter, y) => painter.stretch(hatching(painter.context, OFF), 0, 40, y, ROW)],
     ["lost", (painter, y) => painter.stretch(hatching(painter.context, ALARM), 0, 40, y, ROW)],
   ];
   canvas.style.width = `${width}px`;

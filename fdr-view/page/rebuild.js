@@ -19,7 +19,7 @@ export function waited({ waits }, [from, until], kind) {
 }
 
 /**
- * Gives `visit` each bar in `times` after its callers, with them.
+ * Gives `visit` each single call in `times` after its callers, with them. A merged bar says too little of its calls.
  * @param {Lane} lane @param {Times} times @param {(visit: Visit, callers: Bar[]) => void} visit
  */
 export function walk(lane, times, visit) {
@@ -28,11 +28,15 @@ export function walk(lane, times, visit) {
   const length = (/** @type {Bar} */ bar) => Math.min(bar.end, times[1]) - Math.max(bar.start, times[0]);
   /** @type {Bar[]} */
   const callers = [];
+  const isSingle = (/** @type {Bar} */ bar) => bar.calls === 1;
   const descend = (/** @type {Bar} */ bar) => {
     const depth = callers.length + 1;
     const callees = [];
     for (let one = rows[depth]?.[next[depth]]; one && (one.start < bar.end || one.end <= bar.end); one = rows[depth][next[depth]]) {
-      callees.push(one);
+      // Earlier ones lie under a merged bar.
+      if (isSingle(one) && one.start >= bar.start) {
+        callees.push(one);
+      }
       next[depth]++;
     }
     const hasEntry = bar.start >= times[0] && !(bar.marks & Mark.inferred);
@@ -43,7 +47,7 @@ export function walk(lane, times, visit) {
         self: Math.max(callees.reduce((rest, callee) => rest - length(callee), length(bar)), 0),
         calls: hasEntry ? bar.calls : 0,
         blocked: waited(lane, [Math.max(bar.start, times[0]), Math.min(bar.end, times[1])], "blocked"),
-        isTimed: hasEntry && bar.calls === 1 && bar.end <= times[1] && !mayBeLonger(bar.marks) && !(bar.marks & Mark.poll) && !isCoarse(),
+        isTimed: hasEntry && bar.end <= times[1] && !mayBeLonger(bar.marks) && !(bar.marks & Mark.poll) && !isCoarse(),
       },
       callers,
     );
@@ -51,7 +55,7 @@ export function walk(lane, times, visit) {
     callees.forEach(descend);
     callers.pop();
   };
-  rows[0]?.forEach(descend);
+  rows[0]?.filter(isSingle).forEach(descend);
 }
 
 /** @typedef {(visit: (visit: Visit, callers: Bar[], thread: number) => void) => void} Walker */
@@ -141,7 +145,7 @@ export function functionFigures(walker, number, until) {
       const bin = Math.floor(Math.log2(Math.max(visit.total, 1)) * BINS);
       bins.set(bin, (bins.get(bin) ?? 0) + 1);
     }
-    if (bar.calls === 1 && bar.end <= until) {
+    if (bar.end <= until) {
       const mayBeShorter = (bar.marks & Mark.tail) !== 0;
       const isPoll = (bar.marks & Mark.poll) !== 0;
       calls.push({ thread, function: number, start: bar.start, end: bar.end, mayBeShorter, mayBeLonger: isPoll || mayBeLonger(bar.marks) });

@@ -15,28 +15,28 @@ function cellOf(row, { name, cell }) {
 }
 
 /** @param {Profile} profile @returns {Column[]} */
-function columns({ rows, total, isEstimate }) {
+function columns({ rows, total, isEstimate, isPartial = false }) {
   /** @param {string} figure */
-  const marked = (figure, mayBeHigh = false, mayBeLow = false, isPrecise = false) =>
-    (isPrecise ? bounded : timed)(figure, isEstimate || mayBeHigh, isEstimate || mayBeLow);
-  /** @param {"total" | "blocked" | "p50" | "p99" | "max"} name @param {string} title @param {(row: Row) => boolean | undefined} mayBeHigh @returns {Column} */
-  const time = (name, title, mayBeHigh) => ({
+  const marked = (figure, mayBeHigh = false, mayBeLow = false) => timed(figure, isEstimate || mayBeHigh, isEstimate || isPartial || mayBeLow);
+  /** @param {"p50" | "p99" | "max"} name @param {string} title @param {(row: Row) => boolean | undefined} mayBeHigh @returns {Column} */
+  const single = (name, title, mayBeHigh) => ({
     name,
     title,
-    key: (row) => row[name],
-    cell: (row) => (row[name] === null ? "-" : marked(duration(row[name]), mayBeHigh(row), false, row.isPrecise && name !== "total" && name !== "blocked")),
+    key: (row) => (isPartial ? null : row[name]),
+    cell: (row) => (row[name] === null || isPartial ? "-" : (row.isPrecise ? bounded : marked)(duration(row[name]), mayBeHigh(row))),
   });
+  const blocked = (/** @type {Row} */ row) => (row.blocked === null ? "?" : marked(duration(row.blocked), isPartial, row.mayBeBlockedLonger));
   /** @type {Column[]} */
   const all = [
     { name: "counted", title: "Calls in the whole run, by the counters", key: (row) => row.counted ?? 0, cell: (row) => bounded(number(row.counted ?? 0), false, !row.isCountExact) },
-    { name: "calls", title: "Recorded calls that begin here", key: (row) => row.calls, cell: (row) => bounded(number(row.calls), isEstimate, isEstimate) },
-    time("total", "Time on the stack", (row) => row.hasTail),
-    { name: "self", title: "Time outside recorded callees", key: (row) => row.self, cell: (row) => marked(duration(row.self), row.hasTail, row.hasTailCallee) },
-    { name: "self%", title: "Of all time in recorded calls", key: (row) => row.self, cell: (row) => marked(share(row.self, total), row.hasTail, row.hasTailCallee) },
-    time("blocked", "Time asleep, within the total", () => false),
-    time("p50", "The median call, within 1%", (row) => row.hasTail || row.lacksShortCalls),
-    time("p99", "The 99th percentile, within 1%", (row) => row.hasTail || row.lacksShortCalls),
-    time("max", "The longest call", (row) => row.hasTail),
+    { name: "calls", title: "Recorded calls that begin here", key: (row) => row.calls, cell: (row) => bounded(number(row.calls), isEstimate, isEstimate || isPartial) },
+    { name: "total", title: "Time on the stack", key: (row) => row.total, cell: (row) => marked(duration(row.total), row.hasTail) },
+    { name: "self", title: "Time outside recorded callees", key: (row) => row.self, cell: (row) => marked(duration(row.self), row.hasTail || isPartial, row.hasTailCallee) },
+    { name: "self%", title: "Of all time in recorded calls", key: (row) => row.self, cell: (row) => marked(share(row.self, total), row.hasTail || isPartial, row.hasTailCallee) },
+    { name: "blocked", title: "Time asleep, within the total", key: (row) => row.blocked, cell: blocked },
+    single("p50", "The median call, within 1%", (row) => row.hasTail || row.lacksShortCalls),
+    single("p99", "The 99th percentile, within 1%", (row) => row.hasTail || row.lacksShortCalls),
+    single("max", "The longest call", (row) => row.hasTail),
   ];
   const lacksCalls = !state.range && !state.threads && rows.some((row) => row.counted !== row.calls || !row.isCountExact);
   const hasWaits = rows.some((row) => row.blocked !== null);

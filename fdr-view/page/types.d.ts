@@ -5,7 +5,7 @@ type Times = [number, number];
 type Named = { names?: Record<string, [string, string]> };
 
 /** Names a call. */
-type Spot = { thread: number; function: number; start: number; end: number; task?: number | null; precise?: number | null; mayBeShorter?: boolean; mayBeLonger?: boolean };
+type Spot = { thread: number; function: number; start: number; end: number; task?: number | null; precise?: number | null; isLate?: boolean; mayBeShorter?: boolean; mayBeLonger?: boolean };
 type Part = { range: Times | null; threads: number[] | null };
 
 /** All that the URL holds. */
@@ -64,9 +64,11 @@ type Row = {
   lacksShortCalls?: boolean;
   /** Whether its durations are from the precise clock. */
   isPrecise?: boolean;
+  mayBeBlockedLonger?: boolean;
   remarks?: [inferred: number, open: number, unwound: number, switchedOff: number];
 };
-type Estimate = { isEstimate?: boolean };
+/** If it `isPartial`, short calls are left out, and their time is their callers'. */
+type Estimate = { isEstimate?: boolean; isPartial?: boolean };
 type Profile = Named & Estimate & { total: number; rows: Row[] };
 type FlameNode = [depth: number, function: number, total: number, self: number, calls: number, hasTail: boolean];
 type Flame = Named & Estimate & { nodes: FlameNode[]; notice: string | null };

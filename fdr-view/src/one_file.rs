@@ -52,8 +52,8 @@ fn data(opened: &Opened, explain: Explain) -> Result<(Value, Option<String>)> {
     let resolution = resolution(opened)?;
     let notice = (resolution > 0).then(|| {
         format!(
-            "the file holds about {} calls, so those under {} are merged on its timeline, and the figures of a range are \
-             estimates; --from, --until and --thread leave more room",
+            "the file holds about {} calls, so those under {} are merged on its timeline, and count as their callers' time in \
+             the figures of a range or of some threads; --from, --until and --thread leave more room",
             number(MOST_BARS as u64),
             duration(Nanos(resolution))
         )

@@ -114,8 +114,11 @@ impl Shelf {
         Ok(opened)
     }
 
-    /// Has the next request read the files again.
+    /// Has the next request read the files again, unless one is a pipe, which has nothing more.
     pub fn forget(&self) {
+        if self.paths.iter().any(|path| path.exists() && !path.is_file() && !path.is_dir()) {
+            return;
+        }
         *lock(&self.open) = None;
         *lock(&self.list) = None;
     }

@@ -2,7 +2,8 @@
 
 use std::io::{self, Write};
 use std::process::ExitCode;
-use std::sync::Arc;
+use std::sync::{Arc, mpsc};
+use std::time::Duration;
 use std::{env, thread};
 
 use anyhow::{Context, Result};
@@ -11,6 +12,8 @@ use fdr_view::Server;
 use super::slowest;
 use crate::ui;
 use crate::ui::input::{Functions, Logs, Scope};
+
+const PATIENCE: Duration = Duration::from_millis(200);
 
 /// Show a timeline, a flame graph and a table of functions in the browser
 #[derive(clap::Args)]
@@ -47,16 +50,17 @@ fn open_browser(url: &str) -> io::Result<()> {
 pub fn run(args: Args) -> Result<ExitCode> {
     let options = args.logs.names.options(&Functions::default(), &args.scope)?;
     let port = args.port.unwrap_or(0);
-    let is_there =
-        |path: &std::path::PathBuf| path.exists() || path.with_added_extension("live").exists();
-    if !args.logs.paths.iter().all(is_there) {
-        // It says so as any command does, before there is a URL.
-        args.logs.open(&Functions::default(), &args.scope)?;
-    }
     let server = Server::bind(port, args.logs.paths, options, slowest::explained);
     let server = Arc::new(server.with_context(|| {
         format!("cannot listen on port {port}; leave out --port for a free one")
     })?);
+    let (sender, prepared) = mpsc::channel();
+    thread::spawn({
+        let server = Arc::clone(&server);
+        move || sender.send(server.prepare())
+    });
+    // What is wrong with a log shows at once, and a long one shows its progress on the page.
+    let is_prepared = prepared.recv_timeout(PATIENCE).ok().transpose()?.is_some();
     writeln!(io::stdout(), "{}", server.url())?;
     let serving = thread::spawn({
         let server = Arc::clone(&server);
@@ -67,7 +71,9 @@ pub fn run(args: Args) -> Result<ExitCode> {
     {
         ui::say(&format!("cannot open a browser: {error}"));
     }
-    server.prepare()?;
+    if !is_prepared {
+        prepared.recv()??;
+    }
     ui::say("open that URL in a browser; Ctrl-C ends the server");
     Ok(if serving.join().is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }

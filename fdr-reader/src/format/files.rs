@@ -1,6 +1,7 @@
 //! The inputs that are read as one, whatever their format, and the logs in them.
 
 use std::path::Path;
+use std::time::SystemTime;
 
 use fdr_core::block::BlockHeader;
 use fdr_core::buffer::BufferHeader;
@@ -23,6 +24,8 @@ pub(crate) struct Files {
     pub logs: Vec<RawLog>,
     /// Those that are about no single log.
     pub caveats: Vec<Caveat>,
+    /// A moment before any of them was read.
+    pub began: Option<SystemTime>,
 }
 
 /// Memory that one worker reuses for each buffer.
@@ -35,6 +38,7 @@ pub(crate) struct Scratch {
 impl Files {
     /// Finds the logs in `input`. Most buffers' checksums are left for [`Files::verify`].
     pub fn add(&mut self, mut input: Input, options: &Options) -> Result<()> {
+        self.began.get_or_insert_with(SystemTime::now);
         let mut caveats = Vec::new();
         if xray::recognizes(&input.padded::<[u8; 8]>(0)?) {
             (input, caveats) = xray::convert(&input, options)?;

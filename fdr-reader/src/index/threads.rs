@@ -151,6 +151,10 @@ impl Threads {
                     Some(seen) => seen.0.max(thread.end.0),
                     None => last.end.max(recording.end_of(thread).map_or(0, |end| end.time.0)),
                 };
+            } else if let (Some(until), Some(seen)) =
+                (recording.whole_until, recording.last_seen(thread))
+            {
+                last.end = last.end.max(until.min(seen).0);
             }
         }
     }

@@ -71,6 +71,8 @@ pub struct Recording {
     pub(crate) has_counters: bool,
     /// No thread's last buffer can be missing.
     pub(crate) has_all_ends: bool,
+    /// If it was running, a time before its records were read, and until which none of them is missing.
+    pub(crate) whole_until: Option<Nanos>,
 }
 
 impl Recording {

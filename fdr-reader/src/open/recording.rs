@@ -89,6 +89,11 @@ fn assemble_one(
     let mut paths: Vec<_> = logs.iter().map(|log| files.path(log.input).to_owned()).collect();
     paths.dedup();
     let has_all_buffers = logs.iter().all(|log| !log.lost_buffers && !log.is_running);
+    let is_only_unfinished = counters.missing.lost_events == 0
+        && logs.iter().all(|log| !log.lost_buffers && log.is_running);
+    let read_at = files.began.and_then(|began| {
+        began.duration_since(SystemTime::UNIX_EPOCH + Duration::from_nanos(origin)).ok()
+    });
     let recording = Recording {
         id: header.recording_id,
         paths,
@@ -124,6 +129,7 @@ fn assemble_one(
         has_all_counts,
         has_counters: counters.are_present,
         has_all_ends: has_all_buffers && counters.missing.lost_events == 0,
+        whole_until: if is_only_unfinished { read_at.map(Nanos::from) } else { None },
     };
     let context = RecordingContext {
         ids: tables.ids,

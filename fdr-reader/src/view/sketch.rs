@@ -1,9 +1,10 @@
 //! The visitor that turns one chunk into bars.
 
+use std::borrow::Cow;
 use std::ops::RangeInclusive;
 
 use super::bars::{Bar, Rows};
-use crate::export::timeline::{arguments, result};
+use crate::export::timeline::result;
 use crate::export::timeline::{event_name, event_text};
 use crate::log::Log;
 use crate::model::{Call, Ending, Event, Frame, FunctionIndex, Slice};
@@ -57,7 +58,12 @@ pub(super) fn marks(frame: &Frame, ending: Option<Ending>) -> u8 {
 
 /// As in `id=7, return=0`.
 pub(super) fn values_text(log: &Log, frame: &Frame) -> Option<String> {
-    let values = arguments(log, frame).chain(result(frame));
+    // Those without a name count from 1, as in the reports.
+    let mut names = log.function(frame.function()).arguments();
+    let named = |(number, value)| {
+        (names.next().map_or_else(|| format!("arg{number}").into(), Cow::from), value)
+    };
+    let values = (1..).zip(frame.values()).map(named).chain(result(frame));
     let values = Vec::from_iter(values.map(|(name, value)| format!("{name}={value}")));
     (!values.is_empty()).then(|| values.join(", "))
 }

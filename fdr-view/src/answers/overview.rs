@@ -1,8 +1,10 @@
 //! What the page needs of a log before it draws: the threads, the marks, and where to look first.
 
-use fdr_reader::text::printable;
+use fdr_reader::text::{count, printable};
 use fdr_reader::view::{self, Bar, GapKind, Part};
-use fdr_reader::{Fate, Log, ProcessEnd, Result, SlowCall, Thread, Trigger, TriggerCause};
+use fdr_reader::{
+    Caveat, CaveatKind, Fate, Log, ProcessEnd, Result, SlowCall, Thread, Trigger, TriggerCause,
+};
 use serde_json::{Value, json};
 
 use super::figures::spot;
@@ -147,6 +149,17 @@ fn thread_json(opened: &Opened, thread: &Thread, end: u64) -> Value {
     })
 }
 
+/// A caveat as it holds on the page, whose figures are those of the records alone.
+fn notice(log: &Log, caveat: &Caveat) -> String {
+    if caveat.kind != CaveatKind::Overwritten {
+        return printable(&caveat.message).into();
+    }
+    format!(
+        "the ring overwrote {}: only the column `counted` covers the whole run; record with --mode stream or a larger --size for more calls",
+        count(log.missing().overwritten_events, "earlier event")
+    )
+}
+
 pub fn overview(opened: &Opened) -> Result<Value> {
     let (log, mut names) = (&opened.log, Names::default());
     let times = opened.zoom.times.as_ref().map(|times| [*times.start(), *times.end()]);
@@ -167,7 +180,7 @@ pub fn overview(opened: &Opened) -> Result<Value> {
         "isRunning": log.is_running(),
         "hasWaits": log.has_waits(),
         "resolution": log.resolution().map(|tick| tick.0),
-        "notices": Value::from_iter(log.caveats().iter().map(|caveat| printable(&caveat.message))),
+        "notices": Value::from_iter(log.caveats().iter().map(|caveat| notice(log, caveat))),
         "threads": Value::from_iter(log.threads().iter().map(|thread| thread_json(opened, thread, end))),
         "off": Value::from_iter(log.recordings().iter().map(|recording| json!(view::off_counts(log, recording)))),
         "triggers": triggers,

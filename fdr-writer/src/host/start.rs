@@ -22,7 +22,7 @@ use crate::output::{self, Opened, Opener, Output};
 use crate::session::lines::LineCounters;
 use crate::session::{Session, current, thread_exit};
 use crate::sys::mapping::Mapping;
-use crate::sys::{self, identity};
+use crate::sys::{self, identity, loaded};
 
 /// What is kept back for writing the log, at the exit of a program that has used up its memory.
 /// libfdr has an allocator of its own, which sees to that.
@@ -198,6 +198,11 @@ pub(super) fn begin(
         let option = if session.config.patch.libc { "libc" } else { "patch" };
         let cure = "run the program under `fdr record`, or with libfdr.so in LD_PRELOAD";
         session.log.notices().add(format_args!("the option {option} needs libfdr; {cure}"));
+    }
+    if session.config.patch.libc
+        && !loaded::all().iter().any(|object| object.openable().ends_with("libc.so.6"))
+    {
+        session.log.notices().add("the option libc needs glibc as a shared library, and a program that was recorded has none");
     }
     refresh(host, false);
     // A program that is in full flight would otherwise have some functions counted for longer than others.

@@ -17,7 +17,7 @@ use zerocopy::FromZeros;
 use super::Log;
 use super::copy::{self, Excerpt};
 use super::functions::{FunctionInfo, Functions, ObjectFile};
-use super::switches::{Action, Stamp};
+use super::switches::{Action, Directive};
 use crate::config;
 use crate::sys::identity::Owner;
 
@@ -98,7 +98,7 @@ fn a_switch_also_stamps_functions_that_come_later() {
     let late = add(&one, "/late", &["get_all"]);
     one.switches().catch_up(late, as_is);
     let actions =
-        [(early, 0), (early, 1), (late, 0)].map(|(own, index)| Stamp::of(&own, index).action());
+        [(early, 0), (early, 1), (late, 0)].map(|(own, index)| Directive::of(&own, index).action());
     assert_eq!(actions, [Some(Action::Pause), None, Some(Action::Pause)]);
 }
 

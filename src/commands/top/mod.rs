@@ -1,5 +1,6 @@
 //! `fdr top`: what a running program is doing now.
 
+mod ending;
 mod sample;
 mod screen;
 mod target;
@@ -14,6 +15,7 @@ use fdr_reader::{Glob, Nanos};
 
 use crate::ui::input::DEFAULT_LOG;
 use crate::ui::{self, table};
+use ending::Ending;
 use sample::{Column, HEADINGS, Sampler};
 use target::Target;
 
@@ -45,9 +47,10 @@ pub struct Args {
 pub fn run(args: Args) -> Result<ExitCode> {
     let every = Duration::from(args.every);
     ensure!(every >= Duration::from_millis(100), "--every takes 100ms or more");
+    let ending = Ending::catch()?;
     let target = Target::find(&args.log_or_pid)?;
     let glob = args.function.as_deref().map(Glob::new);
-    let mut sampler = Sampler::new(target.path.clone(), every, glob)?;
+    let mut sampler = Sampler::new(target.path.clone(), every, glob, ending)?;
     if io::stdout().is_terminal() {
         screen::run(&target, sampler, args.sort)?;
         return Ok(ExitCode::SUCCESS);

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
-use std::thread;
+
 use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Result, ensure};
@@ -13,6 +13,7 @@ use fdr_reader::{
     Function, FunctionIndex, FunctionProfile, Glob, Log, Nanos, Options, Quantile, WaitKind,
 };
 
+use super::ending::Ending;
 use crate::ui::{self, names};
 
 pub const HEADINGS: [&str; 7] =
@@ -93,6 +94,7 @@ pub struct Sampler {
     options: Options,
     every: Duration,
     last: Reading,
+    ending: Ending,
 }
 
 /// The cells from `self/s` to `blocked`, with their keys, of a row that covers `length`.
@@ -100,15 +102,19 @@ fn time_cells(log: &Log, row: &FunctionProfile, length: u64) -> [(String, u64); 
     let has_tail = row.calls_with_tail > 0;
     let rate = |time: Nanos, may_be_low| {
         let rate = (u128::from(time.0) * 1_000_000_000 / u128::from(length.max(1))) as u64;
+        // A call that is open is known only until the supervisor's last look.
+        let may_be_low = may_be_low || row.open_calls > 0;
         (ui::bounded(ui::sum(log, duration(Nanos(rate))), has_tail, may_be_low), rate)
     };
     let p99 = row.duration(Quantile::P99).map(|time| {
         let cell = ui::time(time, has_tail || row.lacks_short_calls);
         (ui::rough_if(log.function(row.function).is_coarse(), cell), time.0)
     });
-    let blocked = row.split.known(WaitKind::Blocked);
-    let blocked = blocked.map(|time| {
-        (ui::sum(log, share(time.0, row.total.0)), time.0.saturating_mul(1000) / row.total.0.max(1))
+    let blocked = log.has_waits().then(|| {
+        let time = row.split.of(WaitKind::Blocked).0;
+        let cell =
+            ui::bounded(ui::sum(log, share(time, row.total.0)), false, !row.split.is_known());
+        (cell, time.saturating_mul(1000) / row.total.0.max(1))
     });
     let [p99, blocked] = [p99, blocked].map(|cell| cell.unwrap_or(("-".into(), 0)));
     [rate(row.self_time, row.callees_with_tail > 0), rate(row.total, false), p99, blocked]
@@ -194,15 +200,20 @@ fn sample(log: &Log, last: &Reading, this: &Reading) -> Result<Sample> {
 }
 
 impl Sampler {
-    pub fn new(path: PathBuf, every: Duration, glob: Option<Glob>) -> Result<Sampler> {
+    pub fn new(
+        path: PathBuf,
+        every: Duration,
+        glob: Option<Glob>,
+        ending: Ending,
+    ) -> Result<Sampler> {
         let mut options = Options::default();
         options.functions.extend(glob);
-        Ok(Sampler { last: Reading::of(&path, &options)?.0, path, options, every })
+        Ok(Sampler { last: Reading::of(&path, &options)?.0, path, options, every, ending })
     }
 
     /// Waits for the next.
     pub fn next(&mut self) -> Result<Sample> {
-        thread::sleep(self.every.saturating_sub(self.last.at.elapsed()));
+        self.ending.sleep(self.every.saturating_sub(self.last.at.elapsed()))?;
         let (this, log) = Reading::of(&self.path, &self.options)?;
         let last = std::mem::replace(&mut self.last, this);
         sample(&log, &last, &self.last)

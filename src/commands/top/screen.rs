@@ -39,6 +39,14 @@ fn row<'a>(cells: impl IntoIterator<Item = Line<'a>>) -> Row<'a> {
     Row::new(cells.into_iter().enumerate().map(align))
 }
 
+/// As much of a name's end as fits, since that tells names apart.
+fn end_of(name: &str, room: usize) -> String {
+    match name.chars().count().saturating_sub(room) {
+        0 => name.into(),
+        over => std::iter::once('\u{2026}').chain(name.chars().skip(over + 1)).collect(),
+    }
+}
+
 impl Screen {
     fn draw(&mut self, frame: &mut Frame<'_>) {
         let [top, middle, bottom] = frame.area().layout(&Layout::vertical([
@@ -55,7 +63,15 @@ impl Screen {
             .scrolled
             .min(rows.len().saturating_sub(usize::from(middle.height).saturating_sub(1)));
         let shown = rows[self.scrolled..].iter().take(middle.height.into());
-        let shown = shown.map(|own| row(own.cells.iter().map(|cell| Line::from(cell.as_str()))));
+        let figures: u16 = WIDTHS.iter().map(|width| width + 1).sum();
+        let room = usize::from(middle.width.saturating_sub(figures));
+        let shown = shown.map(|own| {
+            let (figures, name) = own.cells.split_at(WIDTHS.len());
+            row(figures
+                .iter()
+                .map(|cell| Line::from(cell.as_str()))
+                .chain([Line::from(end_of(&name[0], room))]))
+        });
         let heading = |(place, text)| {
             if place == self.column as usize {
                 Line::from(text).reversed()

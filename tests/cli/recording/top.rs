@@ -81,3 +81,21 @@ fn on_a_terminal_keys_filter_sort_save_and_quit() {
     let report = beside(&dir, "fdr record --", "python3 typist.py; fdr report top-*.fdr");
     assert!(report.contains("tick"), "{report}");
 }
+
+#[test]
+fn a_program_that_hangs_shows_where() {
+    let dir = Dir::new();
+    dir.compile("gcc -O1", "app.c", &BUSY.replace("usleep(1000)", "pause()"));
+    let script = "until fdr top --every 200ms | grep '%.*tick'; do :; done";
+    let row = beside(&dir, "fdr record -q --", script);
+    assert!(row.contains(">="), "{row}");
+}
+
+#[test]
+fn a_signal_ends_it_with_nothing_left_behind() {
+    let dir = Dir::new();
+    dir.compile("gcc -O1", "app.c", BUSY);
+    let script = "mkdir own; TMPDIR=own fdr top $pid --every 100s & top=$!
+        until test -e own/*/top.fdr; do sleep 0.01; done; kill $top; wait $top || ls own";
+    assert_eq!(beside(&dir, "", script), "");
+}

@@ -113,6 +113,10 @@ impl<'a> Called<'a> {
     fn keeps(&self, function: &Function, file: Option<&str>, everything: bool) -> bool {
         let object = function.object();
         let candidate = Candidate { name: function.name(), file, object: &object.path };
+        // `--libc` records it for the sake of the program's times.
+        if !everything && object.file_name().starts_with("libc.so") {
+            return false;
+        }
         if file.is_none() {
             let has_lines = self.objects_with_lines.iter().any(|other| other.path == object.path);
             if has_lines || !everything && (is_doctest(object) || candidate.is_foreign()) {

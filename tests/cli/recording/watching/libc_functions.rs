@@ -122,3 +122,15 @@ fn a_handler_on_a_small_stack_of_its_own_still_fits() {
     );
     same_when_recorded(&dir, "--libc");
 }
+
+#[test]
+fn they_are_no_part_of_coverage_and_a_static_program_is_told_of() {
+    let dir = app_by("gcc -g", WORKER);
+    let covered = |flags| {
+        dir.sh(&format!("fdr record -q {flags} -- ./app >/dev/null; fdr coverage")).ok().stdout
+    };
+    assert_eq!(covered("--libc"), covered(""));
+
+    let run = app_by("gcc -static", WORKER).sh("fdr record --libc -- ./app").ok();
+    assert!(run.stderr.contains("needs glibc as a shared library"), "{run}");
+}
