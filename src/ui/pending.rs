@@ -86,7 +86,7 @@ impl Pending {
             text += &format!("  {}:{}", at.file.rsplit('/').next().unwrap_or_default(), at.line);
         }
         let age = bounded(sum(log, duration(call.age())), false, call.began_earlier);
-        let waiting = waiting(&call).map_or("in a poll".into(), duration);
+        let waiting = waiting(&call).map_or("in a poll".into(), |time| sum(log, duration(time)));
         ([age, waiting, text], Name { margin: indent(depth), function: Some(call.function) })
     }
 

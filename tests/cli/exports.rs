@@ -254,9 +254,12 @@ fn duckdb_reads_a_folder_with_the_query_in_the_manual() {
     found.values_mut().for_each(|row| *row = vec![row[1], row[2]]);
     assert_eq!(found, expected(&dir.report("logs"), &["calls", "self_ns"]));
     let row = sql("select host, program, process, thread, parent, depth, start_ns, duration_ns, ending,
-        arguments from 'calls/*.parquet' where function = '</script>' order by host desc, thread limit 1");
+        arguments, timing from 'calls/*.parquet' where function = '</script>' order by host desc, thread limit 1");
     let arguments = r#"{"n":-5,"c":"\"","big":"18446744073709551615"}"#;
-    assert_eq!(row, format!("b\tapp\t70\t70\tmain\t1\t2000\t200\treturned\t{arguments}\n"));
+    assert_eq!(
+        row,
+        format!("b\tapp\t70\t70\tmain\t1\t2000\t200\treturned\t{arguments}\tprecise\n")
+    );
 }
 
 #[test]

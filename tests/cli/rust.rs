@@ -180,6 +180,21 @@ fn three_sleeps_on_tokio_are_three_calls_of_mostly_waiting() {
 }
 
 #[test]
+fn the_polls_of_a_function_with_a_trigger_are_precise_under_a_coarse_clock() {
+    let dir = Dir::new();
+    record(
+        &dir,
+        &["--clock", "coarse", "--tick", "100ms", "--slow", "sleeps::nap>10s"],
+        &[&built("sleeps")],
+    );
+    let slowest = dir.sh("fdr slowest sleeps::nap --format json").ok().json();
+    let call = &slowest["calls"][0];
+    let gaps = call["awaits"]["gaps"].as_array().unwrap().iter();
+    let waited: u64 = gaps.map(|gap| gap["duration_ns"].as_u64().unwrap()).sum();
+    assert!(waited > 0 && waited < call["duration_ns"].as_u64().unwrap(), "{call}");
+}
+
+#[test]
 fn a_library_that_is_loaded_and_unloaded_joins_the_tree() {
     let dir = Dir::new();
     record(&dir, &[], &[&built("host"), &built("libplugin.so")]);

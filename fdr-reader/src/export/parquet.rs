@@ -16,7 +16,7 @@ use parquet::schema::parser::parse_message_type;
 use super::timeline;
 use crate::error::Result;
 use crate::log::Log;
-use crate::model::{Caveat, Ending, FunctionIndex, Thread};
+use crate::model::{Caveat, Ending, FunctionIndex, Thread, Timing};
 use crate::query::walk::Step;
 use crate::text;
 
@@ -39,6 +39,8 @@ const SCHEMA: &str = "message call {
     required boolean counted;
     optional int64 task;
     optional binary arguments (STRING);
+    required binary timing (STRING);
+
 }";
 
 /// The memory that a row group may take before it is written.
@@ -65,7 +67,7 @@ struct Row {
 ///
 /// The columns are `host`, `recording`, `program`, `process`, `thread`, `thread_name`, `function`,
 /// `parent`, `depth`, `start_ns` (since 1970), `duration_ns`, `self_ns`, `ending`, `exact`, `counted`,
-/// `task` and `arguments`. Needs the `parquet` feature.
+/// `task`, `arguments` and `timing`. Needs the `parquet` feature.
 pub fn parquet(log: &Log, out: &mut dyn Write) -> Result<Vec<Caveat>> {
     log.need_times()?;
     let mut file = open(log).map_err(io::Error::other)?;
@@ -153,6 +155,11 @@ fn write_group(
     group.column::<BoolType>(|row| Some(row.counted))?;
     group.column::<Int64Type>(|row| row.task.and_then(signed))?;
     group.column::<ByteArrayType>(|row| row.arguments.as_deref().map(ByteArray::from))?;
+    let timing = |row: &Row| {
+        let clock = log.recordings()[thread(row).recording].coarse_clock.as_ref();
+        Timing::by(clock, [row.start, Nanos(row.start.0.saturating_add(row.duration.0))])
+    };
+    group.strings(|row| Some(timing(row).name()), String::from)?;
     group.writer.close()?;
     Ok(())
 }

@@ -3,7 +3,8 @@
 //! They took no time, so all sums of time and all stacks stay as they are, and only counts are lost. That is some ten
 //! times as fast as folding them, which would cost more than recording them has. `benches/run coarse` measures it.
 
-use wide::u32x4;
+use bytemuck::cast;
+use wide::{i32x4, u16x8, u32x4, u64x2};
 
 use crate::clock::LOW_TICKS;
 use crate::format::words;
@@ -36,8 +37,18 @@ struct Group {
     len: usize,
     /// A bit for each that is an exit, the first lowest.
     exits: u32,
-    /// The exclusive or of their tags.
-    parity: u32,
+    /// The sum of their [weights](weight).
+    balance: u32,
+}
+
+/// A digest of a record's tag, which is negative for an exit. It squares each half, so that neighbouring tags do not
+/// make up for each other.
+fn weight(word: u64) -> u32 {
+    let tag = words::tag(word);
+    let [low, high] =
+        [tag as u16, (tag >> 16) as u16].map(|half| u32::from(half.wrapping_mul(half)));
+    let digest = high << 16 | low;
+    if words::is_exit(word) { digest.wrapping_neg() } else { digest }
 }
 
 impl Group {
@@ -55,19 +66,23 @@ impl Group {
         const LOW_BITS: u32 = 0x5555_5555;
 
         // Lanes 0 and 2 have the low halves of the even and of the odd records. Each gathers their two bits of kind.
-        let [mut changed, mut kinds, mut parity] = [u32x4::ZERO; 3];
+        let [mut changed, mut kinds, mut balance] = [u32x4::ZERO; 3];
         for two in records.as_chunks::<2>().0 {
-            let halves = u32x4::from(bytemuck::cast::<_, [u32; 4]>(*two).map(u32::from_le));
+            let halves = u32x4::from(cast::<_, [u32; 4]>(*two).map(u32::from_le));
             changed |= halves ^ u32x4::splat(stamp);
             kinds = kinds >> 2 | halves << 30;
-            parity ^= halves;
+            // Lanes 1 and 3 have the tags. An exit's bits are flipped, which makes its weight but for one.
+            let is_exit = cast::<_, i32x4>(cast::<_, u64x2>(halves) << 63) >> 31;
+            let quarters: u16x8 = cast(halves);
+            balance += cast::<_, u32x4>(quarters * quarters) ^ cast::<i32x4, u32x4>(is_exit);
         }
-        let [changed, [even, _, odd, _], parity] = [changed, kinds, parity].map(u32x4::to_array);
+        let [changed, [even, _, odd, _], balance] = [changed, kinds, balance].map(u32x4::to_array);
+        let exits = even & LOW_BITS | (odd & LOW_BITS) << 1;
         let has_meta = |kinds: u32| kinds >> 1 & !kinds & LOW_BITS != 0;
         (changed[0] | changed[2] <= 3 && !has_meta(even) && !has_meta(odd)).then(|| Group {
             len: GROUP,
-            exits: even & LOW_BITS | (odd & LOW_BITS) << 1,
-            parity: parity[1] ^ parity[3],
+            exits,
+            balance: balance[1].wrapping_add(balance[3]).wrapping_add(exits.count_ones()),
         })
     }
 
@@ -79,7 +94,7 @@ impl Group {
                 break;
             }
             group.exits |= u32::from(words::is_exit(kind)) << group.len;
-            group.parity ^= words::tag(kind);
+            group.balance = group.balance.wrapping_add(weight(kind));
             group.len += 1;
         }
         group
@@ -147,7 +162,7 @@ impl Thinner {
     /// Takes the call records at the start that have the time `stamp`, and gives their number.
     fn thin_run(&mut self, records: &[u64], stamp: u32, out: &mut Vec<u64>) -> usize {
         let (start, mut kept_until) = (out.len(), 0);
-        let (mut len, mut open, mut parity) = (0, 0, 0);
+        let (mut len, mut open, mut balance) = (0, 0, 0_u32);
         self.exits.clear();
         while len == GROUP * self.exits.len() {
             let group = Group::first_of(&records[len..], stamp);
@@ -156,15 +171,15 @@ impl Thinner {
                 kept_until = len + index + 1;
             });
             self.exits.push(group.exits);
-            parity ^= group.parity;
+            balance = balance.wrapping_add(group.balance);
             len += group.len;
         }
         self.keep_open_entries(&records[..len], open as usize, out);
 
-        // Where calls have nested plainly, each tag that went did so twice.
+        // Where calls have nested plainly, each entry that went has taken its own exit along.
         let of_dropped = out[start..]
             .iter()
-            .fold(parity, |parity, &word| parity ^ words::tag(u64::from_le(word)));
+            .fold(balance, |balance, &word| balance.wrapping_sub(weight(u64::from_le(word))));
         let last = u64::from_le(records[len - 1]);
         if of_dropped != 0 {
             out.truncate(start);
@@ -222,6 +237,8 @@ mod tests {
             ("AaAaAa", "Aa"),
             // B was unwound.
             ("ABaCc|Dd", "ABaCc|Dd"),
+            // So was it twice.
+            ("CABaABac|Dd", "CABaABac|Dd"),
         ] {
             let mut out = Vec::new();
             Thinner::default().thin(&records(all), &mut out);

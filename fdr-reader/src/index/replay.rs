@@ -150,7 +150,6 @@ impl Index {
     }
 
     /// As [`Index::replay_all`], where `begin` tells a visitor which chunk it gets next.
-
     pub fn replay_all_with<V: Visitor + Send>(
         &self,
         new: impl Fn() -> V + Sync,

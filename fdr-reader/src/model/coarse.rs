@@ -32,12 +32,24 @@ impl CoarseClock {
         }
     }
 
-    /// The shortest duration that says something of a call. If it is a percentile, that is over so many `calls`.
-    pub(crate) fn least_known(&self, calls: u64) -> Nanos {
-        let resolution = self.resolution.0;
-        // A late tick changes a few calls, which cannot move a percentile of many.
-        let stop = if calls / 100 < self.late_ticks { self.longest_stop.0 } else { 0 };
-        Nanos((resolution.saturating_mul(5) / 2).max(stop.saturating_add(resolution)))
+    /// Whether a duration is too short to say something of a call, even if no tick was late.
+    pub(crate) fn is_too_short(&self, duration: Nanos) -> bool {
+        duration.0 < self.resolution.0.saturating_mul(5) / 2
+    }
+
+    /// Whether a duration says something, as a percentile of so many `calls` on so many `threads`.
+    pub(crate) fn knows(&self, duration: Nanos, calls: u64, threads: u64) -> bool {
+        if self.is_too_short(duration) {
+            return false;
+        }
+        let listed = self.stops.iter().map(|stop| stop.end.0.saturating_sub(stop.start.0));
+        let unlisted = self.late_ticks.saturating_sub(self.stops.len() as u64);
+        let stopped =
+            listed.fold(unlisted.saturating_mul(self.longest_stop.0), u64::saturating_add);
+        // The calls of this length that may seem to have taken no time. A few cannot move a percentile of many.
+        let flattened = (stopped / duration.0.max(1)).saturating_mul(threads);
+        calls / 100 >= self.late_ticks.saturating_add(flattened)
+            || duration.0 >= self.longest_stop.0.saturating_add(self.resolution.0)
     }
 }
 
@@ -73,5 +85,27 @@ impl Timing {
             Self::Coarse => "coarse",
             Self::Late => "late",
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_percentile_is_unknown_if_a_stop_may_have_hidden_enough_calls() {
+        let millis = |millis: u64| Nanos(millis * 1_000_000);
+        let stopped_for = |length| CoarseClock {
+            resolution: millis(1),
+            late_ticks: 1,
+            longest_stop: millis(length),
+            stops: Vec::from([millis(0)..millis(length)]),
+            last_tick: None,
+        };
+        assert!(stopped_for(10).knows(millis(4), 500, 1));
+        assert!(!stopped_for(10).knows(millis(4), 500, 8));
+        assert!(!stopped_for(2000).knows(millis(4), 500, 1));
+        assert!(stopped_for(2000).knows(millis(3000), 1, 1));
+        assert!(!stopped_for(10).knows(millis(2), 500, 1));
     }
 }

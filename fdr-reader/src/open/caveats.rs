@@ -4,7 +4,7 @@ use fdr_core::Nanos;
 use fdr_core::header::Mode;
 
 use super::contents::Contents;
-use crate::model::{Caveat, CaveatKind, Recording};
+use crate::model::{Caveat, CaveatKind, Recording, Thread, Wait, WaitKind};
 use crate::text::{count, duration, share, time};
 
 pub(super) fn describe(contents: &Contents) -> Vec<Caveat> {
@@ -15,6 +15,16 @@ pub(super) fn describe(contents: &Contents) -> Vec<Caveat> {
     caveats.about_untraced_calls();
     caveats.about_filters();
     caveats.all
+}
+
+/// Whether the time that it takes to wake a ticker is 5% or more of the usual run between many waits.
+fn runs_briefly(waits: &[Wait]) -> bool {
+    const MANY: usize = 100;
+    const BRIEF: u64 = 2_000_000;
+
+    let blocked = Vec::from_iter(waits.iter().filter(|wait| wait.kind == WaitKind::Blocked));
+    let runs = blocked.windows(2).map(|pair| pair[1].start.0.saturating_sub(pair[0].end.0));
+    blocked.len() >= MANY && runs.sum::<u64>() / (blocked.len() as u64) < BRIEF
 }
 
 struct Caveats<'a> {
@@ -46,6 +56,13 @@ counts and order are exact, as are the durations of functions with a trigger",
                 count(late, "tick"),
                 duration(longest),
             );
+            self.say(CaveatKind::Coarse, message);
+        }
+        let is_coarse = |thread: &&Thread| self.contents.coarse_clock_of(thread.index).is_some();
+        let mut threads = self.contents.threads().iter().filter(is_coarse);
+        if threads.any(|thread| runs_briefly(&self.contents.schedules[thread.index].waits)) {
+            let message = "a thread ran only briefly between waits, and a tick may come some 100 us late: \
+time, and blocked time, may have moved between a call that blocks and those around it; --clock auto tells";
             self.say(CaveatKind::Coarse, message);
         }
         if let Some(last) = clocks.iter().filter_map(|clock| clock.last_tick).min() {
@@ -106,7 +123,7 @@ counts and order are exact, as are the durations of functions with a trigger",
         self.say(CaveatKind::Overwritten, message);
         if contents.are_runs_thinned() {
             let message = "the whole run's call tree lacks calls that took no tick, so its counts are marked >=; \
-its times and the flat profile lack nothing";
+that takes nothing from its times or the flat profile";
             self.say(CaveatKind::Coarse, message);
         }
         if let Some((missed, all)) = contents.unfolded_events() {

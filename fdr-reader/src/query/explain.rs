@@ -181,7 +181,7 @@ pub(crate) fn explain(contents: &Contents, call: &SlowCall) -> Result<Explanatio
         for cause in &mut explanation.causes {
             cause.time_there = cause.time_there.min(cause.time);
             // A tick or two could have come anywhere.
-            if cause.time_there < clock.least_known(u64::MAX) {
+            if clock.is_too_short(cause.time_there) {
                 (cause.stack, cause.time_there) = Default::default();
             }
         }

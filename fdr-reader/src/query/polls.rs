@@ -90,7 +90,8 @@ impl Visitor for Gatherer<'_> {
         self.clipped.pop(own, slice);
         if own.len() == 1 {
             self.depth = None;
-            let times = slice.start.max(self.target.start).0..slice.end.min(self.target.end).0;
+            let poll = own[0].precise_times().unwrap_or(slice.start..slice.end);
+            let times = poll.start.max(self.target.start).0..poll.end.min(self.target.end).0;
             if times.start <= times.end {
                 self.polls.push((self.thread, times));
             }

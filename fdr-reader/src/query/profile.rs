@@ -11,7 +11,7 @@ use super::part::Part;
 use super::tallies::Tallies;
 pub use super::tallies::Tasks;
 use crate::error::Result;
-use crate::model::{CoarseClock, Function, FunctionIndex, Recording, Split};
+use crate::model::{Function, FunctionIndex, Recording, Split};
 use crate::open::Contents;
 use crate::stack::Waits;
 
@@ -106,16 +106,13 @@ impl Durations {
         [self.min, self.p50, self.p90, self.p99, self.max]
     }
 
-    /// Those that are long enough for these clocks to know, given that they are over so many `calls`.
-    fn known_by<'a>(
-        self,
-        clocks: impl Iterator<Item = &'a CoarseClock>,
-        calls: u64,
-    ) -> [Option<Nanos>; 5] {
+    /// Those that are long enough for the coarse clocks to know, given that they are over so many `calls`.
+    fn known_by(self, contents: &Contents, calls: u64) -> [Option<Nanos>; 5] {
         let mut known = self.all().map(Some);
-        for clock in clocks {
+        let threads = contents.threads().len() as u64;
+        for clock in contents.coarse_clocks() {
             for (duration, calls) in known.iter_mut().zip([1, calls, calls, calls, 1]) {
-                duration.take_if(|duration| *duration < clock.least_known(calls));
+                duration.take_if(|duration| !clock.knows(*duration, calls, threads));
             }
         }
         known
@@ -216,7 +213,7 @@ impl Sums {
         let (mut durations, timed_calls) = (row.durations(), row.distribution.count());
         let estimates = durations
             .take_if(|_| function.is_coarse)
-            .map(|all| all.known_by(contents.coarse_clocks(), timed_calls));
+            .map(|all| all.known_by(contents, timed_calls));
         FunctionProfile {
             function: function.index,
             recorded_calls,

@@ -249,10 +249,10 @@ impl TriggeredSnapshots {
             _ => ("panic", BEFORE_MOMENT),
         };
         // The call's entry has an earlier stamp than its precise time.
-        let lag = log.coarse_clock().map_or(0, |clock| clock.period().0.saturating_mul(2));
+        let start = Ticks(trigger.start.get());
+        let start = log.coarse_clock().map_or(start, |clock| clock.earliest_stamp_at(start));
         let excerpt = Excerpt {
-            since: Ticks(trigger.start.get().saturating_sub(lag))
-                .since(log.clock.rate.to_ticks(before)),
+            since: start.since(log.clock.rate.to_ticks(before)),
             until: Some(Ticks(trigger.end.get())),
             trigger: Some(trigger),
             ..Excerpt::default()

@@ -1,6 +1,7 @@
 //! Who a process is, and whether another still runs. Only what says so is signal-safe.
 
 use std::ffi::{CStr, OsStr, OsString};
+use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
@@ -91,6 +92,17 @@ pub fn host_name() -> [u8; 64] {
     // SAFETY: the kernel only writes `names`. If it refuses, the name stays empty.
     let _ = unsafe { raw(libc::SYS_uname, [names.as_mut_ptr() as usize]) };
     fdr_core::nul_padded(&names[1])
+}
+
+/// How many threads the process has, if its main thread has ended.
+///
+/// It opens nothing, since the program may be closing or counting on descriptors meanwhile.
+pub fn threads_after_main() -> Option<u64> {
+    // A link for each thread, for the main one even after its end, and the two of any directory.
+    let links = call(|| rustix::fs::stat(c"/proc/self/task")).ok()?.st_nlink;
+    // The main thread gives up the executable when it ends.
+    let error = call(|| rustix::fs::readlink(c"/proc/self/exe", Vec::new())).err()?;
+    if error.kind() == io::ErrorKind::NotFound { links.checked_sub(3) } else { None }
 }
 
 /// What `/proc` says about a process.

@@ -11,9 +11,8 @@ use std::ptr::null_mut;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicPtr, AtomicU64, Ordering::Relaxed};
 
-use super::identity::Status;
-use super::process;
 use super::signals::SignalsBlocked;
+use super::{identity, process};
 
 const STACK: usize = 256 << 10;
 
@@ -34,8 +33,7 @@ fn count_worker(change: i64) {
 /// Whether only workers are left. A process whose main thread has called `pthread_exit` ends with its last thread.
 pub fn are_last_threads() -> bool {
     let workers = WORKING.load(Relaxed) & u64::from(u32::MAX);
-    Status::of(process::pid())
-        .is_some_and(|status| status.is_zombie && status.threads <= 1 + workers)
+    identity::threads_after_main().is_some_and(|threads| threads <= workers)
 }
 
 /// Asks the loader what [`Worker::start`] needs to know, and could not ask in a forked child.

@@ -162,6 +162,29 @@ fn a_ticker_that_stands_still_is_marked_and_replaced() {
 }
 
 #[test]
+fn a_child_that_outlives_the_ticker_parks_the_clock() {
+    let dir = clocked_app(
+        "int main(void) {
+  work_until_it_ticks();
+  if (fork()) _exit(0);
+  while (is_ticking()) usleep(1000);
+  BRACKET(sleeps, 20000);
+}",
+    );
+    let run = dir.sh(&format!("{} ./app | cat", preloaded("clock=coarse output=run%c.fdr"))).ok();
+    assert_right_or_marked(&bracketed(&dir, "run.fdr", &run.stdout, "sleeps")[0]);
+}
+
+#[test]
+fn the_ticker_opens_no_descriptor() {
+    let dir = app("int main(void) { repeat(work, 100000); usleep(20000); }");
+    let options = preloaded("clock=coarse");
+    dir.sh(&format!("strace -f -Y -e trace=%file -o calls env {options} ./app")).ok();
+    let calls = dir.sh("grep '<fdr-ticker>' calls || true").ok().stdout;
+    assert!(!calls.contains("open"), "{calls}");
+}
+
+#[test]
 fn a_log_whose_ticker_was_killed_says_when_it_last_ticked() {
     let dir = clocked_app("int main(void) { work_until_it_ticks(); other(0); raise(SIGKILL); }");
     // The ticker may park the clock just before the kill.
@@ -305,6 +328,15 @@ fn every_view_and_export_says_the_resolution() {
     let table = dir.sh("fdr report").ok().stdout;
     let row = table.lines().find(|line| line.contains(" work")).unwrap();
     assert!(row.contains("1,000") && row.contains('~'), "{table}");
+}
+
+#[test]
+fn brief_runs_between_waits_get_a_warning() {
+    let dir = app("int main(void) { for (int n = 0; n < 5000; n++) work(n), usleep(50); }");
+    until("the machine lets it run", || {
+        dir.sh("fdr record --clock coarse -- ./app").ok();
+        dir.sh("fdr report").ok().stderr.contains("only briefly between waits").then_some(())
+    });
 }
 
 #[test]

@@ -5,12 +5,14 @@
 //! So an idle program has no wake-ups, and one without a ticker has right times all the same.
 //!
 //! Whoever replaces a stamp that has lasted too long notes that in the log. A thread looks at each change of buffer,
-//! and parks a clock whose ticker is late or dead. All but [`CoarseClock::tick_until_stopped`] is signal-safe.
+//! as do tickers that stand by, and parks a clock whose ticker is late or dead.
+//! All but [`CoarseClock::tick_until_stopped`] is signal-safe.
+
+mod ticker;
 
 use std::io;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::time::Duration;
 
 use fdr_core::block::{BlockHeader, BlockKind};
 use fdr_core::coarse::{self, LateTick, PARKED};
@@ -29,8 +31,6 @@ const EVENTS_PER_TICK: u64 = 256;
 const MOST_TICKS_AHEAD: u64 = 64;
 /// Stamps after a cut are later by this many ticks, which is a nanosecond or more.
 const AFTER_CUT: u64 = 16;
-/// How often a ticker that nobody calls for asks whether to stop.
-const IDLE: Duration = Duration::from_secs(1);
 
 /// Adds the Clock block, which must be the first of the tables, and gives its period.
 pub(super) fn add(log: &Mapped, resolution: Nanos) -> io::Result<u64> {
@@ -127,6 +127,33 @@ impl<'a> CoarseClock<'a> {
         now.0.saturating_sub(stamp) > self.log.period.saturating_add(self.log.period / 2)
     }
 
+    fn park_if_late(self, now: Ticks) {
+        if self.is_late(self.cells.stamp.load(Relaxed), now) {
+            self.park();
+        }
+    }
+
+    /// The [`LateTick`] entries.
+    fn late_ticks(self) -> &'a [[AtomicU64; 2]] {
+        let list =
+            Tables(self.log).at(0).and_then(|block| block.body.get(size_of::<ClockCells>() / 8..));
+        list.unwrap_or_default().as_chunks().0
+    }
+
+    /// No record from the precise time `time` has an earlier stamp than this.
+    pub fn earliest_stamp_at(self, time: Ticks) -> Ticks {
+        let punctual = time.0.saturating_sub(self.log.period.saturating_mul(2));
+        let mut earliest = punctual.min(self.cells.stamp.load(Relaxed));
+        for [stamp, until] in self.late_ticks() {
+            // Pairs with the store in `note_if_late`.
+            let stamp = stamp.load(Acquire);
+            if stamp != 0 && time.0 <= until.load(Relaxed) {
+                earliest = earliest.min(stamp);
+            }
+        }
+        Ticks(earliest)
+    }
+
     /// Call it once `stamp` has been replaced.
     fn note_if_late(self, stamp: u64) {
         let now = self.log.clock.now();
@@ -135,10 +162,7 @@ impl<'a> CoarseClock<'a> {
         }
         self.cells.longest.fetch_max(now.0 - stamp, Relaxed);
         let place = self.cells.late_ticks.fetch_add(1, Relaxed) as usize % LATE_TICKS;
-        let list =
-            Tables(self.log).at(0).and_then(|block| block.body.get(size_of::<ClockCells>() / 8..));
-        let entry: Option<&[AtomicU64]> = list.and_then(|list| list.get(2 * place..));
-        if let Some([first, until, ..]) = entry {
+        if let Some([first, until]) = self.late_ticks().get(place) {
             // A copy between the two has a longer time than was late.
             until.store(now.0, Relaxed);
             // Keeps that order for the loads in `Block::sealed`, which go upwards.
@@ -149,9 +173,7 @@ impl<'a> CoarseClock<'a> {
     /// Says that a thread has filled a buffer with this many events.
     pub(crate) fn note_buffer(self, events: u64) {
         let (cells, period, now) = (self.cells, self.log.period, self.log.clock.now());
-        if self.is_late(cells.stamp.load(Relaxed), now) {
-            self.park();
-        }
+        self.park_if_late(now);
 
         let most = now.0.saturating_add(period.saturating_mul(MOST_TICKS_AHEAD));
         let paid = period.saturating_mul(events) / EVENTS_PER_TICK;
@@ -170,41 +192,5 @@ impl<'a> CoarseClock<'a> {
         // Pairs with the load in `tick_until_stopped`.
         self.cells.requests.fetch_add(1, Release);
         wait::wake(&self.cells.requests);
-    }
-
-    /// Makes the calling thread a ticker, of which any number may stand by. A [wake](Self::wake) must follow a stop.
-    ///
-    /// `is_stopped` is told whether the thread has been idle, and so has time for a closer look.
-    pub fn tick_until_stopped(self, is_stopped: impl Fn(bool) -> bool) {
-        wait::be_punctual();
-        let (cells, mut is_ticking) = (self.cells, false);
-        loop {
-            // Pairs with the addition in `wake`.
-            let requests = cells.requests.load(Acquire);
-            let (now, must_stop) = (self.log.clock.now(), is_stopped(!is_ticking));
-            let stamp = cells.stamp_at(self.log.period, now).0;
-            if is_ticking && (must_stop || now.0 > cells.busy_until.load(Relaxed)) {
-                self.park();
-            }
-            if must_stop {
-                return;
-            }
-
-            if cells.is_wanted.swap(0, Relaxed) != 0 {
-                // Another ticker may have done so.
-                let _ = cells.stamp.compare_exchange(PARKED, stamp, Relaxed, Relaxed);
-                is_ticking = true;
-            }
-            // A cut may have come since.
-            is_ticking = is_ticking && self.advance(stamp.max(cells.cut.load(Relaxed)));
-
-            let nap = if is_ticking { self.until_next_tick(now) } else { IDLE };
-            wait::for_change(&cells.requests, requests, nap);
-        }
-    }
-
-    fn until_next_tick(self, now: Ticks) -> Duration {
-        let left = self.log.period - now.0 % self.log.period;
-        self.log.clock.rate.to_nanos(Ticks(left)).into()
     }
 }
