@@ -184,7 +184,7 @@ fn the_polls_of_a_function_with_a_trigger_are_precise_under_a_coarse_clock() {
     let dir = Dir::new();
     record(
         &dir,
-        &["--clock", "coarse", "--tick", "100ms", "--slow", "sleeps::nap>10s"],
+        &["--clock", "coarse", "--tick", "100ms", "--slow", "sleeps::nap>10s", "--snapshots", "s"],
         &[&built("sleeps")],
     );
     let slowest = dir.sh("fdr slowest sleeps::nap --format json").ok().json();

@@ -203,5 +203,5 @@ test("a large log is merged into one file that says so", async (context) => {
   assert.match(await page.innerText("#notices"), /are merged/);
   assertSame(await tableOf(page), report("large.fdr"), ["calls", "total", "self"]);
   await act(page, page.keyboard.press("r"));
-  assert.match((await tableOf(page)).fib.calls, /^~/);
+  assert.match((await tableOf(page)).fib.calls, /^>=/);
 });

@@ -10,7 +10,7 @@ use anyhow::{Result, ensure};
 use fdr_reader::text::{count, duration, number, printable, share};
 use fdr_reader::view::{self, Part};
 use fdr_reader::{
-    Function, FunctionIndex, FunctionProfile, Glob, Log, Nanos, Options, Quantile, WaitKind,
+    Function, FunctionIndex, FunctionProfile, Glob, Item, Log, Nanos, Options, Quantile, WaitKind,
 };
 
 use super::ending::Ending;
@@ -98,12 +98,12 @@ pub struct Sampler {
 }
 
 /// The cells from `self/s` to `blocked`, with their keys, of a row that covers `length`.
-fn time_cells(log: &Log, row: &FunctionProfile, length: u64) -> [(String, u64); 4] {
+fn time_cells(log: &Log, row: &FunctionProfile, length: u64, is_open: bool) -> [(String, u64); 4] {
     let has_tail = row.calls_with_tail > 0;
     let rate = |time: Nanos, may_be_low| {
         let rate = (u128::from(time.0) * 1_000_000_000 / u128::from(length.max(1))) as u64;
         // A call that is open is known only until the supervisor's last look.
-        let may_be_low = may_be_low || row.open_calls > 0;
+        let may_be_low = may_be_low || is_open;
         (ui::bounded(ui::sum(log, duration(Nanos(rate))), has_tail, may_be_low), rate)
     };
     let p99 = row.duration(Quantile::P99).map(|time| {
@@ -133,6 +133,22 @@ fn turned_off(log: &Log) -> HashMap<FunctionIndex, &'static str> {
     off.filter_map(|off| Some((off.function, off.switch?.0.name()))).collect()
 }
 
+/// The functions that a thread is in at the end of the log.
+fn open_functions(log: &Log) -> Result<HashSet<FunctionIndex>> {
+    let mut open = HashSet::new();
+    if !log.has_times() {
+        return Ok(open);
+    }
+    for thread in log.threads() {
+        for line in log.tail(thread, None, 0)?.lines {
+            if let Item::Call { function, ending: Some(fdr_reader::Ending::Open), .. } = line.item {
+                open.insert(function);
+            }
+        }
+    }
+    Ok(open)
+}
+
 fn sample(log: &Log, last: &Reading, this: &Reading) -> Result<Sample> {
     let start = kept_since(log, last.now);
     let end = this.now.max(log.span().map_or(0, |span| span.end().0)).max(start);
@@ -140,7 +156,7 @@ fn sample(log: &Log, last: &Reading, this: &Reading) -> Result<Sample> {
     let profile =
         if log.has_times() { view::figures(log, &part)?.profile.functions } else { Vec::new() };
     let timed = HashMap::<_, _>::from_iter(profile.iter().map(|row| (row.function, row)));
-    let off = turned_off(log);
+    let (off, open) = (turned_off(log), open_functions(log)?);
     let switches = log.recordings().iter().flat_map(|recording| &recording.switches);
     let switched = HashSet::<_>::from_iter(
         switches.filter(|switch| switch.time.0 >= last.now).flat_map(|switch| &switch.functions),
@@ -165,7 +181,7 @@ fn sample(log: &Log, last: &Reading, this: &Reading) -> Result<Sample> {
         let is_partial = cause.is_some() || switched.contains(&index);
         let times = row.map_or_else(
             || std::array::from_fn(|_| ("-".into(), 0)),
-            |row| time_cells(log, row, end - start),
+            |row| time_cells(log, row, end - start, open.contains(&index)),
         );
         let [own, total, p99, blocked] = times;
         let partial = |cell| ui::bounded(cell, false, is_partial);
