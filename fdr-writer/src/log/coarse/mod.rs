@@ -8,17 +8,20 @@
 //! as do tickers that stand by, and parks a clock whose ticker is late or dead.
 //! All but [`CoarseClock::tick_until_stopped`] is signal-safe.
 
-mod ticker;
+mod lateness;
 
 use std::io;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::time::Duration;
 
 use fdr_core::block::{BlockHeader, BlockKind};
 use fdr_core::coarse::{self, LateTick, PARKED};
 use fdr_core::{Nanos, Ticks};
 
+use self::lateness::Lateness;
 use super::mapped::Mapped;
+use super::notices::Notices;
 use super::tables::Tables;
 use crate::append::stamps::ClockCells;
 use crate::sys::wait;
@@ -31,6 +34,14 @@ const EVENTS_PER_TICK: u64 = 256;
 const MOST_TICKS_AHEAD: u64 = 64;
 /// Stamps after a cut are later by this many ticks, which is a nanosecond or more.
 const AFTER_CUT: u64 = 16;
+/// The longest sleep of a ticker that stands by while the clock is parked.
+const IDLE: Duration = Duration::from_secs(1);
+/// The same while another ticks, which may die.
+const WATCHFUL: Duration = Duration::from_millis(100);
+/// How long a ticker that is often late leaves the clock parked.
+const REST: Nanos = Nanos(2_000_000_000);
+/// It may take this long to wake a thread on a core that is free.
+const WAKING: Nanos = Nanos(100_000);
 
 /// Adds the Clock block, which must be the first of the tables, and gives its period.
 pub(super) fn add(log: &Mapped, resolution: Nanos) -> io::Result<u64> {
@@ -192,5 +203,58 @@ impl<'a> CoarseClock<'a> {
         // Pairs with the load in `tick_until_stopped`.
         self.cells.requests.fetch_add(1, Release);
         wait::wake(&self.cells.requests);
+    }
+
+    /// Makes the calling thread a ticker, of which any number may stand by. A [wake](Self::wake) must follow a stop.
+    ///
+    /// `is_stopped` is told whether the thread has been idle, and so has time for a closer look.
+    pub fn tick_until_stopped(self, is_stopped: impl Fn(bool) -> bool) {
+        wait::be_punctual();
+        let (cells, period, rate) = (self.cells, self.log.period, self.log.clock.rate);
+        let mut lateness = Lateness::new(self.period(), rate.to_ticks(WAKING));
+        // The time of the next tick, if it is this thread's to make.
+        let mut due: Option<Ticks> = None;
+        let mut rests_until = None;
+        // It starts short, since a parent that has forked may be about to end, and its ticker with it.
+        let mut patience = Duration::from(rate.to_nanos(self.period()));
+        loop {
+            // Pairs with the addition in `wake`.
+            let requests = cells.requests.load(Acquire);
+            let must_stop = is_stopped(due.is_none());
+            let now = self.log.clock.now();
+
+            if due.is_some_and(|due| lateness.is_chronic_with(now.since(due))) {
+                self.park();
+                if rests_until.replace(now.0.saturating_add(rate.to_ticks(REST).0)).is_none() {
+                    Notices(self.log).add(format_args!(
+                        "the coarse clock's ticker often had to wait for a core, so the clock was parked and saved less time"
+                    ));
+                }
+            } else if due.is_none() {
+                self.park_if_late(now);
+            } else if must_stop || now.0 > cells.busy_until.load(Relaxed) {
+                self.park();
+            }
+            if must_stop {
+                return;
+            }
+
+            let stamp = cells.stamp_at(period, now).0;
+            let is_rested = rests_until.is_none_or(|until| now.0 > until);
+            let starts = is_rested && cells.is_wanted.swap(0, Relaxed) != 0;
+            if starts {
+                // Another ticker may have done so.
+                let _ = cells.stamp.compare_exchange(PARKED, stamp, Relaxed, Relaxed);
+            }
+            // A cut may have come since.
+            let is_ticking =
+                (starts || due.is_some()) && self.advance(stamp.max(cells.cut.load(Relaxed)));
+            due = is_ticking.then_some(Ticks(now.0 - now.0 % period + period));
+
+            let longest = if cells.stamp.load(Relaxed) == PARKED { IDLE } else { WATCHFUL };
+            patience = (patience * 2).min(longest);
+            let nap = due.map_or(patience, |due| rate.to_nanos(due.since(now)).into());
+            wait::for_change(&cells.requests, requests, nap);
+        }
     }
 }
