@@ -18,5 +18,5 @@ row() {
     node "$root/benches/view.mjs" "$FDR" "$1" run.fdr
 }
 row 'a ring of 64 MB' 100000 --size 64M
-row 'a stream' 70000 --mode stream --size 1G
-row 'a stream' 620000 --mode stream --size 4G
+row 'a stream' 77000 --mode stream --size 1G
+row 'a stream' 370000 --mode stream --size 4G
