@@ -278,7 +278,7 @@ mod tests {
         let names: Vec<_> = words.iter().map(|word| word.split_once('=').unwrap().0).collect();
         assert_eq!(names, OPTIONS.iter().map(|option| option.name).collect::<Vec<_>>());
         assert_eq!(Options::new().monotonic_clock(true).text, "clock=monotonic");
-                // A coarse clock and a least duration exclude each other.
+        // A coarse clock and a least duration exclude each other.
         for left_out in [&["clock", "tick"][..], &["min-duration"]] {
             let kept = words.iter().zip(&names).filter(|(_, name)| !left_out.contains(name));
             let text = shlex::try_join(kept.map(|(word, _)| word.as_str())).unwrap();
