@@ -91,7 +91,9 @@ fn tables_fit_the_terminal_with_a_name_for_each_function() {
     dir.sh("fdr record --no-waits -- ./app").ok();
     let widest = |command: &str| {
         let shown = dir.sh(&format!("COLUMNS=140 fdr {command}")).ok().stdout;
-        shown.lines().map(|line| line.chars().count()).max().unwrap()
+        // The sentences that say where a call's time went are no rows, and may wrap.
+        let rows = shown.lines().filter(|line| !line.contains(" of its "));
+        rows.map(|line| line.chars().count()).max().unwrap()
     };
     for command in
         ["report run.fdr", "report run.fdr --tree", "slowest run.fdr main", "tail run.fdr"]
